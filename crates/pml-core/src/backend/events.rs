@@ -1,0 +1,31 @@
+//! How a backend reports what has finished.
+
+use super::{Envelope, Token};
+use crate::Error;
+use crate::engine::Requests;
+
+/// How an operation ended.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// A send or a disconnect finished.
+    Done,
+    /// A receive consumed this message.
+    Received(Envelope),
+    /// The operation was cancelled, and moved no message.
+    Cancelled,
+    /// The operation failed, and the fabric lives on.
+    Failed(Box<Error>),
+}
+
+/// Where [`Backend::progress`](super::Backend::progress) leaves its news. Each report is written
+/// straight into its request; no other code runs until `progress` has returned.
+pub struct Events<'a>(pub(crate) &'a mut Requests);
+
+impl Events<'_> {
+    /// Reports that an operation has ended and that its buffer is free.
+    #[inline(always)]
+    pub fn finish(&mut self, token: Token, outcome: Outcome) {
+        self.0.finish(token, outcome);
+    }
+}

@@ -1,0 +1,132 @@
+//! What the core asks of a fabric.
+
+mod events;
+mod ops;
+mod sleep;
+
+pub use events::{Events, Outcome};
+pub use ops::{Buffer, Claim, Envelope, Posted, RecvOp, SendOp, Token};
+pub use sleep::{Armed, Sleeper};
+
+pub use crate::bits::{MatchBits, Pattern};
+pub use crate::envelope::Peer;
+use crate::{Activity, Limits, Result};
+
+/// A fabric that moves messages between peers and matches them on 64 bits.
+///
+/// One thread drives a backend at a time, and a backend never calls into the core. An operation
+/// that does not finish at once is named by its [`Token`], and is finished exactly once, through
+/// the [`Events`] of a later [`progress`](Self::progress). One that returns an error did nothing.
+///
+/// # Matching
+///
+/// A message goes to the earliest posted receive that accepts it. A receive or probe takes the
+/// oldest waiting message that it accepts. Messages from one peer are matched in the order in which
+/// they were sent, whatever their bits. Nothing but memory may limit how many operations wait.
+///
+/// # Safety
+///
+/// The safe API lends its buffers on this trait's word. A backend must touch a buffer only inside
+/// its bounds, must not write to a send's, and must be done with it once the operation has finished
+/// or [`close`](Self::close) has returned.
+pub unsafe trait Backend: 'static {
+    /// Names the fabric, for people and for the address.
+    fn description(&self) -> Description;
+
+    /// [`Limits::default`], narrowed or widened to what this fabric does.
+    fn limits(&self) -> Limits;
+
+    /// What a peer's [`connect`](Self::connect) needs to reach us.
+    fn address(&self) -> Vec<u8>;
+
+    /// Learns of new peers, perhaps including ourselves: all of them or, on an error, none. A job
+    /// names all its ranks here, so whatever is costly should wait for a peer's first use.
+    fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()>;
+
+    /// Whether anything may have been sent to `peer`. Finalizing waits to hear from these peers.
+    fn has_contacted(&self, _peer: Peer) -> bool {
+        true
+    }
+
+    /// Lets go of peers that no send names any more, once what was sent to them has left.
+    fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted>;
+
+    /// Starts a send. It finishes when the buffer may be reused and, if it is synchronous, a
+    /// receive has matched it. A probe or a claim is not a receive.
+    ///
+    /// # Safety
+    ///
+    /// The buffer must stay readable and unchanged until the send finishes.
+    unsafe fn send(&mut self, op: SendOp) -> Result<Posted>;
+
+    /// Posts a receive. A message that does not fit is still consumed, still succeeds at its
+    /// sender, and is reported with its full length.
+    ///
+    /// # Safety
+    ///
+    /// The buffer must stay writable, and otherwise unused, until the receive finishes.
+    unsafe fn recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()>;
+
+    /// Reports the message that a receive posted now would get, and changes nothing.
+    fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>>;
+
+    /// Like `probe`, but takes the message out of matching.
+    fn claim(&mut self, pattern: Pattern) -> Result<Option<(Envelope, Claim)>>;
+
+    /// Receives a claimed message. An empty buffer discards it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`recv`](Self::recv). The claim must be this backend's, and is used only once.
+    unsafe fn recv_claimed(&mut self, claim: Claim, op: RecvOp) -> Result<()>;
+
+    /// Asks that an unfinished receive take no message. It finishes as cancelled or as usual.
+    fn cancel_recv(&mut self, token: Token) -> Result<()>;
+
+    /// Asks that an unfinished send never be received. It finishes as cancelled or as usual.
+    fn cancel_send(&mut self, _token: Token) -> Result<()> {
+        Ok(())
+    }
+
+    /// Moves what can be moved without blocking, and reports what has finished. An error means
+    /// that the fabric is gone: the core calls `close` next.
+    fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity>;
+
+    /// Prepares to sleep until `progress` has work again.
+    fn arm(&mut self) -> Armed {
+        Armed::Unable
+    }
+
+    /// Stops for good, abandoning unfinished operations. Only `description`, `limits` and `address`
+    /// are called afterwards.
+    fn close(&mut self);
+}
+
+/// What a fabric says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Description {
+    /// The label for logs and figures, such as `portals4 (embedded)`.
+    pub name: String,
+    /// Backend, provider and wire version, on one line. Peers must have the same.
+    pub wire: String,
+    /// The version of the library underneath.
+    pub version: String,
+    /// The transports that it may use.
+    pub transports: Vec<String>,
+    /// Message lengths at which the protocol changes, as far as they are known.
+    pub thresholds: Vec<usize>,
+}
+
+impl Description {
+    /// A description with only the parts that every fabric needs.
+    pub fn new(name: impl Into<String>, wire: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            wire: wire.into(),
+            version: String::new(),
+            transports: Vec::new(),
+            thresholds: Vec::new(),
+        }
+    }
+}

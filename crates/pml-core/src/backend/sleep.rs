@@ -1,0 +1,23 @@
+//! Sleeping until a fabric has work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The answer to [`Backend::arm`](super::Backend::arm).
+pub enum Armed {
+    /// Sleep on this. Anything that arrives from now on ends the sleep.
+    Ready(Arc<dyn Sleeper>),
+    /// There is work already: call `progress`.
+    Busy,
+    /// The fabric cannot wake us at the moment: poll it, with back-off.
+    Unable,
+}
+
+/// Something to sleep on while not holding the backend. It may outlive the backend.
+pub trait Sleeper: Send + Sync {
+    /// Returns when the fabric may have work, on [`wake`](Self::wake), or after `timeout`.
+    fn sleep(&self, timeout: Duration);
+
+    /// Ends the current sleep, or the coming one, from any thread.
+    fn wake(&self);
+}

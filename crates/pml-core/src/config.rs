@@ -1,0 +1,42 @@
+//! The `[core]` table.
+
+use serde::{Deserialize, Serialize};
+
+use crate::bits::MAX_CONTEXT;
+use crate::setting::count;
+
+/// Settings that are the same on every fabric. `config/pml.toml` describes each.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, expecting = "the table [core]")]
+pub struct CoreConfig {
+    #[serde(deserialize_with = "count::<_, 1, { 1 << 24 }>")]
+    pub(crate) requests_initial: usize,
+    #[serde(deserialize_with = "count::<_, 1, { 1 << 24 }>")]
+    pub(crate) requests_growth: usize,
+    #[serde(deserialize_with = "count::<_, 0, 1_000_000_000>")]
+    pub(crate) spin_micros: usize,
+    #[serde(deserialize_with = "count::<_, 0, 1_000_000_000>")]
+    pub(crate) yield_micros: usize,
+    #[serde(deserialize_with = "count::<_, 0, { MAX_CONTEXT as usize }>")]
+    pub(crate) reserved_contexts: usize,
+}
+
+impl CoreConfig {
+    /// Keeps context ids 1 to `count` for the embedder: `dup` and `split` never pick them.
+    #[must_use]
+    pub fn with_reserved_contexts(self, count: u32) -> Self {
+        Self { reserved_contexts: count.min(MAX_CONTEXT) as usize, ..self }
+    }
+}
+
+impl Default for CoreConfig {
+    fn default() -> Self {
+        Self {
+            requests_initial: 256,
+            requests_growth: 256,
+            spin_micros: 50,
+            yield_micros: 2000,
+            reserved_contexts: 0,
+        }
+    }
+}

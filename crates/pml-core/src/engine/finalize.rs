@@ -1,0 +1,89 @@
+//! Ending a job without losing a message or hanging on one.
+
+use super::queues::Route;
+use super::requests::{Kind, NO_QUEUE, Owner, State};
+use super::{Engine, Message, Mode};
+use crate::backend::{Backend, Buffer, MatchBits, Pattern, Posted};
+use crate::bits::MAX_TAG;
+use crate::{Context, Error, Report, Result, Tag};
+
+impl<B: Backend> Engine<B> {
+    /// Ends the engine, together with all its peers. Whatever was sent is delivered to the receives
+    /// that are still posted; the rest is discarded, which releases its senders, and reported.
+    /// Receives that got nothing are cancelled. Requests can still be completed afterwards.
+    ///
+    /// `fence` must return once every peer has entered it, and keep calling its argument meanwhile,
+    /// as [`Bootstrap::fence`](crate::bootstrap::Bootstrap::fence) does.
+    pub fn finalize(&mut self, mut fence: impl FnMut(&mut dyn FnMut()) -> Result<()>) -> Result<Report> {
+        self.alive()?;
+        self.hook = None;
+        let outcome = self.wind_down(&mut fence);
+        self.end(outcome.clone().err().unwrap_or(Error::Finalized));
+        let report = std::mem::take(&mut self.discarded);
+        if report.total() > 0 {
+            tracing::warn!("{report}");
+        }
+        outcome.map(|()| report)
+    }
+
+    fn wind_down(&mut self, fence: &mut impl FnMut(&mut dyn FnMut()) -> Result<()>) -> Result<()> {
+        for request in self.requests.select(|slot| slot.state == State::Claimed) {
+            self.discarded.add(self.requests.slot(request.token()).status);
+            self.discard(Message(request))?;
+        }
+        self.say_farewell()?;
+        self.outlast(|kind| kind == Kind::Send)?;
+        fence(&mut || {
+            self.poll();
+            // A failure ends the engine, and is noticed after the fence.
+            let _ = self.sweep();
+        })?;
+
+        // Every message in the job has now been matched or discarded.
+        self.alive()?;
+        for request in self.requests.select(|slot| slot.kind == Kind::Recv) {
+            self.cancel(request)?;
+        }
+        self.outlast(|_| true)?;
+        let disconnect = self.disconnect(&self.peers.all())?;
+        self.wait(disconnect)?;
+        fence(&mut || {
+            self.poll();
+        })
+    }
+
+    /// A finished send may still be on its way. So each peer gets a last, synchronous message: when
+    /// it has discarded that, it has seen all our others, since they arrive in order.
+    fn say_farewell(&mut self) -> Result<()> {
+        let bits = MatchBits::of(Context::WORLD.internal()).with_tag(Tag(MAX_TAG));
+        for peer in self.peers.all() {
+            if self.backend.has_contacted(peer) {
+                let token = self.requests.next();
+                // SAFETY: an empty buffer is never touched.
+                let posted =
+                    unsafe { self.post_send(Route { peer, bits }, Buffer::EMPTY, Mode::Synchronous, token)? };
+                if posted == Posted::Pending {
+                    self.requests.take(Kind::Send, State::Pending, NO_QUEUE, 0);
+                    self.requests.extra(token).owner = Owner::Nobody;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps discarding until the pending requests of the `wanted` kinds have finished.
+    fn outlast(&mut self, wanted: impl Fn(Kind) -> bool) -> Result<()> {
+        let mut pending = self.requests.select(|slot| slot.state == State::Pending && wanted(slot.kind));
+        self.block(|engine| {
+            let swept = engine.sweep();
+            while pending.pop_if(|request| !engine.is_pending(*request)).is_some() {}
+            (pending.is_empty() || swept.is_err()).then_some(swept)
+        })
+    }
+
+    fn sweep(&mut self) -> Result<()> {
+        let swept = self.discard_all(Pattern::EVERYTHING)?;
+        self.discarded.absorb(swept);
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! The engine: all of an instance's state, behind `&mut self`.
+
+mod buffered;
+mod finalize;
+mod peers;
+mod persistent;
+mod probe;
+mod progress;
+mod queues;
+mod recv;
+mod requests;
+mod send;
+mod sets;
+mod wait;
+
+use std::collections::VecDeque;
+
+pub use probe::Message;
+pub use progress::Completion;
+pub use queues::Queue;
+pub use requests::Request;
+pub(crate) use requests::Requests;
+pub use send::Mode;
+
+use crate::backend::{Backend, Description};
+use crate::idle::Pace;
+use crate::{Activity, CoreConfig, Error, Limits, Report, Result};
+
+type Hook<B> = Box<dyn FnMut(&mut Engine<B>) -> Activity + Send>;
+
+/// MPI's point-to-point semantics on one fabric.
+///
+/// An engine has no locks and no globals, so a process can run several. To drive one:
+///
+/// 1. exchange [`address`](Self::address)es and [`add_peers`](Self::add_peers);
+/// 2. [`open_queue`](Self::open_queue) for each communicator;
+/// 3. start operations, and finish them with [`wait`](Self::wait), [`test`](Self::test) or
+///    [`completion`](Self::completion). Messages move only inside the engine's calls;
+/// 4. [`finalize`](Self::finalize).
+pub struct Engine<B: Backend> {
+    backend: B,
+    requests: Requests,
+    queues: queues::Queues,
+    peers: peers::Peers,
+    pool: buffered::Pool,
+    /// Finished requests that asked for the completion queue, and their words.
+    completions: VecDeque<(Request, u64)>,
+    hook: Option<Hook<B>>,
+    /// Messages discarded where no caller could be told. `finalize` reports them.
+    pub(crate) discarded: Report,
+    pub(crate) pace: Pace,
+    /// Why the backend has been closed, once it has.
+    ended: Option<Error>,
+}
+
+impl<B: Backend> Engine<B> {
+    /// An engine on `backend`, with no peers yet.
+    pub fn new(backend: B, config: &CoreConfig) -> Self {
+        Self {
+            backend,
+            requests: Requests::new(config),
+            queues: queues::Queues::default(),
+            peers: peers::Peers::default(),
+            pool: buffered::Pool::default(),
+            completions: VecDeque::new(),
+            hook: None,
+            discarded: Report::default(),
+            pace: Pace::new(config),
+            ended: None,
+        }
+    }
+
+    /// What the fabric says of itself.
+    pub fn description(&self) -> Description {
+        self.backend.description()
+    }
+
+    /// The largest values that this engine accepts.
+    pub fn limits(&self) -> Limits {
+        self.backend.limits()
+    }
+
+    /// Says whether this host has more busy threads than cores. If so, waits yield at once.
+    pub fn set_crowded(&mut self, crowded: bool) {
+        self.pace.crowded = crowded;
+    }
+
+    #[inline]
+    pub(crate) fn alive(&self) -> Result<()> {
+        self.ended.clone().map_or(Ok(()), Err)
+    }
+}
+
+impl<B: Backend> Drop for Engine<B> {
+    fn drop(&mut self) {
+        // Before the buffers that the requests keep are dropped.
+        self.end(Error::Finalized);
+    }
+}

@@ -1,0 +1,114 @@
+//! Persistent requests: checked once, started many times.
+
+use super::queues::Route;
+use super::requests::{Kind, State};
+use super::{Engine, Mode, Queue, Request};
+use crate::backend::{Backend, Buffer, Pattern, Posted, RecvOp};
+use crate::{Dest, Error, Result, Source, Status, Tag, TagFilter};
+
+/// What each start does.
+#[derive(Clone, Copy)]
+pub(super) enum Plan {
+    Send(Buffer, Route, Mode),
+    Recv(Buffer, Pattern),
+    /// The null process: finishes at once, with this status.
+    Null(Status),
+}
+
+impl<B: Backend> Engine<B> {
+    /// Makes an inactive persistent send.
+    ///
+    /// # Safety
+    ///
+    /// From each start until that send has finished, `data` must be readable and unchanged.
+    pub unsafe fn send_init(
+        &mut self,
+        queue: Queue,
+        data: Buffer,
+        dest: Dest,
+        tag: Tag,
+        mode: Mode,
+    ) -> Result<Request> {
+        let route = self.queue(queue)?.route(dest, tag)?;
+        let plan = route.map_or(Plan::Null(Status::EMPTY), |route| Plan::Send(data, route, mode));
+        Ok(self.plan(Kind::Send, queue, 0, plan))
+    }
+
+    /// Makes an inactive persistent receive.
+    ///
+    /// # Safety
+    ///
+    /// From each start until that receive has finished, `buffer` must be writable and otherwise
+    /// unused.
+    pub unsafe fn recv_init(
+        &mut self,
+        queue: Queue,
+        buffer: Buffer,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Request> {
+        let pattern = self.queue(queue)?.pattern(source, tag)?;
+        let plan = pattern.map_or(Plan::Null(Status::NULL), |pattern| Plan::Recv(buffer, pattern));
+        Ok(self.plan(Kind::Recv, queue, buffer.len(), plan))
+    }
+
+    fn plan(&mut self, kind: Kind, queue: Queue, capacity: usize, plan: Plan) -> Request {
+        let request = self.requests.take(kind, State::Inactive, queue.index, capacity);
+        self.requests.extra(request.token()).plan = Some(plan);
+        request
+    }
+
+    /// Starts an inactive persistent request. On an error it stays inactive.
+    pub fn start(&mut self, request: Request) -> Result<()> {
+        let (plan, token) = (self.startable(request)?, request.token());
+        let queue = self.requests.slot(token).queue;
+        // SAFETY: whoever made the plan promised the buffer for every start.
+        let (posted, messages, status) = unsafe {
+            match plan {
+                Plan::Send(data, route, Mode::Buffered) => {
+                    let closing = self.requests.extra(token).holds_queue;
+                    (self.send_copy(queue, route, data, closing)?, 1, Status::EMPTY)
+                }
+                Plan::Send(data, route, mode) => {
+                    (self.post_send(route, data, mode, token)?, 1, Status::EMPTY)
+                }
+                Plan::Recv(buffer, pattern) => {
+                    self.backend.recv(pattern, RecvOp { buffer, token })?;
+                    (Posted::Pending, -1, Status::EMPTY)
+                }
+                Plan::Null(status) => (Posted::Done, 0, status),
+            }
+        };
+        self.queues.book(queue, messages);
+        let slot = self.requests.slot(token);
+        (slot.state, slot.status) =
+            (if posted == Posted::Done { State::Done } else { State::Pending }, status);
+        if posted == Posted::Done {
+            self.follow_up(token);
+        }
+        Ok(())
+    }
+
+    /// Starts persistent requests in order. If one is stale or active, none is started.
+    pub fn start_all(&mut self, requests: &[Request]) -> Result<()> {
+        requests.iter().try_for_each(|&request| self.startable(request).map(drop))?;
+        requests.iter().try_for_each(|&request| self.start(request))
+    }
+
+    #[inline]
+    pub(crate) fn check_startable(&mut self, request: Request) -> Result<()> {
+        self.startable(request).map(drop)
+    }
+
+    #[inline]
+    fn startable(&mut self, request: Request) -> Result<Plan> {
+        self.alive()?;
+        let state = self.requests.state(request)?;
+        let plan = (request != Request::NULL).then(|| self.requests.extra(request.token()).plan).flatten();
+        match plan {
+            Some(plan) if state == State::Inactive => Ok(plan),
+            Some(_) => Err(Error::Active),
+            None => Err(Error::NotPersistent),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Probes, and the messages that matched probes take.
+
+use super::requests::{Kind, NO_QUEUE, Owner, State};
+use super::{Engine, Queue, Request};
+use crate::backend::{Backend, Buffer, Pattern, RecvOp};
+use crate::{Error, Report, Result, Source, Status, TagFilter};
+
+/// A message that a matched probe took. Only this handle can receive it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Message(pub(super) Request);
+
+impl Message {
+    /// The null process's message (`MPI_MESSAGE_NO_PROC`).
+    pub const NULL: Self = Self(Request::NULL);
+}
+
+impl<B: Backend> Engine<B> {
+    /// Makes progress, and reports the message that this receive would get, if one has arrived.
+    pub fn iprobe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<Option<Status>> {
+        self.try_once(|engine| engine.look(queue, source, tag).transpose()).transpose()
+    }
+
+    /// Waits for the message that this receive would get, and leaves it where it is.
+    pub fn probe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<Status> {
+        self.block(|engine| engine.look(queue, source, tag).transpose())
+    }
+
+    /// Makes progress, and takes the message that this receive would get, if one has arrived.
+    pub fn improbe(
+        &mut self,
+        queue: Queue,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Option<(Message, Status)>> {
+        self.try_once(|engine| engine.claim(queue, source, tag).transpose()).transpose()
+    }
+
+    /// Waits for the message that this receive would get, and takes it.
+    pub fn mprobe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<(Message, Status)> {
+        self.block(|engine| engine.claim(queue, source, tag).transpose())
+    }
+
+    /// Receives a message that a matched probe took.
+    ///
+    /// # Safety
+    ///
+    /// As for [`recv`](Self::recv).
+    pub unsafe fn mrecv(&mut self, message: Message, buffer: Buffer) -> Result<Status> {
+        // SAFETY: the receive has finished before this returns.
+        let request = unsafe { self.imrecv(message, buffer)? };
+        self.wait(request)
+    }
+
+    /// Starts to receive a message that a matched probe took. This cannot be cancelled.
+    ///
+    /// # Safety
+    ///
+    /// As for [`irecv`](Self::irecv).
+    pub unsafe fn imrecv(&mut self, message: Message, buffer: Buffer) -> Result<Request> {
+        if message == Message::NULL {
+            return Ok(self.requests.take_done(Status::NULL));
+        }
+        self.alive()?;
+        let (Message(request), token) = (message, message.0.token());
+        self.requests.state(request)?;
+        let claim = self.requests.extra(token).claim.take().ok_or(Error::StaleHandle)?;
+        let slot = self.requests.slot(token);
+        (slot.state, slot.capacity) = (State::Pending, buffer.len());
+        // SAFETY: the caller's promise, and the claim has just left its slot.
+        let posted = unsafe { self.backend.recv_claimed(claim, RecvOp { buffer, token }) };
+        posted.map(|()| request).inspect_err(|_| self.release(token))
+    }
+
+    /// Throws away a message that a matched probe took, which releases its sender.
+    pub fn discard(&mut self, message: Message) -> Result<()> {
+        // SAFETY: an empty buffer is never touched.
+        let request = unsafe { self.imrecv(message, Buffer::EMPTY)? };
+        // Of course it does not fit, and that is no error here.
+        self.requests.slot(request.token()).capacity = usize::MAX;
+        self.hand_over(request, Owner::Nobody)
+    }
+
+    /// Throws away every waiting message that `pattern` accepts.
+    pub(super) fn discard_all(&mut self, pattern: Pattern) -> Result<Report> {
+        self.alive()?;
+        let mut report = Report::default();
+        while let Some((message, status)) = self.claim_matching(NO_QUEUE, pattern)? {
+            report.add(status);
+            self.discard(message)?;
+        }
+        Ok(report)
+    }
+
+    /// A probe without progress.
+    pub(crate) fn look(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<Option<Status>> {
+        match self.queue(queue)?.pattern(source, tag)? {
+            Some(pattern) => Ok(self.backend.probe(pattern)?.map(Status::of)),
+            None => Ok(Some(Status::NULL)),
+        }
+    }
+
+    /// A matched probe without progress.
+    pub(crate) fn claim(
+        &mut self,
+        queue: Queue,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Option<(Message, Status)>> {
+        match self.queue(queue)?.pattern(source, tag)? {
+            Some(pattern) => self.claim_matching(queue.index, pattern),
+            None => Ok(Some((Message::NULL, Status::NULL))),
+        }
+    }
+
+    fn claim_matching(&mut self, queue: u32, pattern: Pattern) -> Result<Option<(Message, Status)>> {
+        let Some((envelope, claim)) = self.backend.claim(pattern)? else { return Ok(None) };
+        self.queues.book(queue, -1);
+        let (request, status) =
+            (self.requests.take(Kind::Committed, State::Claimed, queue, 0), Status::of(envelope));
+        self.requests.slot(request.token()).status = status;
+        self.requests.extra(request.token()).claim = Some(claim);
+        Ok(Some((Message(request), status)))
+    }
+}

@@ -1,0 +1,212 @@
+//! Making progress, and what follows when a request finishes.
+
+use std::time::Duration;
+
+use super::requests::{Kind, NO_QUEUE, Owner, State};
+use super::{Engine, Request};
+use crate::backend::{Armed, Backend, Events, Outcome, Token};
+use crate::idle::Idle;
+use crate::{Activity, Error, Result, Status};
+
+/// An entry of the completion queue.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The word that was given to [`Engine::notify`].
+    pub word: u64,
+    /// What waiting for the request would have returned.
+    pub result: Result<Status>,
+}
+
+impl<B: Backend> Engine<B> {
+    /// Moves messages and runs the hook, without blocking. An error means that the engine has
+    /// ended; every request that was pending has then failed with the same error.
+    #[inline]
+    pub fn progress(&mut self) -> Result<Activity> {
+        let activity = self.turn();
+        self.alive().map(|()| activity)
+    }
+
+    /// Has `hook` run in every turn of progress, and so in every wait, test and probe that has to
+    /// wait. It may start and test operations, and keeps waiters awake by returning `Busy`. It is
+    /// not entered again from its own calls. It replaces any earlier hook.
+    pub fn set_hook(&mut self, hook: impl FnMut(&mut Self) -> Activity + Send + 'static) {
+        self.hook = Some(Box::new(hook));
+    }
+
+    /// Sends `request` to the completion queue, with `word`, when it finishes: after every start,
+    /// if it is persistent.
+    pub fn notify(&mut self, request: Request, word: u64) -> Result<()> {
+        self.hand_over(request, Owner::Completions(word))
+    }
+
+    /// Takes the next entry of the completion queue, which completes its request as a wait would.
+    /// It makes no progress.
+    pub fn completion(&mut self) -> Option<Completion> {
+        while let Some((request, word)) = self.completions.pop_front() {
+            // A wait may have got there first.
+            if self.requests.state(request) == Ok(State::Done) {
+                return Some(Completion { word, result: self.collect(request)? });
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
+    pub(crate) fn turn(&mut self) -> Activity {
+        let activity = self.poll();
+        if self.hook.is_some() { self.run_hook().or(activity) } else { activity }
+    }
+
+    #[inline(never)]
+    fn run_hook(&mut self) -> Activity {
+        let Some(mut hook) = self.hook.take() else { return Activity::Idle };
+        let activity = hook(self);
+        self.hook.get_or_insert(hook);
+        activity
+    }
+
+    /// Progress without the hook.
+    #[inline(always)]
+    pub(super) fn poll(&mut self) -> Activity {
+        if self.ended.is_some() {
+            return Activity::Idle;
+        }
+        let activity = self.backend.progress(&mut Events(&mut self.requests)).unwrap_or_else(|error| {
+            self.fail(error);
+            Activity::Busy
+        });
+        if !self.requests.finished.is_empty() {
+            self.follow_up_all();
+        }
+        activity
+    }
+
+    #[inline(never)]
+    fn follow_up_all(&mut self) {
+        let mut finished = std::mem::take(&mut self.requests.finished);
+        for token in finished.drain(..) {
+            let slot = *self.requests.slot(token);
+            match slot.kind {
+                Kind::Send if slot.status.is_cancelled() => self.queues.book(slot.queue, -1),
+                Kind::Recv if slot.status.is_cancelled() => self.queues.book(slot.queue, 1),
+                _ => {}
+            }
+            self.follow_up(token);
+        }
+        self.requests.finished = finished;
+    }
+
+    /// Passes a finished request to its owner.
+    pub(super) fn follow_up(&mut self, token: Token) {
+        let (slot, request) = (*self.requests.slot(token), self.requests.handle(token));
+        let extra = self.requests.extra(token);
+        match extra.owner {
+            Owner::Caller => {}
+            Owner::Completions(word) => self.completions.push_back((request, word)),
+            Owner::Nobody | Owner::Keeper { .. } | Owner::Pool(_) => {
+                if let Some(error) =
+                    extra.error.take().or(slot.result().err()).filter(|_| self.ended.is_none())
+                {
+                    tracing::warn!(%error, "an operation failed after its request was freed");
+                }
+                if matches!(extra.owner, Owner::Keeper { .. }) {
+                    self.discarded.add(slot.status);
+                }
+                return self.release(token);
+            }
+        }
+        if extra.plan.is_none() && std::mem::take(&mut extra.holds_queue) {
+            self.requests.slot(token).queue = NO_QUEUE;
+            self.let_go_of_queue(slot.queue);
+        }
+    }
+
+    /// Gives a request a new owner, who is told at once if it has finished.
+    pub(super) fn hand_over(&mut self, request: Request, owner: Owner) -> Result<()> {
+        if request == Request::NULL {
+            return Err(Error::StaleHandle);
+        }
+        let (state, token) = (self.requests.state(request)?, request.token());
+        let freed = !matches!(owner, Owner::Completions(_));
+        self.requests.extra(token).owner = owner;
+        if freed {
+            self.requests.disown(token);
+        }
+        match state {
+            State::Done => self.follow_up(token),
+            State::Inactive if freed => self.release(token),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Ends a request's life, and lets go of what it held.
+    pub(super) fn release(&mut self, token: Token) {
+        let queue = self.requests.slot(token).queue;
+        let extra = self.requests.release(token);
+        if let Owner::Pool(lease) = extra.owner {
+            self.pool.give_back(lease);
+        }
+        if extra.holds_queue {
+            self.let_go_of_queue(queue);
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, error: Error) {
+        tracing::error!(%error, "the fabric has failed");
+        self.end(error);
+    }
+
+    /// Closes the backend, and fails whatever is pending with `reason`.
+    pub(super) fn end(&mut self, reason: Error) {
+        if self.ended.is_some() {
+            return;
+        }
+        self.backend.close();
+        self.queues.invalidate();
+        for request in self.requests.select(|slot| slot.state == State::Pending) {
+            self.requests.finish(request.token(), Outcome::Failed(Box::new(reason.clone())));
+        }
+        self.ended = Some(reason);
+        self.follow_up_all();
+    }
+
+    pub(crate) fn arm(&mut self) -> Armed {
+        if self.ended.is_some() { Armed::Unable } else { self.backend.arm() }
+    }
+
+    /// Asks `ready` after one turn of progress.
+    #[inline]
+    pub(super) fn try_once<T>(&mut self, ready: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        self.turn();
+        let value = ready(self);
+        if value.is_none() {
+            self.pace.missed();
+        }
+        value
+    }
+
+    /// Makes progress until `ready` has something.
+    #[inline]
+    pub(super) fn block<T>(&mut self, ready: impl FnMut(&mut Self) -> Option<T>) -> T {
+        self.block_for(None, ready).expect("a wait without a timeout does not expire")
+    }
+
+    #[inline]
+    pub(super) fn block_for<T>(
+        &mut self,
+        timeout: Option<Duration>,
+        mut ready: impl FnMut(&mut Self) -> Option<T>,
+    ) -> Option<T> {
+        let mut idle = Idle::new(self.pace, timeout);
+        loop {
+            let activity = self.turn();
+            if let Some(value) = ready(self) {
+                return Some(value);
+            }
+            idle.rest(activity, || self.arm()).ok()?;
+        }
+    }
+}

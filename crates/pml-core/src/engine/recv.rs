@@ -1,0 +1,101 @@
+//! Receives.
+
+use super::requests::{Kind, State};
+use super::{Engine, Mode, Queue, Request};
+use crate::backend::{Backend, Buffer, RecvOp};
+use crate::{Dest, Error, Result, Source, Status, Tag, TagFilter};
+
+impl<B: Backend> Engine<B> {
+    /// Receives a message into `buffer`.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` must be writable, and otherwise unused, throughout the call.
+    #[inline]
+    pub unsafe fn recv(
+        &mut self,
+        queue: Queue,
+        buffer: Buffer,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Status> {
+        // SAFETY: the receive has finished before this returns.
+        let request = unsafe { self.irecv(queue, buffer, source, tag)? };
+        self.wait(request)
+    }
+
+    /// Posts a receive.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` must be writable, and otherwise unused, until the receive has finished, even if it
+    /// is freed.
+    #[inline(always)]
+    pub unsafe fn irecv(
+        &mut self,
+        queue: Queue,
+        buffer: Buffer,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Request> {
+        let state = self.queue(queue)?;
+        let Some(pattern) = state.pattern(source, tag)? else {
+            return Ok(self.requests.take_done(Status::NULL));
+        };
+        state.balance -= 1;
+        let request = self.requests.take(Kind::Recv, State::Pending, queue.index, buffer.len());
+        // SAFETY: the caller's promise.
+        match unsafe { self.backend.recv(pattern, RecvOp { buffer, token: request.token() }) } {
+            Ok(()) => Ok(request),
+            Err(error) => Err(self.take_back(queue, request, error)),
+        }
+    }
+
+    #[cold]
+    fn take_back(&mut self, queue: Queue, request: Request, error: Error) -> Error {
+        self.queues.book(queue.index, 1);
+        self.requests.release(request.token());
+        error
+    }
+
+    /// Sends and receives at once, so that a ring of these cannot deadlock.
+    ///
+    /// # Safety
+    ///
+    /// As for [`send`](Self::send) and [`recv`](Self::recv).
+    pub unsafe fn sendrecv(
+        &mut self,
+        queue: Queue,
+        outgoing: (Buffer, Dest, Tag),
+        incoming: (Buffer, Source, TagFilter),
+    ) -> Result<Status> {
+        // SAFETY: both have finished before this returns.
+        let [send, recv] = unsafe { self.start_sendrecv(queue, outgoing, incoming)? };
+        let (sent, received) = (self.wait(send), self.wait(recv));
+        sent.and(received)
+    }
+
+    /// Starts both halves of a `sendrecv`, or neither if an argument is bad.
+    ///
+    /// # Safety
+    ///
+    /// As for [`isend`](Self::isend) and [`irecv`](Self::irecv).
+    pub(crate) unsafe fn start_sendrecv(
+        &mut self,
+        queue: Queue,
+        (data, dest, send_tag): (Buffer, Dest, Tag),
+        (buffer, source, recv_tag): (Buffer, Source, TagFilter),
+    ) -> Result<[Request; 2]> {
+        self.queue(queue)?.route(dest, send_tag)?;
+        // SAFETY: the caller's promise.
+        let recv = unsafe { self.irecv(queue, buffer, source, recv_tag)? };
+        // SAFETY: the caller's promise.
+        match unsafe { self.isend(queue, data, dest, send_tag, Mode::Standard) } {
+            Ok(send) => Ok([send, recv]),
+            Err(error) => {
+                self.abandon(recv);
+                Err(error)
+            }
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! The request slab and its freelist.
+//!
+//! A plain send or receive lives in one small [`Slot`]. Everything rarer is in a parallel table of
+//! [`Extra`]s, which the short path skips by testing one flag.
+
+use super::buffered::Lease;
+use super::persistent::Plan;
+use crate::backend::{Claim, Outcome, Token};
+use crate::{CoreConfig, Error, Result, Status};
+
+/// The name of an operation. Once it has been completed or freed, its handle is an error to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Request {
+    index: u32,
+    generation: u32,
+}
+
+impl Request {
+    /// No request (`MPI_REQUEST_NULL`). It behaves as an inactive one.
+    pub const NULL: Self = Self { index: NONE, generation: 0 };
+
+    #[inline]
+    pub(super) fn token(self) -> Token {
+        Token::from_index(self.index as usize)
+    }
+}
+
+const NONE: u32 = u32::MAX;
+/// The queue of a request that is on none.
+pub(super) const NO_QUEUE: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Free,
+    /// Persistent, and not started.
+    Inactive,
+    /// A message that a matched probe took.
+    Claimed,
+    Pending,
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Send,
+    Recv,
+    /// Cannot be cancelled: the receive of a claimed message, or a disconnect.
+    Committed,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Slot {
+    pub(super) status: Status,
+    /// A receive's buffer size. A longer status means truncation.
+    pub(super) capacity: usize,
+    generation: u32,
+    /// The request's queue or, while the slot is free, the next free slot.
+    pub(super) queue: u32,
+    pub(super) state: State,
+    pub(super) kind: Kind,
+    /// Whether the request's [`Extra`] holds anything.
+    pub(super) special: bool,
+}
+
+impl Slot {
+    #[inline]
+    pub(super) fn result(&self) -> Result<Status> {
+        if self.status.bytes() > self.capacity {
+            return Err(Error::Truncated { status: self.status, capacity: self.capacity });
+        }
+        Ok(self.status)
+    }
+}
+
+/// Who deals with a request when it finishes.
+#[derive(Default)]
+pub(super) enum Owner {
+    /// Whoever holds the handle.
+    #[default]
+    Caller,
+    /// The completion queue, with this word.
+    Completions(u64),
+    /// Nobody: the request has been freed.
+    Nobody,
+    /// Nobody, and the engine keeps its buffer alive until then.
+    Keeper { _buffer: Box<dyn Send> },
+    /// The pool, whose copy of a buffered message this sends.
+    Pool(Lease),
+}
+
+#[derive(Default)]
+pub(super) struct Extra {
+    pub(super) owner: Owner,
+    pub(super) plan: Option<Plan>,
+    pub(super) claim: Option<Claim>,
+    pub(super) error: Option<Error>,
+    /// Its queue has been closed and waits for it.
+    pub(super) holds_queue: bool,
+}
+
+pub(crate) struct Requests {
+    slots: Vec<Slot>,
+    extras: Vec<Extra>,
+    free: u32,
+    growth: usize,
+    /// Special requests that have just finished, for the engine to follow up.
+    pub(super) finished: Vec<Token>,
+}
+
+impl Requests {
+    pub(super) fn new(config: &CoreConfig) -> Self {
+        let mut requests = Self {
+            slots: Vec::new(),
+            extras: Vec::new(),
+            free: NONE,
+            growth: config.requests_growth,
+            finished: Vec::new(),
+        };
+        requests.grow(config.requests_initial);
+        requests
+    }
+
+    #[cold]
+    fn grow(&mut self, by: usize) {
+        let (old, new) = (self.slots.len(), self.slots.len() + by);
+        tracing::debug!(old, new, "growing the request freelist");
+        self.slots.extend((old..new).map(|index| Slot {
+            status: Status::EMPTY,
+            capacity: 0,
+            generation: 0,
+            queue: if index + 1 < new { index as u32 + 1 } else { NONE },
+            state: State::Free,
+            kind: Kind::Send,
+            special: false,
+        }));
+        self.extras.resize_with(new, Extra::default);
+        self.free = old as u32;
+    }
+
+    /// The token of the next request. A send that finishes at once never has to take it.
+    #[inline]
+    pub(super) fn next(&mut self) -> Token {
+        if self.free == NONE {
+            self.grow(self.growth);
+        }
+        Token::from_index(self.free as usize)
+    }
+
+    /// Takes the slot that [`next`](Self::next) names.
+    #[inline]
+    pub(super) fn take(&mut self, kind: Kind, state: State, queue: u32, capacity: usize) -> Request {
+        let index = self.next().index();
+        let slot = &mut self.slots[index];
+        self.free = slot.queue;
+        (slot.kind, slot.state, slot.queue, slot.capacity) = (kind, state, queue, capacity);
+        Request { index: index as u32, generation: slot.generation }
+    }
+
+    /// A request that has finished already.
+    #[inline]
+    pub(super) fn take_done(&mut self, status: Status) -> Request {
+        let request = self.take(Kind::Committed, State::Done, NO_QUEUE, 0);
+        self.slot(request.token()).status = status;
+        request
+    }
+
+    /// Completes a finished request that has nothing special about it.
+    #[inline(always)]
+    pub(super) fn collect_plain(&mut self, request: Request) -> Option<Status> {
+        let slot = self.slots.get_mut(request.index as usize)?;
+        let plain = slot.state == State::Done && !slot.special && slot.status.bytes() <= slot.capacity;
+        (plain && slot.generation == request.generation).then(|| {
+            Self::vacate(slot, request.index, &mut self.free);
+            slot.status
+        })
+    }
+
+    /// Returns a slot to the freelist, and gives what its `Extra` held.
+    pub(super) fn release(&mut self, token: Token) -> Extra {
+        let slot = &mut self.slots[token.index()];
+        slot.special = false;
+        Self::vacate(slot, token.index() as u32, &mut self.free);
+        std::mem::take(&mut self.extras[token.index()])
+    }
+
+    #[inline(always)]
+    fn vacate(slot: &mut Slot, index: u32, free: &mut u32) {
+        slot.generation = slot.generation.wrapping_add(1);
+        slot.state = State::Free;
+        slot.queue = std::mem::replace(free, index);
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(&mut self, token: Token, outcome: Outcome) {
+        let status = match outcome {
+            Outcome::Done => Status::EMPTY,
+            Outcome::Received(envelope) => Status::of(envelope),
+            Outcome::Cancelled => self.came_to_nothing(token, None),
+            Outcome::Failed(error) => self.came_to_nothing(token, Some(*error)),
+        };
+        let slot = &mut self.slots[token.index()];
+        debug_assert_eq!(slot.state, State::Pending, "a backend finished {token:?} twice");
+        (slot.state, slot.status) = (State::Done, status);
+        if slot.special {
+            self.follow_up(token);
+        }
+    }
+
+    #[cold]
+    fn came_to_nothing(&mut self, token: Token, error: Option<Error>) -> Status {
+        self.extra(token).error = error;
+        Status::CANCELLED
+    }
+
+    #[inline(never)]
+    fn follow_up(&mut self, token: Token) {
+        self.finished.push(token);
+    }
+
+    /// The state of a live request.
+    #[inline]
+    pub(super) fn state(&self, request: Request) -> Result<State> {
+        match self.slots.get(request.index as usize) {
+            Some(slot) if slot.generation == request.generation && slot.state != State::Free => {
+                Ok(slot.state)
+            }
+            None if request == Request::NULL => Ok(State::Inactive),
+            _ => Err(Error::StaleHandle),
+        }
+    }
+
+    /// The short path's test. A stale handle is not pending, whoever has its slot now.
+    #[inline(always)]
+    pub(super) fn is_pending(&self, request: Request) -> bool {
+        let slot = self.slots.get(request.index as usize);
+        slot.is_some_and(|slot| slot.state == State::Pending && slot.generation == request.generation)
+    }
+
+    /// Makes the caller's handle stale while the operation goes on.
+    pub(super) fn disown(&mut self, token: Token) {
+        let slot = &mut self.slots[token.index()];
+        slot.generation = slot.generation.wrapping_add(1);
+    }
+
+    pub(super) fn handle(&self, token: Token) -> Request {
+        Request { index: token.index() as u32, generation: self.slots[token.index()].generation }
+    }
+
+    #[inline]
+    pub(super) fn slot(&mut self, token: Token) -> &mut Slot {
+        &mut self.slots[token.index()]
+    }
+
+    /// The request's rarer parts. Asking for them takes it off the short path.
+    #[inline]
+    pub(super) fn extra(&mut self, token: Token) -> &mut Extra {
+        self.slots[token.index()].special = true;
+        &mut self.extras[token.index()]
+    }
+
+    /// The live requests that `wanted` picks. This walks the whole slab.
+    pub(super) fn select(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<Request> {
+        let live =
+            self.slots.iter().enumerate().filter(|(_, slot)| slot.state != State::Free && wanted(slot));
+        live.map(|(index, _)| self.handle(Token::from_index(index))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slot_stays_within_a_cache_line() {
+        assert_eq!(size_of::<Slot>(), 40);
+    }
+
+    #[test]
+    fn the_freelist_starts_and_grows_as_configured_and_reuses_slots() {
+        let mut requests =
+            Requests::new(&CoreConfig { requests_initial: 2, requests_growth: 3, ..CoreConfig::default() });
+        let first = [requests.take_done(Status::EMPTY), requests.take_done(Status::EMPTY)];
+        assert_eq!(requests.slots.len(), 2);
+        requests.take_done(Status::EMPTY);
+        assert_eq!(requests.slots.len(), 5);
+
+        assert_eq!(requests.collect_plain(first[0]), Some(Status::EMPTY));
+        assert_eq!(requests.take_done(Status::NULL).token(), first[0].token());
+        assert_eq!(requests.state(first[0]), Err(Error::StaleHandle));
+        assert_eq!(requests.collect_plain(first[0]), None);
+    }
+}

@@ -1,0 +1,121 @@
+//! Completing, cancelling and freeing one request.
+
+use std::time::Duration;
+
+use super::requests::{Kind, Owner, State};
+use super::{Engine, Request};
+use crate::backend::Backend;
+use crate::{Result, Status};
+
+impl<B: Backend> Engine<B> {
+    /// Waits for a request and completes it: a persistent one becomes inactive, and any other's
+    /// handle becomes stale. An inactive request returns at once, with an empty status.
+    #[inline(always)]
+    pub fn wait(&mut self, request: Request) -> Result<Status> {
+        if self.is_pending(request) {
+            self.turn();
+        }
+        match self.requests.collect_plain(request) {
+            Some(status) => Ok(status),
+            None => self.keep_waiting(request),
+        }
+    }
+
+    #[inline(never)]
+    fn keep_waiting(&mut self, request: Request) -> Result<Status> {
+        self.collect(request).unwrap_or_else(|| self.block(|engine| engine.collect(request)))
+    }
+
+    /// Like [`wait`](Self::wait), but gives `None` after `timeout` and leaves the request live.
+    pub fn wait_timeout(&mut self, request: Request, timeout: Duration) -> Result<Option<Status>> {
+        self.collect(request)
+            .or_else(|| self.block_for(Some(timeout), |engine| engine.collect(request)))
+            .transpose()
+    }
+
+    /// Makes progress, and completes the request if it has finished.
+    #[inline]
+    pub fn test(&mut self, request: Request) -> Result<Option<Status>> {
+        self.collect(request).or_else(|| self.try_once(|engine| engine.collect(request))).transpose()
+    }
+
+    /// Asks that an operation move no message. It must still be completed, and its status then says
+    /// whether it was cancelled. A send that has left needs its receiver to keep calling in.
+    pub fn cancel(&mut self, request: Request) -> Result<()> {
+        if self.requests.state(request)? != State::Pending {
+            return Ok(());
+        }
+        match self.requests.slot(request.token()).kind {
+            Kind::Send => self.backend.cancel_send(request.token()),
+            Kind::Recv => self.backend.cancel_recv(request.token()),
+            Kind::Committed => Ok(()),
+        }
+    }
+
+    /// Gives up the handle. The operation goes on, and still needs its buffer.
+    pub fn free(&mut self, request: Request) -> Result<()> {
+        self.hand_over(request, Owner::Nobody)
+    }
+
+    /// Gives up the handle, cancelling a receive, and keeps `buffer` for as long as the fabric
+    /// needs it. A message that was received all the same is reported by `finalize`.
+    pub(crate) fn free_and_keep(&mut self, request: Request, buffer: Box<dyn Send>) {
+        if self.is_pending(request) && self.requests.slot(request.token()).kind == Kind::Recv {
+            // If this fails the receive stays posted, which is safe: we keep its buffer.
+            let _ = self.cancel(request);
+        }
+        // A stale handle has no operation left that could need the buffer.
+        let _ = self.hand_over(request, Owner::Keeper { _buffer: buffer });
+    }
+
+    /// Cancels a request and waits it out, because its buffer is about to go.
+    pub(crate) fn abandon(&mut self, request: Request) {
+        // If this fails the operation finishes as usual, or with the fabric.
+        let _ = self.cancel(request);
+        let hook = self.hook.take();
+        self.block(|engine| (!engine.is_pending(request)).then_some(()));
+        self.hook = hook;
+        self.free_and_keep(request, Box::new(()));
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_pending(&self, request: Request) -> bool {
+        self.requests.is_pending(request)
+    }
+
+    /// Whether the request is one that `wait_any` has to consider.
+    #[inline]
+    pub(crate) fn is_active(&self, request: Request) -> bool {
+        !matches!(self.requests.state(request), Ok(State::Inactive))
+    }
+
+    /// Completes the request, unless it is pending.
+    #[inline(always)]
+    pub(crate) fn collect(&mut self, request: Request) -> Option<Result<Status>> {
+        if self.is_pending(request) {
+            return None;
+        }
+        match self.requests.collect_plain(request) {
+            Some(status) => Some(Ok(status)),
+            None => self.collect_special(request),
+        }
+    }
+
+    #[inline(never)]
+    fn collect_special(&mut self, request: Request) -> Option<Result<Status>> {
+        match self.requests.state(request) {
+            Ok(State::Done) => {}
+            Ok(State::Pending) => return None,
+            other => return Some(other.map(|_| Status::EMPTY)),
+        }
+        let token = request.token();
+        let (slot, extra) = (*self.requests.slot(token), self.requests.extra(token));
+        let result = extra.error.take().map_or_else(|| slot.result(), Err);
+        if extra.plan.is_some() {
+            self.requests.slot(token).state = State::Inactive;
+        } else {
+            self.release(token);
+        }
+        Some(result)
+    }
+}

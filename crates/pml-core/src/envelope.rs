@@ -1,0 +1,100 @@
+//! The names on a message: who sent it, to whom, on which communicator, with which tag.
+
+use std::fmt;
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u32);
+
+        impl From<u32> for $name {
+            #[inline]
+            fn from(number: u32) -> Self {
+                Self(number)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+number! {
+    /// A position in a communicator.
+    Rank
+}
+number! {
+    /// The label that a sender gives a message.
+    Tag
+}
+number! {
+    /// The id that keeps one communicator's messages from another's.
+    Context
+}
+
+/// A process that an engine can reach. Peers are numbered densely from zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Peer(pub(crate) u32);
+
+impl Peer {
+    /// The peer's number, for indexing a table.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Where a message goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dest {
+    /// To this rank.
+    Rank(Rank),
+    /// Nowhere (`MPI_PROC_NULL`): the send completes at once.
+    Null,
+}
+
+/// Whose messages a receive accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// Only this rank's.
+    Rank(Rank),
+    /// Anyone's (`MPI_ANY_SOURCE`).
+    Any,
+    /// Nobody's (`MPI_PROC_NULL`): the receive completes at once.
+    Null,
+}
+
+/// Which tags a receive accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TagFilter {
+    /// Only this one.
+    Tag(Tag),
+    /// All (`MPI_ANY_TAG`).
+    Any,
+}
+
+macro_rules! wraps {
+    ($outer:ident, $inner:ident) => {
+        impl From<$inner> for $outer {
+            #[inline]
+            fn from(inner: $inner) -> Self {
+                Self::$inner(inner)
+            }
+        }
+
+        impl From<u32> for $outer {
+            #[inline]
+            fn from(number: u32) -> Self {
+                Self::$inner($inner(number))
+            }
+        }
+    };
+}
+
+wraps!(Dest, Rank);
+wraps!(Source, Rank);
+wraps!(TagFilter, Tag);

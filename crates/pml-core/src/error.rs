@@ -1,0 +1,102 @@
+//! Everything that can go wrong.
+
+use crate::envelope::Peer;
+use crate::{Context, Rank, Status, Tag};
+
+/// The result of a call that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. The instance stays usable unless the variant says otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The message was longer than the buffer. It is consumed, and its sender succeeds.
+    #[error("a message of {status} does not fit a buffer of {capacity} bytes")]
+    Truncated {
+        /// The message's source, tag and full length.
+        status: Status,
+        /// The buffer's size in bytes.
+        capacity: usize,
+    },
+    /// The communicator has no such rank.
+    #[error("there is no rank {rank} among {size}")]
+    InvalidRank {
+        /// The rank that was named.
+        rank: Rank,
+        /// How many there are.
+        size: u32,
+    },
+    /// The tag is above [`Limits::max_tag`](crate::Limits::max_tag).
+    #[error("tag {0} is above the largest, {max}", max = crate::bits::MAX_TAG)]
+    InvalidTag(Tag),
+    /// The context is above [`Limits::max_context`](crate::Limits::max_context).
+    #[error("context {0} is above the largest, {max}", max = crate::bits::MAX_CONTEXT)]
+    InvalidContext(Context),
+    /// The context is open, or was closed and still has operations pending.
+    #[error("context {0} is in use")]
+    ContextInUse(Context),
+    /// No context id is free on every member of the communicator.
+    #[error("no context id is free on every rank: close some communicators")]
+    OutOfContexts,
+    /// The message is above [`Limits::max_message`](crate::Limits::max_message).
+    #[error("a message of {bytes} bytes is above the fabric's largest, {max}")]
+    TooLong {
+        /// The message's length.
+        bytes: usize,
+        /// The fabric's limit.
+        max: usize,
+    },
+    /// The communicator has been closed.
+    #[error("the communicator is closed")]
+    Closed,
+    /// The request or message handle has already been completed or freed.
+    #[error("the handle is stale: its request or message has been completed or freed")]
+    StaleHandle,
+    /// The persistent request was started again before it had been waited for.
+    #[error("the persistent request is still active")]
+    Active,
+    /// Only persistent requests can be started.
+    #[error("the request is not persistent")]
+    NotPersistent,
+    /// A buffered send found no room in the attached buffer, or none attached.
+    #[error("a buffered send needs {needed} bytes, and the attached buffer has {free} free")]
+    BufferFull {
+        /// The message's length.
+        needed: usize,
+        /// The largest free stretch of the buffer.
+        free: usize,
+    },
+    /// A buffer for buffered sends is attached already.
+    #[error("a buffer is attached already: detach it first")]
+    BufferAttached,
+    /// The peer was never added, or has been removed.
+    #[error("peer {} is not known", .0.index())]
+    UnknownPeer(Peer),
+    /// The peer cannot be removed while a communicator holds it.
+    #[error("peer {} is still in a communicator", .0.index())]
+    PeerInUse(Peer),
+    /// A peer's address is malformed, or belongs to a fabric that ours cannot talk to.
+    #[error("unusable peer address: {0}")]
+    Address(String),
+    /// The configuration cannot be read or cannot work.
+    #[error("{0}")]
+    Config(String),
+    /// The fabric cannot be opened here. The text says how to get it.
+    #[error("{0}")]
+    Unavailable(String),
+    /// The ranks of one job asked for different fabrics.
+    #[error("the ranks disagree: {0}")]
+    Disagreement(String),
+    /// The launcher cannot be reached or understood.
+    #[error("launcher: {0}")]
+    Bootstrap(String),
+    /// This fabric cannot do that, as [`Limits`](crate::Limits) says.
+    #[error("this fabric cannot {0}")]
+    Unsupported(&'static str),
+    /// The fabric failed. If `progress` returns this, the instance has ended.
+    #[error("{0}")]
+    Fabric(String),
+    /// The instance has been finalized.
+    #[error("the instance has been finalized")]
+    Finalized,
+}

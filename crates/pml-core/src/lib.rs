@@ -1,0 +1,41 @@
+//! MPI's point-to-point semantics over any fabric that matches tags.
+//!
+//! The fabric, behind [`backend::Backend`], moves and matches messages. [`raw::Engine`] does the
+//! rest: communicators, send modes, requests and probes. [`Pml`] and [`Comm`] are the safe API
+//! above it. Programs use all of this through the `pml` crate, which also opens the fabric.
+
+mod address;
+pub mod backend;
+mod bits;
+pub mod bootstrap;
+mod config;
+mod engine;
+mod envelope;
+mod error;
+mod idle;
+mod limits;
+mod report;
+mod safe;
+pub mod setting;
+mod status;
+
+pub use config::CoreConfig;
+pub use engine::Mode;
+pub use envelope::{Context, Dest, Rank, Source, Tag, TagFilter};
+pub use error::{Error, Result};
+pub use idle::Activity;
+pub use limits::Limits;
+pub use report::{Report, Unreceived};
+pub use safe::{
+    Comm, Completed, Failed, Message, Persistent, Pml, RecvBuffer, Request, RequestSet, SendBuffer, Sharing,
+    Unshared,
+};
+pub use status::Status;
+
+/// The raw tier: pointers, lengths and `Copy` handles. This is what an MPI embeds.
+pub mod raw {
+    pub use crate::address::Address;
+    pub use crate::backend::Buffer;
+    pub use crate::engine::{Completion, Engine, Message, Queue, Request};
+    pub use crate::envelope::Peer;
+}

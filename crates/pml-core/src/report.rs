@@ -1,0 +1,66 @@
+//! The messages that nobody received.
+
+use std::fmt;
+
+use crate::{Context, Rank, Status, Tag};
+
+/// A message that reached this rank and was never handed to the program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unreceived {
+    /// The communicator that it was sent on.
+    pub context: Context,
+    /// Who sent it.
+    pub source: Rank,
+    /// Its tag.
+    pub tag: Tag,
+    /// Its length.
+    pub bytes: usize,
+}
+
+/// What closing a communicator, or finalizing, had to discard.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    listed: Vec<Unreceived>,
+    total: u64,
+}
+
+impl Report {
+    /// A flood must not turn into a report of the same size.
+    const MOST_LISTED: usize = 1000;
+
+    /// The first thousand discarded messages, oldest first.
+    pub fn unreceived(&self) -> &[Unreceived] {
+        &self.listed
+    }
+
+    /// How many messages were discarded in all.
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    pub(crate) fn add(&mut self, status: Status) {
+        let Some(bits) = status.message().filter(|bits| !bits.context().is_internal()) else { return };
+        self.total += 1;
+        if self.listed.len() < Self::MOST_LISTED {
+            let (context, source, tag) = (bits.context(), bits.source(), bits.tag());
+            self.listed.push(Unreceived { context, source, tag, bytes: status.bytes() });
+        }
+    }
+
+    pub(crate) fn absorb(&mut self, other: Self) {
+        let room = Self::MOST_LISTED - self.listed.len();
+        self.listed.extend(other.listed.into_iter().take(room));
+        self.total += other.total;
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "messages never received: {}", self.total)?;
+        if let Some(Unreceived { context, source, tag, bytes }) = self.listed.first() {
+            write!(f, " (the first: {bytes} bytes from rank {source} with tag {tag} in context {context})")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! One rank's instance of the messaging layer.
+
+use std::sync::Arc;
+
+use super::contexts::Contexts;
+use super::sharing::{Handle, Instance};
+use super::{Comm, Failed, Sharing, Unshared};
+use crate::backend::{Backend, Buffer, Description};
+use crate::bootstrap::Job;
+use crate::raw::{Address, Engine};
+use crate::{Activity, Context, CoreConfig, Limits, Report, Result};
+
+/// One rank's instance: an engine, and the world of ranks that it was started with.
+///
+/// End it with [`finalize`](Self::finalize). Dropping it instead, as an early return or a panic
+/// does, waits for nobody and abandons what is on its way; the launcher counts that as a failure.
+#[must_use = "an instance must be finalized"]
+pub struct Pml<B: Backend, S: Sharing = Unshared> {
+    world: Comm<B, S>,
+}
+
+impl<B: Backend, S: Sharing> Pml<B, S> {
+    /// Connects the ranks of `job` over `backend`. Every rank must call it.
+    pub fn start(backend: B, mut job: Job, config: &CoreConfig) -> Result<Self> {
+        let mut engine = Engine::new(backend, config);
+        engine.set_crowded(job.is_crowded());
+        let addresses: Vec<Address> =
+            job.exchange(engine.address().as_bytes())?.into_iter().map(Address::from_bytes).collect();
+        let peers: Arc<[_]> = engine.add_peers(&addresses)?.into();
+        // Nobody may send to a rank that does not know it yet.
+        job.bootstrap.fence(&mut || drop(engine.progress()))?;
+
+        let rank = job.rank();
+        let handle = Handle::new(Instance {
+            engine,
+            attached: None,
+            contexts: Contexts::new(config),
+            job,
+            hook: None,
+        });
+        Ok(Self { world: Comm::open(handle, Context::WORLD, rank, peers)? })
+    }
+
+    /// The communicator of all the job's ranks.
+    pub fn world(&self) -> Comm<B, S> {
+        self.world.alias()
+    }
+
+    /// What the fabric says of itself.
+    pub fn description(&self) -> Description {
+        self.world.handle.engine(|engine| engine.description())
+    }
+
+    /// The largest values that this instance accepts.
+    pub fn limits(&self) -> Limits {
+        self.world.handle.engine(|engine| engine.limits())
+    }
+
+    /// Moves messages and runs the hook, without blocking. Messages move only inside the
+    /// instance's calls, so a long computation should call this now and then.
+    pub fn progress(&self) -> Result<Activity> {
+        let (activity, _) = self.world.handle.turn(|_| Some(()));
+        self.world.handle.engine(|engine| engine.alive()).map(|()| activity)
+    }
+
+    /// Has `hook` run in every turn of progress, and so in every wait, test and probe that has to
+    /// wait. It may use the whole API, and keeps waiters awake by returning `Busy`. It is not
+    /// entered again from its own calls. It replaces any earlier hook.
+    pub fn set_hook(&self, hook: impl FnMut() -> Activity + 'static) {
+        let _earlier = self.world.handle.enter(|instance| instance.hook.replace(Box::new(hook)));
+    }
+
+    /// Gives buffered sends `buffer` to copy into. A message takes exactly its length.
+    pub fn attach(&self, mut buffer: Vec<u8>) -> Result<(), Failed<Vec<u8>>> {
+        self.world.handle.enter(|instance| {
+            // SAFETY: the instance keeps the vector, untouched, until it is detached.
+            match unsafe { instance.engine.attach(Buffer::new(buffer.as_mut_ptr(), buffer.len())) } {
+                Ok(()) => {
+                    instance.attached = Some(buffer);
+                    Ok(())
+                }
+                Err(error) => Err(Failed { error, buffer }),
+            }
+        })
+    }
+
+    /// Lets buffered sends allocate what they need.
+    pub fn attach_growing(&self) -> Result<()> {
+        self.world.handle.engine(Engine::attach_growing)
+    }
+
+    /// Waits until every buffered message has left, and returns the buffer if one was attached.
+    pub fn detach(&self) -> Option<Vec<u8>> {
+        self.world.handle.block(Engine::try_detach);
+        self.world.handle.enter(|instance| instance.attached.take())
+    }
+
+    /// Lends out the engine, for the raw tier. [`Comm::queue`] names a communicator there.
+    ///
+    /// # Safety
+    ///
+    /// `action` must not replace the engine with another, since this instance's requests count on
+    /// it. Nor may a hook that it sets.
+    ///
+    /// # Panics
+    ///
+    /// If `action` uses or drops one of this instance's safe handles.
+    #[inline]
+    pub unsafe fn with_engine<R>(&self, action: impl FnOnce(&mut Engine<B>) -> R) -> R {
+        self.world.handle.engine(action)
+    }
+
+    /// Ends the instance, together with every other rank. Whatever was sent is delivered to the
+    /// receives that are still posted, and the rest is reported. Requests that outlive the instance
+    /// can still be waited for; other handles give [`Error::Finalized`](crate::Error::Finalized).
+    pub fn finalize(self) -> Result<Report> {
+        self.world.handle.enter(|Instance { engine, job, .. }| {
+            let report = engine.finalize(|progress| job.bootstrap.fence(progress))?;
+            job.bootstrap.finish().map(|()| report)
+        })
+    }
+
+    /// Ends every rank of the job at once, with exit code `code`.
+    pub fn abort(&self, code: i32) -> ! {
+        self.world.handle.enter(|instance| instance.job.bootstrap.abort(code))
+    }
+}
+
+impl<B: Backend, S: Sharing> Drop for Pml<B, S> {
+    fn drop(&mut self) {
+        // The hook's handles would keep the instance alive for ever.
+        let _hook = self.world.handle.enter(|instance| instance.hook.take());
+    }
+}

@@ -1,0 +1,77 @@
+//! How an operation ended.
+
+use std::fmt;
+
+use crate::backend::{Envelope, MatchBits};
+use crate::{Rank, Tag};
+
+/// The source, tag and length of a message, or the reason why there is none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Status {
+    /// A message's match bits. The backend's two are free here, and mark the other cases.
+    bits: u64,
+    len: usize,
+}
+
+impl Status {
+    pub(crate) const EMPTY: Self = Self { bits: 1 << 62, len: 0 };
+    pub(crate) const NULL: Self = Self { bits: 2 << 62, len: 0 };
+    pub(crate) const CANCELLED: Self = Self { bits: 3 << 62, len: 0 };
+
+    #[inline]
+    pub(crate) fn of(envelope: Envelope) -> Self {
+        Self { bits: envelope.bits.get(), len: envelope.len }
+    }
+
+    #[inline]
+    pub(crate) fn message(self) -> Option<MatchBits> {
+        (self.bits & MatchBits::BACKEND == 0).then(|| MatchBits::from_wire(self.bits))
+    }
+
+    /// Who sent the message. `None` for a send, the null process, or a cancelled or inactive request.
+    #[inline]
+    pub fn source(self) -> Option<Rank> {
+        self.message().map(MatchBits::source)
+    }
+
+    /// The message's tag. `None` whenever [`source`](Self::source) is.
+    #[inline]
+    pub fn tag(self) -> Option<Tag> {
+        self.message().map(MatchBits::tag)
+    }
+
+    /// The message's length in bytes.
+    #[inline]
+    pub fn bytes(self) -> usize {
+        self.len
+    }
+
+    /// Whether the source was the null process.
+    #[inline]
+    pub fn is_null(self) -> bool {
+        self.bits == Self::NULL.bits
+    }
+
+    /// Whether the operation was cancelled, and so moved no message.
+    #[inline]
+    pub fn is_cancelled(self) -> bool {
+        self.bits == Self::CANCELLED.bits
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.message() {
+            Some(bits) => write!(f, "{} bytes from rank {} with tag {}", self.len, bits.source(), bits.tag()),
+            None if self.is_null() => f.write_str("nothing from the null process"),
+            None if self.is_cancelled() => f.write_str("cancelled"),
+            None => f.write_str("empty"),
+        }
+    }
+}
+
+impl fmt::Debug for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Status({self})")
+    }
+}
