@@ -83,3 +83,23 @@ impl Visitor<'_> for Bounded {
         self.check(bytes.and_then(|bytes| bytes.try_into().ok()), Unexpected::Str(text))
     }
 }
+
+/// Declares an enum whose variants are written as the given words in a configuration file.
+#[macro_export]
+#[doc(hidden)]
+macro_rules! choices {
+    ($(#[$doc:meta])* $visibility:vis enum $name:ident { $($(#[$each:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+        #[non_exhaustive]
+        $visibility enum $name {
+            $($(#[$each])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> ::std::result::Result<Self, D::Error> {
+                $crate::setting::choice(input, &[$(($word, Self::$variant),)*])
+            }
+        }
+    };
+}

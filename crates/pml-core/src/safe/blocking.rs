@@ -24,11 +24,11 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         tag: impl Into<Tag>,
     ) -> Result<()> {
         let (dest, tag) = (dest.into(), tag.into());
-        // SAFETY: `lent` sees to it that the send ends within the borrow.
-        match self
-            .handle
-            .engine(|engine| unsafe { engine.start_send(self.queue, data.into(), dest, tag, mode) })?
-        {
+        let started = self.handle.engine(|engine| {
+            // SAFETY: `lent` sees to it that the send ends within the borrow.
+            unsafe { engine.start_send(self.queue, data.into(), dest, tag, mode) }
+        });
+        match started? {
             None => Ok(()),
             Some(request) => self.handle.lent(request).wait().map(drop),
         }

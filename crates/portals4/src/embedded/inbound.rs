@@ -1,0 +1,168 @@
+//! Reading one process's ring, and acting as the target of what it says.
+
+use super::Embedded;
+use super::frame::{Frame, kind, read_verdict, verdict};
+use super::outbound::{Purpose, Transfer};
+use super::ring::{Consumer, Received};
+use super::table::{Arrival, Landing};
+use crate::{EntryHandle, Error, Event, EventKind, Failure, List, Portal, Process, Result};
+
+/// How many frames of one ring are read before the others, and the caller, get a turn.
+const BATCH: usize = 64;
+
+pub(super) struct Inbound {
+    consumer: Consumer,
+    from: Process,
+    ring: usize,
+    stream: Option<Stream>,
+}
+
+/// A put or reply whose chunks are still coming.
+struct Stream {
+    to: *mut u8,
+    /// How much more is kept, and how much more comes. The difference is truncated.
+    room: usize,
+    left: usize,
+    ending: Ending,
+}
+
+enum Ending {
+    Put { landing: Result<Landing, Failure>, ack: bool },
+    Reply(Event),
+}
+
+impl Inbound {
+    #[inline(always)]
+    pub(super) fn has_input(&self) -> bool {
+        self.consumer.has_input()
+    }
+
+    pub(super) fn writes(&self, entry: EntryHandle) -> bool {
+        matches!(&self.stream, Some(Stream { ending: Ending::Put { landing: Ok(landing), .. }, .. }) if landing.entry == Some(entry))
+    }
+}
+
+#[inline(always)]
+fn arrival(initiator: Process, frame: Frame) -> Arrival {
+    Arrival {
+        initiator,
+        portal: Portal(frame.portal.into()),
+        bits: frame.bits,
+        header: frame.word,
+        len: frame.len,
+    }
+}
+
+impl Embedded {
+    #[inline(always)]
+    pub(super) fn has_newcomers(&self) -> bool {
+        self.segment.signed() > self.inbound.len()
+    }
+
+    #[cold]
+    pub(super) fn adopt_rings(&mut self) {
+        for ring in 0..self.segment.claimed() {
+            if self.inbound.iter().all(|inbound| inbound.ring != ring)
+                // SAFETY: the ring has no consumer yet, and we hold the segment as long as this one.
+                && let Some((consumer, identity)) = unsafe { self.segment.consumer(ring) }
+            {
+                let from = self.number(identity);
+                self.inbound.push(Inbound { consumer, from, ring, stream: None });
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn receive(&mut self, index: usize) -> Result<()> {
+        for _ in 0..BATCH {
+            let inbound = &mut self.inbound[index];
+            let Some(received) = inbound.consumer.pop() else { break };
+            if received.frame.kind == kind::INLINE_PUT {
+                // SAFETY: the ring holds the data until we release it. A put that fails without an
+                // ack has nobody to tell.
+                let _ = unsafe { self.table.deliver(arrival(inbound.from, received.frame), received.data) };
+            } else {
+                self.receive_other(index, received)?;
+                self.inbound[index].consumer.release();
+            }
+        }
+        self.inbound[index].consumer.release();
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn receive_other(&mut self, index: usize, Received { frame, data, len }: Received) -> Result<()> {
+        let from = self.inbound[index].from;
+        let malformed =
+            || Error::Failed(format!("process {} sent a malformed frame of kind {}", from.0, frame.kind));
+        let mut stream = match (frame.kind, self.inbound[index].stream.take()) {
+            (kind::MORE, Some(stream)) => stream,
+            (kind::PUT | kind::ACKED_PUT, None) if len == frame.len => {
+                // SAFETY: the ring holds the data until we release it.
+                let landed = unsafe { self.table.deliver(arrival(from, frame), data) };
+                return self.acknowledge(frame.kind == kind::ACKED_PUT, from, landed);
+            }
+            (kind::PUT | kind::ACKED_PUT, None) => {
+                let landing = self.table.admit(arrival(from, frame), false);
+                let (to, room) =
+                    landing.as_ref().map_or((std::ptr::null_mut(), 0), |at| (at.event.start, at.event.kept));
+                Stream {
+                    to,
+                    room,
+                    left: frame.len,
+                    ending: Ending::Put { landing, ack: frame.kind == kind::ACKED_PUT },
+                }
+            }
+            (kind::GET, None) => return self.reply(from, frame),
+            (kind::ACK | kind::REPLY, None) => {
+                let question = self.outbound[from.index()].questions.pop_front().ok_or_else(malformed)?;
+                let success = |list: List| {
+                    if frame.kind == kind::ACK { EventKind::Ack(list) } else { EventKind::Reply }
+                };
+                let kind = read_verdict(frame.word).map_or_else(EventKind::Failed, success);
+                let event = Event { kept: frame.len.min(question.len), ..Event::bare(kind, question.user) };
+                Stream { to: question.start, room: event.kept, left: frame.len, ending: Ending::Reply(event) }
+            }
+            _ => return Err(malformed()),
+        };
+
+        let kept = len.min(stream.room);
+        // SAFETY: `room` is what is left of the entry or of the get's memory.
+        unsafe { std::ptr::copy_nonoverlapping(data, stream.to, kept) };
+        (stream.to, stream.room) = (stream.to.wrapping_add(kept), stream.room - kept);
+        stream.left = stream.left.checked_sub(len).ok_or_else(malformed)?;
+        match stream.ending {
+            _ if stream.left > 0 => self.inbound[index].stream = Some(stream),
+            Ending::Reply(event) => self.table.report(event),
+            Ending::Put { landing, ack } => {
+                let landed = landing.map(|landing| self.table.conclude(landing));
+                self.acknowledge(ack, from, landed)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn acknowledge(&mut self, wanted: bool, to: Process, landed: Result<List, Failure>) -> Result<()> {
+        if wanted {
+            self.transmit(
+                to,
+                Transfer::without_data(Frame { kind: kind::ACK, word: verdict(landed), ..Frame::default() }),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn reply(&mut self, to: Process, get: Frame) -> Result<()> {
+        let exposed = self.table.expose(to, Portal(get.portal.into()), get.bits, get.word as usize, get.len);
+        let frame =
+            Frame { kind: kind::REPLY, word: verdict(exposed.map(|_| List::Priority)), ..Frame::default() };
+        let transfer = exposed.map_or(Transfer::without_data(frame), |(data, len, entry)| Transfer {
+            frame: Frame { len, ..frame },
+            data,
+            left: len,
+            purpose: Purpose::Reply(entry),
+        });
+        self.transmit(to, transfer).map(drop)
+    }
+}

@@ -1,0 +1,213 @@
+//! The embedded provider: a matching interface for the processes of one host.
+//!
+//! Each process owns a [`segment`] of shared memory, in which every process that talks to it claims
+//! a [`ring`]. The [`table`] of entries is private, and the target does the matching, inside its
+//! own calls. Data always travels through the rings: nothing needs `process_vm_readv`.
+
+mod bell;
+mod frame;
+mod inbound;
+mod outbound;
+mod ring;
+mod segment;
+mod table;
+
+use std::sync::Arc;
+
+pub use bell::Bell;
+use rustc_hash::FxHashMap;
+
+use self::inbound::Inbound;
+use self::outbound::Outbound;
+use self::segment::{Identity, Segment};
+use self::table::{Arrival, Table};
+use crate::{
+    Armed, Criteria, Entry, EntryHandle, Error, Event, EventKind, Get, Info, Limits, List, Portal, Process,
+    Provider, Put, Result, Search, Sent, Unlinked,
+};
+
+/// This process, whose messages to itself go straight to its table.
+const LOOPBACK: Process = Process(0);
+
+/// Portals over shared memory.
+pub struct Embedded {
+    table: Table,
+    limits: Limits,
+    segment: Arc<Segment>,
+    /// By process.
+    outbound: Vec<Outbound>,
+    numbers: FxHashMap<Identity, Process>,
+    /// The processes whose rings were too full for what we have to send them.
+    congested: Vec<Process>,
+    inbound: Vec<Inbound>,
+}
+
+// SAFETY: the pointers inside are to shared memory that it owns, and to memory that the callers of
+// its unsafe methods have lent it. Neither belongs to a thread.
+unsafe impl Send for Embedded {}
+
+impl Embedded {
+    /// Opens an interface that `processes` others can talk to. It grants `limits` exactly, and
+    /// enforces them.
+    pub fn open(limits: Limits, processes: usize) -> Result<Self> {
+        let segment = Arc::new(Segment::create(processes)?);
+        let mut provider = Self {
+            table: Table::new(limits),
+            limits,
+            outbound: Vec::new(),
+            numbers: FxHashMap::default(),
+            congested: Vec::new(),
+            inbound: Vec::new(),
+            segment,
+        };
+        provider.number(provider.segment.identity());
+        Ok(provider)
+    }
+
+    fn number(&mut self, identity: Identity) -> Process {
+        *self.numbers.entry(identity).or_insert_with(|| {
+            self.outbound.push(Outbound::new(identity));
+            Process(self.outbound.len() as u32 - 1)
+        })
+    }
+
+    #[inline(always)]
+    fn check_length(&self, len: usize) -> Result<()> {
+        if len > self.limits.message { Err(self.too_long(len)) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn too_long(&self, len: usize) -> Error {
+        Error::Failed(format!(
+            "a transfer of {len} bytes is above the interface's largest, {}",
+            self.limits.message
+        ))
+    }
+}
+
+// SAFETY: the table clamps every message to its entry, and forgets an entry when it is unlinked.
+// Nothing moves outside our own calls.
+unsafe impl Provider for Embedded {
+    fn info(&self) -> Info {
+        Info {
+            name: "embedded".into(),
+            wire: format!("embedded-{}", segment::VERSION),
+            version: env!("CARGO_PKG_VERSION").into(),
+            transport: "shared memory".into(),
+            limits: self.limits,
+            window: 1 << 20,
+        }
+    }
+
+    fn address(&self) -> Vec<u8> {
+        bytemuck::bytes_of(&self.segment.identity()).to_vec()
+    }
+
+    fn add_processes(&mut self, addresses: &[&[u8]]) -> Result<Vec<Process>> {
+        let ours = self.segment.identity();
+        let identities: Vec<Identity> =
+            addresses.iter().map(|address| ours.neighbour(address)).collect::<Result<_>>()?;
+        Ok(identities.into_iter().map(|identity| self.number(identity)).collect())
+    }
+
+    fn open_portals(&mut self, first: Portal, count: usize, events: usize) -> Result<Vec<Portal>> {
+        self.table.open(first, count, events)
+    }
+
+    #[inline(always)]
+    unsafe fn append(&mut self, portal: Portal, list: List, entry: Entry) -> Result<EntryHandle> {
+        self.table.append(portal, list, entry)
+    }
+
+    fn unlink(&mut self, entry: EntryHandle) -> Result<Unlinked> {
+        let read = self.congested.iter().any(|process| self.outbound[process.index()].reads(entry));
+        let written = self.inbound.iter().any(|inbound| inbound.writes(entry));
+        Ok(if read || written { Unlinked::InUse } else { self.table.unlink(entry) })
+    }
+
+    #[inline]
+    fn search(&mut self, portal: Portal, criteria: Criteria, search: Search, user: u64) -> Result<()> {
+        self.table.search(portal, criteria, search, user)
+    }
+
+    #[inline(always)]
+    unsafe fn put(&mut self, put: Put) -> Result<Sent> {
+        self.check_length(put.len)?;
+        if put.target != LOOPBACK {
+            // SAFETY: the caller's promise.
+            return unsafe { self.put_remote(put) };
+        }
+        let arrival = Arrival {
+            initiator: LOOPBACK,
+            portal: put.portal,
+            bits: put.bits,
+            header: put.header,
+            len: put.len,
+        };
+        // SAFETY: the caller's promise.
+        let landed = unsafe { self.table.deliver(arrival, put.start) };
+        if !put.ack {
+            return Ok(Sent::Now);
+        }
+        self.table.report(Event::bare(landed.map_or_else(EventKind::Failed, EventKind::Ack), put.user));
+        Ok(Sent::Later)
+    }
+
+    unsafe fn get(&mut self, get: Get) -> Result<()> {
+        self.check_length(get.len)?;
+        if get.target != LOOPBACK {
+            return self.get_remote(get);
+        }
+        let event = match self.table.expose(LOOPBACK, get.portal, get.bits, get.offset, get.len) {
+            Ok((source, kept, _)) => {
+                // SAFETY: `kept` is within both the entry and the caller's memory.
+                unsafe { std::ptr::copy(source, get.start, kept) };
+                Event { kept, ..Event::bare(EventKind::Reply, get.user) }
+            }
+            Err(failure) => Event::bare(EventKind::Failed(failure), get.user),
+        };
+        self.table.report(event);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn progress(&mut self) -> Result<bool> {
+        let mut moved = false;
+        if self.has_newcomers() {
+            self.adopt_rings();
+        }
+        for index in 0..self.inbound.len() {
+            if self.inbound[index].has_input() {
+                self.receive(index)?;
+                moved = true;
+            }
+        }
+        if !self.congested.is_empty() {
+            moved |= self.flush_congested();
+        }
+        Ok(moved)
+    }
+
+    #[inline(always)]
+    fn event(&mut self) -> Result<Option<Event>> {
+        self.table.next_event()
+    }
+
+    fn arm(&mut self) -> Armed {
+        // A receiver that makes room in a ring rings no bell.
+        if !self.congested.is_empty() {
+            return Armed::Unable;
+        }
+        let bell = Bell::arm(&self.segment);
+        let busy =
+            self.table.has_events() || self.has_newcomers() || self.inbound.iter().any(Inbound::has_input);
+        if busy { Armed::Busy } else { Armed::Ready(bell) }
+    }
+
+    fn close(&mut self) {
+        self.inbound.clear();
+        self.outbound.clear();
+        self.congested.clear();
+        self.table = Table::new(self.limits);
+    }
+}

@@ -1,0 +1,186 @@
+//! Sending to one process: straight into its ring or, when that is full, through a queue.
+
+use std::collections::VecDeque;
+
+use super::Embedded;
+use super::bell::ring_if_armed;
+use super::frame::{Frame, INLINE, kind};
+use super::segment::{Claimed, Identity};
+use crate::{EntryHandle, Error, Event, EventKind, Get, Portal, Process, Put, Result, Sent};
+
+/// A frame, and the part of its data that has yet to go.
+pub(super) struct Transfer {
+    pub(super) frame: Frame,
+    pub(super) data: *const u8,
+    pub(super) left: usize,
+    pub(super) purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// Nobody here cares when it has gone.
+    Silent,
+    /// A put that reports `Sent` with this word, if it had to queue.
+    Put(u64),
+    /// A reply, which keeps this entry in use.
+    Reply(EntryHandle),
+}
+
+/// A put or get that waits for the target's answer.
+pub(super) struct Question {
+    pub(super) user: u64,
+    /// Where a get's data goes.
+    pub(super) start: *mut u8,
+    pub(super) len: usize,
+}
+
+pub(super) struct Outbound {
+    /// Claimed on first use.
+    ring: Option<Claimed>,
+    queue: VecDeque<Transfer>,
+    pub(super) questions: VecDeque<Question>,
+    identity: Identity,
+}
+
+impl Outbound {
+    pub(super) fn new(identity: Identity) -> Self {
+        Self { ring: None, queue: VecDeque::new(), questions: VecDeque::new(), identity }
+    }
+
+    pub(super) fn reads(&self, entry: EntryHandle) -> bool {
+        self.queue.iter().any(|transfer| transfer.purpose == Purpose::Reply(entry))
+    }
+}
+
+impl Transfer {
+    pub(super) fn without_data(frame: Frame) -> Self {
+        Self { frame, data: std::ptr::null(), left: 0, purpose: Purpose::Silent }
+    }
+
+    /// Sends what fits, and says whether that was all.
+    #[inline]
+    fn advance(&mut self, ring: &mut Claimed) -> bool {
+        // SAFETY: whoever made the transfer lent its data until it has gone.
+        while let Some(sent) = unsafe { ring.producer.push(self.frame, self.data, self.left) } {
+            ring_if_armed(&ring.header.header().bell);
+            (self.frame.kind, self.data, self.left) =
+                (kind::MORE, self.data.wrapping_add(sent), self.left - sent);
+            if self.left == 0 {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+#[inline(always)]
+fn narrow(portal: Portal) -> Result<u8> {
+    u8::try_from(portal.0).map_err(|_| no_such_portal(portal))
+}
+
+#[cold]
+fn no_such_portal(portal: Portal) -> Error {
+    Error::Failed(format!("there is no portal {}", portal.0))
+}
+
+impl Embedded {
+    /// # Safety
+    ///
+    /// As for [`Provider::put`](crate::Provider::put).
+    #[inline(always)]
+    pub(super) unsafe fn put_remote(&mut self, put: Put) -> Result<Sent> {
+        let frame = Frame {
+            kind: kind::INLINE_PUT,
+            portal: narrow(put.portal)?,
+            bits: put.bits,
+            word: put.header,
+            len: put.len,
+        };
+        let outbound = &mut self.outbound[put.target.index()];
+        if put.len <= INLINE
+            && !put.ack
+            && outbound.queue.is_empty()
+            && let Some(ring) = &mut outbound.ring
+            // SAFETY: the caller's promise, and the length was just checked.
+            && unsafe { ring.producer.push_inline(frame, put.start) }
+        {
+            ring_if_armed(&ring.header.header().bell);
+            return Ok(Sent::Now);
+        }
+        let (kind, purpose) =
+            if put.ack { (kind::ACKED_PUT, Purpose::Silent) } else { (kind::PUT, Purpose::Put(put.user)) };
+        let sent = self.transmit(
+            put.target,
+            Transfer { frame: Frame { kind, ..frame }, data: put.start, left: put.len, purpose },
+        )?;
+        if put.ack {
+            let question = Question { user: put.user, start: std::ptr::null_mut(), len: 0 };
+            self.outbound[put.target.index()].questions.push_back(question);
+            return Ok(Sent::Later);
+        }
+        Ok(sent)
+    }
+
+    pub(super) fn get_remote(&mut self, get: Get) -> Result<()> {
+        let frame = Frame {
+            kind: kind::GET,
+            portal: narrow(get.portal)?,
+            bits: get.bits,
+            word: get.offset as u64,
+            len: get.len,
+        };
+        self.transmit(get.target, Transfer::without_data(frame))?;
+        self.outbound[get.target.index()].questions.push_back(Question {
+            user: get.user,
+            start: get.start,
+            len: get.len,
+        });
+        Ok(())
+    }
+
+    /// Sends a transfer, or queues what is left of it behind the others.
+    #[inline(never)]
+    pub(super) fn transmit(&mut self, target: Process, mut transfer: Transfer) -> Result<Sent> {
+        let outbound = &mut self.outbound[target.index()];
+        let ring = match &mut outbound.ring {
+            Some(ring) => ring,
+            unclaimed => {
+                tracing::debug!(process = target.0, "claiming a ring");
+                unclaimed.insert(Claimed::new(self.segment.identity(), outbound.identity)?)
+            }
+        };
+        if outbound.queue.is_empty() {
+            if transfer.advance(ring) {
+                return Ok(Sent::Now);
+            }
+            self.congested.push(target);
+        }
+        outbound.queue.push_back(transfer);
+        Ok(Sent::Later)
+    }
+
+    /// Sends what now fits of every queue, and says whether anything did.
+    #[inline(never)]
+    pub(super) fn flush_congested(&mut self) -> bool {
+        let mut moved = false;
+        self.congested.retain(|process| {
+            let Outbound { ring: Some(ring), queue, .. } = &mut self.outbound[process.index()] else {
+                return false;
+            };
+            while let Some(transfer) = queue.front_mut() {
+                let before = transfer.left;
+                if !transfer.advance(ring) {
+                    moved |= transfer.left != before;
+                    return true;
+                }
+                if let Purpose::Put(user) = transfer.purpose {
+                    self.table.report(Event::bare(EventKind::Sent, user));
+                }
+                queue.pop_front();
+                moved = true;
+            }
+            false
+        });
+        moved
+    }
+}

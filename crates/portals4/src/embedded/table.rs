@@ -1,0 +1,364 @@
+//! The portal table and the event queue: the matching of §3.12, and its limits.
+
+use std::collections::VecDeque;
+
+use crate::queues::{NodeId, Posted, Unexpected};
+use crate::{
+    Criteria, Entry, EntryHandle, Error, Event, EventKind, Failure, Limits, List, Options, Portal, Process,
+    Result, Search, Unlinked,
+};
+
+/// A frame has one byte for the portal.
+const PORTALS: usize = 256;
+
+/// A put, as the target first sees it.
+#[derive(Clone, Copy)]
+pub(super) struct Arrival {
+    pub(super) initiator: Process,
+    pub(super) portal: Portal,
+    pub(super) bits: u64,
+    pub(super) header: u64,
+    pub(super) len: usize,
+}
+
+/// A put that has been matched, and whose data may still be coming.
+pub(super) struct Landing {
+    /// Says where the data goes.
+    pub(super) event: Event,
+    pub(super) list: List,
+    /// The entry, if it is still on the priority list.
+    pub(super) entry: Option<EntryHandle>,
+    reported: bool,
+    /// The unexpected header that waits for the data.
+    header: Option<(Portal, NodeId)>,
+}
+
+/// A linked entry. A locally managed one shrinks from the front.
+#[derive(Clone, Copy)]
+struct Linked {
+    start: *mut u8,
+    len: usize,
+    min_free: usize,
+    user: u64,
+    options: Options,
+}
+
+#[derive(Clone, Copy)]
+struct Header {
+    event: Event,
+    /// Whether all its data has landed.
+    whole: bool,
+}
+
+#[derive(Default)]
+struct Lists {
+    priority: Posted<Linked>,
+    overflow: Posted<Linked>,
+    unexpected: Unexpected<Header>,
+    disabled: bool,
+}
+
+pub(super) struct Table {
+    first: u32,
+    portals: Vec<Lists>,
+    free_entries: usize,
+    free_headers: usize,
+    events: VecDeque<Event>,
+    event_limit: usize,
+    dropped: bool,
+    /// Headers that were taken before their data had landed. An initiator has one at most.
+    taken_early: Vec<Event>,
+}
+
+#[inline(always)]
+fn handle(portal: Portal, node: NodeId) -> EntryHandle {
+    EntryHandle(u64::from(portal.0) << 32 | u64::from(node.0))
+}
+
+/// The handle of an entry that was consumed as it was appended, or is on the overflow list.
+const NO_ENTRY: EntryHandle = EntryHandle(u64::MAX);
+
+#[cold]
+fn no_such(portal: Portal) -> Error {
+    Error::Failed(format!("portal {} is not open", portal.0))
+}
+
+impl Table {
+    pub(super) fn new(limits: Limits) -> Self {
+        Self {
+            first: 0,
+            portals: Vec::new(),
+            free_entries: limits.entries,
+            free_headers: limits.headers,
+            events: VecDeque::new(),
+            event_limit: 0,
+            dropped: false,
+            taken_early: Vec::new(),
+        }
+    }
+
+    pub(super) fn open(&mut self, first: Portal, count: usize, events: usize) -> Result<Vec<Portal>> {
+        if first.0 as usize + count > PORTALS {
+            return Err(Error::Failed(format!(
+                "{count} portals from index {} on do not fit a table of {PORTALS}",
+                first.0
+            )));
+        }
+        (self.first, self.event_limit) = (first.0, events);
+        self.portals.resize_with(count, Lists::default);
+        Ok((first.0..).take(count).map(Portal).collect())
+    }
+
+    #[inline(always)]
+    fn index(&self, portal: Portal) -> usize {
+        portal.0.wrapping_sub(self.first) as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn append(&mut self, portal: Portal, list: List, entry: Entry) -> Result<EntryHandle> {
+        let index = self.index(portal);
+        let lists = self.portals.get_mut(index).ok_or_else(|| no_such(portal))?;
+        if self.free_entries == 0 {
+            return Err(Error::NoSpace);
+        }
+        let Entry { start, len, criteria, options, min_free, user } = entry;
+        if list == List::Priority
+            && !lists.unexpected.is_empty()
+            && self.take_headers(index, criteria, options, user)
+        {
+            return Ok(NO_ENTRY);
+        }
+        self.free_entries -= 1;
+        let (lists, linked) = (&mut self.portals[index], Linked { start, len, min_free, user, options });
+        let handle = match list {
+            List::Priority => handle(portal, lists.priority.push(criteria, linked)),
+            List::Overflow => {
+                lists.overflow.push(criteria, linked);
+                NO_ENTRY
+            }
+        };
+        if options.contains(Options::REPORT_LINK) {
+            self.report(Event::bare(EventKind::Link, user));
+        }
+        Ok(handle)
+    }
+
+    /// Gives a new entry the unexpected headers that it accepts, and says whether that used it up.
+    #[inline(never)]
+    fn take_headers(&mut self, index: usize, criteria: Criteria, options: Options, user: u64) -> bool {
+        while let Some(node) = self.portals[index].unexpected.find(&criteria, |_| true) {
+            let Header { event, whole } = self.portals[index].unexpected.remove(node);
+            self.free_headers += 1;
+            let event = Event { kind: EventKind::PutOverflow, user, ..event };
+            if whole {
+                self.report(event)
+            } else {
+                self.taken_early.push(event)
+            }
+            if options.contains(Options::USE_ONCE) {
+                return true;
+            }
+        }
+        false
+    }
+
+    pub(super) fn unlink(&mut self, entry: EntryHandle) -> Unlinked {
+        let (index, node) = (self.index(Portal((entry.0 >> 32) as u32)), NodeId(entry.0 as u32));
+        match self.portals.get_mut(index) {
+            Some(lists) if lists.priority.contains(node) => {
+                lists.priority.remove(node);
+                self.free_entries += 1;
+                Unlinked::Yes
+            }
+            _ => Unlinked::InUse,
+        }
+    }
+
+    #[inline]
+    pub(super) fn search(
+        &mut self,
+        portal: Portal,
+        criteria: Criteria,
+        search: Search,
+        user: u64,
+    ) -> Result<()> {
+        let index = self.index(portal);
+        let unexpected = &mut self.portals.get_mut(index).ok_or_else(|| no_such(portal))?.unexpected;
+        let seen = match search {
+            Search::Only => unexpected.find(&criteria, |_| true).map(|node| unexpected.item(node).event),
+            Search::Delete if self.take_headers(index, criteria, Options::USE_ONCE, user) => return Ok(()),
+            Search::Delete => None,
+        };
+        self.report(seen.map_or(Event::bare(EventKind::NotFound, user), |event| Event {
+            kind: EventKind::Found,
+            user,
+            ..event
+        }));
+        Ok(())
+    }
+
+    /// Matches a put whose data is all at hand, and lands it.
+    ///
+    /// # Safety
+    ///
+    /// `data` must have `arrival.len` readable bytes.
+    #[inline(always)]
+    pub(super) unsafe fn deliver(&mut self, arrival: Arrival, data: *const u8) -> Result<List, Failure> {
+        // What a receive looks like gets a path of its own, free of the options that it never has.
+        const RECEIVE: Options = Options::PUT.union(Options::USE_ONCE).union(Options::REPORT_PUTS);
+        let index = self.index(arrival.portal);
+        if let Some(lists) = self.portals.get_mut(index)
+            && !lists.disabled
+            && let Some(node) = lists.priority.find(arrival.initiator, arrival.bits)
+            && lists.priority.item(node).options == RECEIVE
+        {
+            let event = arrival.landing_in(&lists.priority.remove(node));
+            self.free_entries += 1;
+            self.report(event);
+            // SAFETY: `kept` is within both the entry and the data.
+            unsafe { std::ptr::copy(data, event.start, event.kept) };
+            return Ok(List::Priority);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.deliver_anywhere(arrival, data) }
+    }
+
+    #[inline(never)]
+    unsafe fn deliver_anywhere(&mut self, arrival: Arrival, data: *const u8) -> Result<List, Failure> {
+        let landing = self.admit(arrival, true)?;
+        // SAFETY: `kept` is within both the entry and the data.
+        unsafe { std::ptr::copy(data, landing.event.start, landing.event.kept) };
+        Ok(self.conclude(landing))
+    }
+
+    /// Matches a put. Its data, unless it is `whole` at once, may take several calls to land.
+    #[inline(always)]
+    pub(super) fn admit(&mut self, arrival: Arrival, whole: bool) -> Result<Landing, Failure> {
+        let (index, Arrival { initiator, portal, bits, .. }) = (self.index(arrival.portal), arrival);
+        let lists = self.portals.get_mut(index).ok_or(Failure::Dropped)?;
+        if lists.disabled {
+            return Err(Failure::Disabled);
+        }
+        let (list, entries, node) = match lists.priority.find(initiator, bits) {
+            Some(node) => (List::Priority, &mut lists.priority, node),
+            None => match lists.overflow.find(initiator, bits) {
+                Some(node) if self.free_headers > 0 => (List::Overflow, &mut lists.overflow, node),
+                _ => return Err(self.disable(index)),
+            },
+        };
+
+        let linked = entries.item(node);
+        let (event, options) = (arrival.landing_in(linked), linked.options);
+        if !options.contains(Options::PUT) {
+            return Err(Failure::Violation);
+        }
+        let mut spent = options.contains(Options::USE_ONCE);
+        if options.contains(Options::MANAGE_LOCAL) {
+            (linked.start, linked.len) = (linked.start.wrapping_add(event.kept), linked.len - event.kept);
+            spent |= linked.len < linked.min_free;
+        }
+        if spent {
+            entries.remove(node);
+            self.free_entries += 1;
+        }
+
+        let mut header = None;
+        if list == List::Overflow {
+            let whole = whole || event.kept == 0;
+            self.free_headers -= 1;
+            let node = lists.unexpected.push(initiator, bits, Header { event, whole });
+            header = (!whole).then_some((portal, node));
+        }
+        let entry = (list == List::Priority && !spent).then(|| handle(portal, node));
+        Ok(Landing { event, list, entry, reported: options.contains(Options::REPORT_PUTS), header })
+    }
+
+    /// Ends a put whose data has all landed.
+    #[inline(always)]
+    pub(super) fn conclude(&mut self, landing: Landing) -> List {
+        if landing.reported {
+            self.report(landing.event);
+        }
+        if let Some((portal, node)) = landing.header {
+            let index = self.index(portal);
+            match self.taken_early.iter().position(|event| event.initiator == landing.event.initiator) {
+                Some(taken) => {
+                    let event = self.taken_early.swap_remove(taken);
+                    self.report(event);
+                }
+                None => self.portals[index].unexpected.item(node).whole = true,
+            }
+        }
+        landing.list
+    }
+
+    /// Matches a get, and gives the memory to read.
+    pub(super) fn expose(
+        &mut self,
+        initiator: Process,
+        portal: Portal,
+        bits: u64,
+        offset: usize,
+        len: usize,
+    ) -> Result<(*const u8, usize, EntryHandle), Failure> {
+        let index = self.index(portal);
+        let lists = self.portals.get_mut(index).ok_or(Failure::Dropped)?;
+        if lists.disabled {
+            return Err(Failure::Disabled);
+        }
+        let Some(node) = lists.priority.find(initiator, bits) else { return Err(self.disable(index)) };
+        let linked = *lists.priority.item(node);
+        // An entry that one get used up could never say when its memory is free.
+        if linked.options & (Options::GET | Options::USE_ONCE) != Options::GET {
+            return Err(Failure::Violation);
+        }
+        let offset = offset.min(linked.len);
+        Ok((linked.start.wrapping_add(offset), len.min(linked.len - offset), handle(portal, node)))
+    }
+
+    /// Flow control (§2.7): a portal that cannot take one message takes no more.
+    #[cold]
+    fn disable(&mut self, index: usize) -> Failure {
+        self.portals[index].disabled = true;
+        self.report(Event::bare(EventKind::Failed(Failure::Disabled), 0));
+        Failure::Disabled
+    }
+
+    #[inline(always)]
+    pub(super) fn report(&mut self, event: Event) {
+        if self.events.len() < self.event_limit {
+            self.events.push_back(event);
+        } else {
+            self.dropped = true;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn next_event(&mut self) -> Result<Option<Event>> {
+        match self.events.pop_front() {
+            None if self.dropped => Err(Error::EventsDropped),
+            event => Ok(event),
+        }
+    }
+
+    pub(super) fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+}
+
+impl Arrival {
+    #[inline(always)]
+    fn landing_in(&self, entry: &Linked) -> Event {
+        let Self { initiator, bits, header, len, .. } = *self;
+        Event {
+            kind: EventKind::Put,
+            user: entry.user,
+            initiator,
+            bits,
+            header,
+            start: entry.start,
+            kept: len.min(entry.len),
+            sent: len,
+        }
+    }
+}

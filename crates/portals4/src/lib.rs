@@ -1,0 +1,19 @@
+//! The part of Portals 4 that a messaging layer needs, as a Rust trait.
+//!
+//! [`Provider`] keeps the specification's model: a table of portals, each with a priority list, an
+//! overflow list and unexpected headers; match entries; puts and gets; and an event queue. Section
+//! numbers refer to version 4.3 of the specification.
+
+mod embedded;
+mod error;
+mod model;
+mod provider;
+pub mod queues;
+
+pub use embedded::{Bell, Embedded};
+pub use error::{Error, Result};
+pub use model::{
+    Criteria, Entry, EntryHandle, Event, EventKind, Failure, Get, Limits, List, Options, Portal, Process,
+    Put, Search, Sent, Unlinked,
+};
+pub use provider::{AnyProvider, Armed, Info, Provider};

@@ -1,0 +1,244 @@
+//! The specification's nouns.
+
+/// An index into the portal table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Portal(pub u32);
+
+/// A process that a provider has been told of, or has heard from. They are numbered densely.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Process(pub u32);
+
+impl Process {
+    /// The number, for indexing a table.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// An interface's resources (§3.6.1): asked for when it is opened, and then as granted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Match entries, on all lists together.
+    pub entries: usize,
+    /// Unexpected headers.
+    pub headers: usize,
+    /// The longest put or get.
+    pub message: usize,
+}
+
+/// A portal's two lists of entries. A message tries the priority list first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum List {
+    /// Entries that expect a message. Appending one first searches the unexpected headers.
+    Priority,
+    /// Entries that hold messages which nobody expected. Each such message leaves a header.
+    Overflow,
+}
+
+/// The messages that an entry or a search accepts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Criteria {
+    /// What the match bits must be.
+    pub bits: u64,
+    /// The bits that may differ.
+    pub ignore: u64,
+    /// The only initiator that is accepted, if there is one.
+    pub source: Option<Process>,
+}
+
+impl Criteria {
+    /// Accepts every message.
+    pub const ALL: Self = Self { bits: 0, ignore: !0, source: None };
+
+    /// Whether a message from `initiator` with `bits` is accepted.
+    #[inline(always)]
+    pub fn accepts(&self, initiator: Process, bits: u64) -> bool {
+        (self.bits ^ bits) & !self.ignore == 0 && self.source.is_none_or(|source| source == initiator)
+    }
+}
+
+bitflags::bitflags! {
+    /// What an entry allows and reports (§3.12.1). Unlinking and freeing are never reported.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Options: u8 {
+        /// Accepts puts.
+        const PUT = 1;
+        /// Accepts gets, which it does not report.
+        const GET = 1 << 1;
+        /// Is unlinked by its first message.
+        const USE_ONCE = 1 << 2;
+        /// Packs messages end to end, and is unlinked once less than `min_free` is left.
+        const MANAGE_LOCAL = 1 << 3;
+        /// Reports puts that land in it.
+        const REPORT_PUTS = 1 << 4;
+        /// Reports when it has been linked.
+        const REPORT_LINK = 1 << 5;
+    }
+}
+
+/// A match entry (`ptl_me_t`). It is open to our own user id only, and truncates what is too long.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    /// The memory's first byte.
+    pub start: *mut u8,
+    /// The memory's length.
+    pub len: usize,
+    /// What it accepts.
+    pub criteria: Criteria,
+    /// What it allows and reports.
+    pub options: Options,
+    /// See [`Options::MANAGE_LOCAL`]. Zero never unlinks.
+    pub min_free: usize,
+    /// Comes back in its events. Entries that are linked at the same time need different words.
+    pub user: u64,
+}
+
+/// The name of a linked entry. It may name another as soon as its own has been consumed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EntryHandle(pub(crate) u64);
+
+/// What came of unlinking an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unlinked {
+    /// It is gone, and its memory is free.
+    Yes,
+    /// A message has consumed it, or is using it.
+    InUse,
+}
+
+/// What a search does with the oldest header that it accepts (§3.12.4).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Search {
+    /// Reports it as [`EventKind::Found`].
+    Only,
+    /// Removes it, and reports it as [`EventKind::PutOverflow`].
+    Delete,
+}
+
+/// A put (§3.15.2), from a descriptor that spans all memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Put {
+    /// The data's first byte.
+    pub start: *const u8,
+    /// The data's length.
+    pub len: usize,
+    /// The process that it goes to.
+    pub target: Process,
+    /// The target's portal.
+    pub portal: Portal,
+    /// What the target matches on.
+    pub bits: u64,
+    /// Comes out in the target's event.
+    pub header: u64,
+    /// Whether to report [`EventKind::Ack`], and then not [`EventKind::Sent`].
+    pub ack: bool,
+    /// Comes back in our event.
+    pub user: u64,
+}
+
+/// When a put is done with its data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// Already, as with a volatile descriptor. No event follows. Never so if an ack was asked for.
+    Now,
+    /// When its one event comes.
+    Later,
+}
+
+/// A get (§3.15.3), into a descriptor that spans all memory. It ends in [`EventKind::Reply`].
+#[derive(Clone, Copy, Debug)]
+pub struct Get {
+    /// Where the data goes.
+    pub start: *mut u8,
+    /// How much to read.
+    pub len: usize,
+    /// The process to read from.
+    pub target: Process,
+    /// The target's portal.
+    pub portal: Portal,
+    /// What the target matches on.
+    pub bits: u64,
+    /// Where to start in the target's entry.
+    pub offset: usize,
+    /// Comes back in our event.
+    pub user: u64,
+}
+
+/// What happened (§3.13.1). Events need not come in the order in which messages were matched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventKind {
+    /// A put has landed in an entry.
+    Put,
+    /// An append or a search took an unexpected header. The data is still at `start`.
+    PutOverflow,
+    /// A search saw a header.
+    Found,
+    /// A search saw none.
+    NotFound,
+    /// An entry has been linked.
+    Link,
+    /// Our put is done with its data.
+    Sent,
+    /// Our put has landed on this list.
+    Ack(List),
+    /// Our get has its data: `kept` bytes of it.
+    Reply,
+    /// The operation, or the portal, failed.
+    Failed(Failure),
+}
+
+/// Why an operation failed (`ptl_ni_fail_t`).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// The target cannot be reached.
+    #[error("the target cannot be reached")]
+    Undeliverable,
+    /// No entry accepted the message.
+    #[error("no entry accepted the message")]
+    Dropped,
+    /// The portal ran out of entries or headers, and was disabled.
+    #[error("the portal ran out of entries or headers, and was disabled")]
+    Disabled,
+    /// The entry does not allow the operation or the user, or its memory is not accessible.
+    #[error("the entry does not allow the operation, the user or the address")]
+    Violation,
+}
+
+/// An entry of the event queue. The fields after `user` describe a message, where there is one.
+#[derive(Clone, Copy, Debug)]
+pub struct Event {
+    /// What happened.
+    pub kind: EventKind,
+    /// The word of the entry, search, put or get.
+    pub user: u64,
+    /// Who sent the message.
+    pub initiator: Process,
+    /// Its match bits.
+    pub bits: u64,
+    /// Its header data.
+    pub header: u64,
+    /// Where it landed.
+    pub start: *mut u8,
+    /// How much of it landed there (`mlength`).
+    pub kept: usize,
+    /// How long it was (`rlength`).
+    pub sent: usize,
+}
+
+impl Event {
+    /// An event about no message.
+    #[inline]
+    pub(crate) fn bare(kind: EventKind, user: u64) -> Self {
+        Self {
+            kind,
+            user,
+            initiator: Process(0),
+            bits: 0,
+            header: 0,
+            start: std::ptr::null_mut(),
+            kept: 0,
+            sent: 0,
+        }
+    }
+}

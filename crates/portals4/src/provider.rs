@@ -1,0 +1,108 @@
+//! The trait, and the enum of its implementations.
+
+use enum_dispatch::enum_dispatch;
+
+use crate::{
+    Bell, Criteria, Embedded, Entry, EntryHandle, Event, Get, Limits, List, Portal, Process, Put, Result,
+    Search, Sent, Unlinked,
+};
+
+/// One matching network interface, with one event queue.
+///
+/// Messages from one process to one portal are matched in the order in which they were sent.
+///
+/// # Safety
+///
+/// A provider must touch memory only within the entries, puts and gets that it was given, only until
+/// their last event or their unlinking, and never after [`close`](Self::close). An event's `start`
+/// and `kept` must lie within the entry that the message landed in.
+#[enum_dispatch]
+pub unsafe trait Provider: 'static {
+    /// Names the provider, and gives what it granted.
+    fn info(&self) -> Info;
+
+    /// What another process's [`add_processes`](Self::add_processes) needs to reach this one.
+    fn address(&self) -> Vec<u8>;
+
+    /// Numbers the processes at `addresses`. One that is known keeps its number.
+    fn add_processes(&mut self, addresses: &[&[u8]]) -> Result<Vec<Process>>;
+
+    /// Allocates the event queue, with room for `events`, and the first `count` free portals from
+    /// `first` on, with flow control. It is called once.
+    fn open_portals(&mut self, first: Portal, count: usize, events: usize) -> Result<Vec<Portal>>;
+
+    /// Appends an entry to a list (`PtlMEAppend`).
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay valid for the operations that the entry allows, until the entry is
+    /// unlinked and its messages have been reported.
+    unsafe fn append(&mut self, portal: Portal, list: List, entry: Entry) -> Result<EntryHandle>;
+
+    /// Unlinks an entry of a priority list (`PtlMEUnlink`). Handles are reused at once, so empty the
+    /// event queue first, and never unlink an entry that is known to have been consumed.
+    fn unlink(&mut self, entry: EntryHandle) -> Result<Unlinked>;
+
+    /// Searches a portal's unexpected headers (`PtlMESearch`). Exactly one event answers.
+    fn search(&mut self, portal: Portal, criteria: Criteria, search: Search, user: u64) -> Result<()>;
+
+    /// Starts a put (`PtlPut`).
+    ///
+    /// # Safety
+    ///
+    /// The data must stay readable until the put is done with it.
+    unsafe fn put(&mut self, put: Put) -> Result<Sent>;
+
+    /// Starts a get (`PtlGet`).
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay writable until the get's event.
+    unsafe fn get(&mut self, get: Get) -> Result<()>;
+
+    /// Lets a provider without a processor of its own move data, and says whether any moved.
+    fn progress(&mut self) -> Result<bool>;
+
+    /// Takes the next event (`PtlEQGet`).
+    fn event(&mut self) -> Result<Option<Event>>;
+
+    /// Prepares to sleep until there is work, as `PtlEQWait` does.
+    fn arm(&mut self) -> Armed;
+
+    /// Stops the interface. No other call follows but `info` and `address`.
+    fn close(&mut self);
+}
+
+/// Any of the providers, dispatched statically.
+#[enum_dispatch(Provider)]
+pub enum AnyProvider {
+    /// Ours, over shared memory.
+    Embedded(Embedded),
+}
+
+/// What a provider says of itself.
+#[derive(Clone, Debug)]
+pub struct Info {
+    /// The label for logs and figures.
+    pub name: String,
+    /// Names the wire format. Processes must have the same.
+    pub wire: String,
+    /// The implementation's version, or its place.
+    pub version: String,
+    /// What carries the messages.
+    pub transport: String,
+    /// What it granted.
+    pub limits: Limits,
+    /// How many puts and gets may safely await their events at once.
+    pub window: usize,
+}
+
+/// The answer to [`Provider::arm`].
+pub enum Armed {
+    /// Sleep on this.
+    Ready(Bell),
+    /// There is work already.
+    Busy,
+    /// The provider has to be polled.
+    Unable,
+}

@@ -1,0 +1,92 @@
+//! A doubly linked list in a slab, in arrival order.
+
+/// An item's place in a queue. It is reused once the item has been removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeId(pub(crate) u32);
+
+pub(super) const NIL: u32 = u32::MAX;
+/// The serial of a free node.
+const FREE: u64 = u64::MAX;
+
+pub(super) struct Node<T> {
+    pub(super) item: T,
+    /// Rises with arrival.
+    pub(super) serial: u64,
+    previous: u32,
+    pub(super) next: u32,
+}
+
+pub(super) struct List<T> {
+    pub(super) nodes: Vec<Node<T>>,
+    pub(super) head: u32,
+    tail: u32,
+    free: u32,
+    /// The next item's serial.
+    pub(super) serial: u64,
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self { nodes: Vec::new(), head: NIL, tail: NIL, free: NIL, serial: 0 }
+    }
+}
+
+// `NIL` is never a valid index, so `get` tests for the end of a list and checks the bounds at once.
+impl<T: Copy> List<T> {
+    #[inline(always)]
+    pub(super) fn push(&mut self, item: T) -> NodeId {
+        if self.free == NIL {
+            self.grow(item);
+        }
+        let id = self.free;
+        let node = &mut self.nodes[id as usize];
+        self.free = node.next;
+        *node = Node { item, serial: self.serial, previous: self.tail, next: NIL };
+        self.serial += 1;
+        match self.nodes.get_mut(self.tail as usize) {
+            Some(tail) => tail.next = id,
+            None => self.head = id,
+        }
+        self.tail = id;
+        NodeId(id)
+    }
+
+    #[cold]
+    fn grow(&mut self, item: T) {
+        self.free = self.nodes.len() as u32;
+        self.nodes.push(Node { item, serial: FREE, previous: NIL, next: NIL });
+    }
+
+    #[inline(always)]
+    pub(super) fn remove(&mut self, NodeId(id): NodeId) -> T {
+        let node = &mut self.nodes[id as usize];
+        let (item, previous, next) = (node.item, node.previous, node.next);
+        (node.serial, node.next) = (FREE, self.free);
+        self.free = id;
+        match self.nodes.get_mut(previous as usize) {
+            Some(node) => node.next = next,
+            None => self.head = next,
+        }
+        match self.nodes.get_mut(next as usize) {
+            Some(node) => node.previous = previous,
+            None => self.tail = previous,
+        }
+        item
+    }
+
+    pub(super) fn contains(&self, NodeId(id): NodeId) -> bool {
+        self.nodes.get(id as usize).is_some_and(|node| node.serial != FREE)
+    }
+
+    /// The items whose serial is `serial` or later, oldest first.
+    pub(super) fn since(&self, serial: u64) -> impl Iterator<Item = (u32, &T)> {
+        let (mut first, mut id) = (NIL, self.tail);
+        while let Some(node) = self.nodes.get(id as usize).filter(|node| node.serial >= serial) {
+            (first, id) = (id, node.previous);
+        }
+        std::iter::from_fn(move || {
+            let node = self.nodes.get(first as usize)?;
+            Some((std::mem::replace(&mut first, node.next), &node.item))
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! Receivers that wait for a message.
+
+use super::chains::{Chains, key};
+use super::list::{List, NIL, NodeId};
+use crate::{Criteria, Process};
+
+/// Items that each accept some messages. A message finds the oldest that accepts it.
+pub struct Posted<T> {
+    list: List<(Criteria, T)>,
+    chains: Chains,
+    /// The distinct ignore masks in the index, and how many items have each.
+    masks: Vec<(u64, usize)>,
+}
+
+impl<T> Default for Posted<T> {
+    fn default() -> Self {
+        Self { list: List::default(), chains: Chains::default(), masks: Vec::new() }
+    }
+}
+
+impl<T: Copy> Posted<T> {
+    /// Trying this many in order is cheaper than hashing once.
+    const SCANNED: usize = 4;
+
+    /// Whether nothing waits.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.list.head == NIL
+    }
+
+    /// Adds the newest item.
+    #[inline(always)]
+    pub fn push(&mut self, criteria: Criteria, item: T) -> NodeId {
+        self.list.push((criteria, item))
+    }
+
+    /// The oldest item that accepts a message from `initiator` with `bits`.
+    #[inline(always)]
+    pub fn find(&mut self, initiator: Process, bits: u64) -> Option<NodeId> {
+        let head = self.list.nodes.get(self.list.head as usize)?;
+        if head.item.0.accepts(initiator, bits) {
+            Some(NodeId(self.list.head))
+        } else {
+            self.find_deeper(initiator, bits)
+        }
+    }
+
+    #[inline(never)]
+    fn find_deeper(&mut self, initiator: Process, bits: u64) -> Option<NodeId> {
+        let mut id = self.list.head;
+        for _ in 0..Self::SCANNED {
+            let node = self.list.nodes.get(id as usize)?;
+            if node.item.0.accepts(initiator, bits) {
+                return Some(NodeId(id));
+            }
+            id = node.next;
+        }
+
+        for (id, (criteria, _)) in self.list.since(self.chains.indexed) {
+            self.chains.push(key(criteria.bits, criteria.ignore), id);
+            match self.masks.iter_mut().find(|(mask, _)| *mask == criteria.ignore) {
+                Some((_, count)) => *count += 1,
+                None => self.masks.push((criteria.ignore, 1)),
+            }
+        }
+        self.chains.indexed = self.list.serial;
+
+        let node = |id: u32| &self.list.nodes[id as usize];
+        let oldest_with = |mask: u64| {
+            self.chains.chain(key(bits, mask)).find(|&id| node(id).item.0.accepts(initiator, bits))
+        };
+        self.masks
+            .iter()
+            .filter_map(|&(mask, _)| oldest_with(mask))
+            .min_by_key(|&id| node(id).serial)
+            .map(NodeId)
+    }
+
+    /// Whether `node` holds an item.
+    pub fn contains(&self, node: NodeId) -> bool {
+        self.list.contains(node)
+    }
+
+    /// The item at `node`.
+    #[inline(always)]
+    pub fn item(&mut self, node: NodeId) -> &mut T {
+        &mut self.list.nodes[node.0 as usize].item.1
+    }
+
+    /// Removes the item at `node`.
+    #[inline(always)]
+    pub fn remove(&mut self, node: NodeId) -> T {
+        if self.list.nodes[node.0 as usize].serial < self.chains.indexed {
+            return self.remove_indexed(node);
+        }
+        self.list.remove(node).1
+    }
+
+    #[inline(never)]
+    fn remove_indexed(&mut self, node: NodeId) -> T {
+        let (criteria, item) = self.list.remove(node);
+        self.chains.remove(key(criteria.bits, criteria.ignore), node.0);
+        self.masks.retain_mut(|(mask, count)| {
+            *count -= usize::from(*mask == criteria.ignore);
+            *count > 0
+        });
+        item
+    }
+}

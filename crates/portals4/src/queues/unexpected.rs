@@ -1,0 +1,82 @@
+//! Messages that wait for a receiver.
+
+use super::chains::{Chains, key};
+use super::list::{List, NIL, NodeId};
+use crate::{Criteria, Process};
+
+/// Messages. A search finds the oldest that it accepts.
+pub struct Unexpected<T> {
+    list: List<(Process, u64, T)>,
+    /// An index for each ignore mask that a search has needed.
+    indexes: Vec<(u64, Chains)>,
+}
+
+impl<T> Default for Unexpected<T> {
+    fn default() -> Self {
+        Self { list: List::default(), indexes: Vec::new() }
+    }
+}
+
+impl<T: Copy> Unexpected<T> {
+    /// Whether nothing waits.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.list.head == NIL
+    }
+
+    /// Adds the newest message.
+    #[inline]
+    pub fn push(&mut self, initiator: Process, bits: u64, item: T) -> NodeId {
+        self.list.push((initiator, bits, item))
+    }
+
+    /// The oldest message that both `criteria` and `wanted` accept.
+    #[inline]
+    pub fn find(&mut self, criteria: &Criteria, wanted: impl Fn(&T) -> bool) -> Option<NodeId> {
+        let accepted =
+            |(initiator, bits, item): &(Process, u64, T)| criteria.accepts(*initiator, *bits) && wanted(item);
+        let head = self.list.nodes.get(self.list.head as usize)?;
+        if accepted(&head.item) {
+            return Some(NodeId(self.list.head));
+        }
+        if head.next == NIL {
+            return None;
+        }
+        let index = self.index(criteria.ignore);
+        let mut chain = self.indexes[index].1.chain(key(criteria.bits, criteria.ignore));
+        chain.find(|&id| accepted(&self.list.nodes[id as usize].item)).map(NodeId)
+    }
+
+    /// Brings the index for `ignore` up to date, and says which it is.
+    fn index(&mut self, ignore: u64) -> usize {
+        let index = self.indexes.iter().position(|(mask, _)| *mask == ignore).unwrap_or_else(|| {
+            self.indexes.push((ignore, Chains::default()));
+            self.indexes.len() - 1
+        });
+        let chains = &mut self.indexes[index].1;
+        for (id, &(_, bits, _)) in self.list.since(chains.indexed) {
+            chains.push(key(bits, ignore), id);
+        }
+        chains.indexed = self.list.serial;
+        index
+    }
+
+    /// The message at `node`.
+    #[inline]
+    pub fn item(&mut self, node: NodeId) -> &mut T {
+        &mut self.list.nodes[node.0 as usize].item.2
+    }
+
+    /// Removes the message at `node`.
+    #[inline]
+    pub fn remove(&mut self, node: NodeId) -> T {
+        let serial = self.list.nodes[node.0 as usize].serial;
+        let (_, bits, item) = self.list.remove(node);
+        for (ignore, chains) in &mut self.indexes {
+            if serial < chains.indexed {
+                chains.remove(key(bits, *ignore), node.0);
+            }
+        }
+        item
+    }
+}
