@@ -1,0 +1,135 @@
+//! The `Backend` trait, in terms of the other modules.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pml_core::backend::{
+    Armed, Backend, Claim, Description, Envelope, Events, Pattern, Peer, Posted, RecvOp, SendOp, Sleeper,
+    Token,
+};
+use pml_core::{Activity, Limits, Result};
+use portals4::{Bell, Provider};
+
+use crate::wire::{self, Header};
+use crate::{Portals4, lift};
+
+// SAFETY: a buffer goes to the provider only as an entry, put or get within its bounds, and an
+// operation finishes only once those have been reported or unlinked.
+unsafe impl<P: Provider> Backend for Portals4<P> {
+    fn description(&self) -> Description {
+        let info = self.provider.info();
+        let mut description = Description::new(
+            format!("portals4 ({})", info.name),
+            format!("portals4-{}/{}", wire::VERSION, info.wire),
+        );
+        description.version = info.version;
+        description.transports = vec![info.transport];
+        description.thresholds = self.sizing.thresholds();
+        description
+    }
+
+    fn limits(&self) -> Limits {
+        let mut limits = Limits::default();
+        limits.max_message = Header::MAX_LEN;
+        limits.withdraws_sends = true;
+        limits
+    }
+
+    fn address(&self) -> Vec<u8> {
+        [bytemuck::bytes_of(&self.terms()), &self.provider.address()].concat()
+    }
+
+    fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
+        self.add_peers(peers)
+    }
+
+    fn has_contacted(&self, peer: Peer) -> bool {
+        self.links[self.processes[peer.index()].index()].has_sent()
+    }
+
+    fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
+        self.remove_peers(peers, token);
+        Ok(Posted::Pending)
+    }
+
+    #[inline(always)]
+    unsafe fn send(&mut self, op: SendOp) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_send(op) }
+    }
+
+    #[inline(always)]
+    unsafe fn recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post_recv(wire::criteria(pattern), op.token(), op.buffer()) }
+    }
+
+    fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>> {
+        self.peek(wire::criteria(pattern))
+    }
+
+    fn claim(&mut self, pattern: Pattern) -> Result<Option<(Envelope, Claim)>> {
+        Ok(self.take(wire::criteria(pattern))?.map(|key| (self.backlog.message(key).envelope(), Claim(key))))
+    }
+
+    unsafe fn recv_claimed(&mut self, Claim(key): Claim, op: RecvOp) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.deliver_stored(key, op.token(), op.buffer()) }
+    }
+
+    fn cancel_recv(&mut self, token: Token) -> Result<()> {
+        self.cancel_receive(token)
+    }
+
+    fn cancel_send(&mut self, token: Token) -> Result<()> {
+        self.withdraw(token);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity> {
+        let mut busy = self.provider.progress().map_err(lift)?;
+        let mut delivered = false;
+        while let Some(event) = self.provider.event().map_err(lift)? {
+            busy = true;
+            match self.expected_short_message(&event) {
+                Some((token, outcome)) => {
+                    events.finish(token, outcome);
+                    delivered = true;
+                }
+                None => self.handle(event)?,
+            }
+        }
+        if self.chores.due {
+            busy |= self.do_chores(events, delivered)?;
+        }
+        Ok(Activity::when(busy))
+    }
+
+    fn arm(&mut self) -> Armed {
+        if self.has_urgent_chores() {
+            return Armed::Busy;
+        }
+        match self.provider.arm() {
+            portals4::Armed::Ready(bell) => Armed::Ready(Arc::new(OnBell(bell))),
+            portals4::Armed::Busy => Armed::Busy,
+            portals4::Armed::Unable => Armed::Unable,
+        }
+    }
+
+    fn close(&mut self) {
+        self.provider.close();
+    }
+}
+
+struct OnBell(Bell);
+
+impl Sleeper for OnBell {
+    fn sleep(&self, timeout: Duration) {
+        self.0.sleep(timeout);
+    }
+
+    fn wake(&self) {
+        self.0.ring();
+    }
+}

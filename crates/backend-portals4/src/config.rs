@@ -1,0 +1,105 @@
+//! The `[portals4]` table.
+
+use pml_core::setting::{count, size};
+use serde::{Deserialize, Serialize};
+
+pml_core::choices! {
+    /// Which implementation of Portals runs.
+    pub enum ProviderChoice {
+        /// The embedded one if all ranks share a host, and otherwise the system's.
+        Auto = "auto",
+        /// Ours, over shared memory.
+        Embedded = "embedded",
+        /// The site's `libportals`.
+        System = "system",
+    }
+}
+
+pml_core::choices! {
+    /// How messages above the short limit travel.
+    pub(crate) enum LongProtocol {
+        Rendezvous = "rendezvous",
+        Eager = "eager",
+        Staged = "staged",
+    }
+}
+
+pml_core::choices! {
+    /// Who matches receives with messages.
+    pub(crate) enum Matching {
+        Auto = "auto",
+        Portals = "portals",
+        Software = "software",
+    }
+}
+
+const GIB: usize = 1 << 30;
+
+/// The Portals backend's settings. `config/pml.toml` describes each.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields, expecting = "the table [portals4]")]
+pub struct Portals4Config {
+    pub(crate) provider: ProviderChoice,
+    #[serde(deserialize_with = "size::<_, 0, { 1 << 20 }>")]
+    pub(crate) short_limit: usize,
+    pub(crate) long_protocol: LongProtocol,
+    #[serde(deserialize_with = "size::<_, 0, GIB>")]
+    pub(crate) eager_limit: usize,
+    #[serde(deserialize_with = "size::<_, 64, GIB>")]
+    pub(crate) max_transfer: usize,
+    pub(crate) matching: Matching,
+    #[serde(deserialize_with = "count::<_, 1, { 1 << 24 }>")]
+    pub(crate) entries: usize,
+    #[serde(deserialize_with = "count::<_, 1, { 1 << 24 }>")]
+    pub(crate) headers: usize,
+    #[serde(deserialize_with = "count::<_, 1, 32768>")]
+    pub(crate) credits: usize,
+    #[serde(deserialize_with = "size::<_, 256, { 16 * GIB }>")]
+    pub(crate) overflow_size: usize,
+    #[serde(deserialize_with = "size::<_, 256, GIB>")]
+    pub(crate) overflow_block: usize,
+    #[serde(deserialize_with = "count::<_, 0, { 1 << 20 }>")]
+    pub(crate) window: usize,
+    #[serde(deserialize_with = "count::<_, 0, { 1 << 20 }>")]
+    pub(crate) spare_peers: usize,
+    #[serde(deserialize_with = "count::<_, 0, 253>")]
+    pub(crate) first_portal: usize,
+}
+
+impl Portals4Config {
+    /// The provider that was asked for.
+    pub fn provider(&self) -> ProviderChoice {
+        self.provider
+    }
+
+    /// Asks for `provider`.
+    pub fn set_provider(&mut self, provider: ProviderChoice) {
+        self.provider = provider;
+    }
+
+    /// How many peers an instance in a job of `ranks` has room for.
+    pub(crate) fn peers(&self, ranks: usize) -> usize {
+        (ranks + self.spare_peers).max(1)
+    }
+}
+
+impl Default for Portals4Config {
+    fn default() -> Self {
+        Self {
+            provider: ProviderChoice::Auto,
+            short_limit: 16 << 10,
+            long_protocol: LongProtocol::Rendezvous,
+            eager_limit: 1 << 20,
+            max_transfer: 16 << 20,
+            matching: Matching::Auto,
+            entries: 65536,
+            headers: 1 << 20,
+            credits: 1024,
+            overflow_size: 8 << 20,
+            overflow_block: 256 << 10,
+            window: 0,
+            spare_peers: 8,
+            first_portal: 0,
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Control puts: the protocols' answers, and the way back for credits.
+
+use pml_core::Result;
+use portals4::{Criteria, Entry, Event, List, Options, Portal, Process, Provider, Put, Sent};
+
+use crate::link::Standing;
+use crate::wire::{Control, ControlPut, Subject};
+use crate::{Portals4, lift, violation};
+
+impl<P: Provider> Portals4<P> {
+    pub(crate) fn link_control_entry(&mut self) -> Result<()> {
+        let entry = Entry {
+            start: std::ptr::null_mut(),
+            len: 0,
+            criteria: Criteria::ALL,
+            options: Options::PUT | Options::REPORT_PUTS,
+            min_free: 0,
+            user: Subject::ControlEntry.pack(),
+        };
+        // SAFETY: the entry has no memory.
+        unsafe { self.provider.append(self.portals.control, List::Priority, entry) }.map(drop).map_err(lift)
+    }
+
+    /// Queues a control put.
+    pub(crate) fn tell(&mut self, process: Process, control: Control) {
+        self.link(process).controls.push_back(control);
+        self.attend_to(process);
+    }
+
+    /// Sends the control puts that credits and the window allow.
+    pub(crate) fn send_controls(&mut self, target: Process) -> Result<()> {
+        while self.has_window(target) {
+            let owes_a_put = self.owes_a_put(target);
+            let link = &mut self.links[target.index()];
+            let control = match link.controls.front() {
+                Some(&control) if link.purse.controls > 0 => {
+                    link.purse.controls -= 1;
+                    link.controls.pop_front();
+                    control
+                }
+                _ if owes_a_put && link.standing == Standing::Peer => Control::Credits,
+                _ => break,
+            };
+            let (bits, header) = link.debt.pay(control, self.overflow.has_room()).pack();
+            let (portal, user) = (Portal(link.terms.control_portal), Subject::ControlPut(target).pack());
+            let put = Put { start: std::ptr::null(), len: 0, target, portal, bits, header, ack: false, user };
+            // SAFETY: the put has no data.
+            if unsafe { self.provider.put(put) }.map_err(lift)? == Sent::Later {
+                self.enter_window(target);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn on_control(&mut self, event: &Event) -> Result<()> {
+        let from = event.initiator;
+        let put = ControlPut::unpack(event.bits, event.header)
+            .ok_or_else(|| violation(from, "a malformed control put"))?;
+        let link = self.link(from);
+        link.purse.refill(put);
+        link.debt.controls += u32::from(put.control != Control::Credits);
+        match put.control {
+            Control::Credits => {}
+            Control::Starved { returned } => link.debt.hear_complaint(returned),
+            Control::Done(id) => self.on_done(from, id)?,
+            Control::Ask { id, offset } => self.on_ask(from, id, offset)?,
+            Control::Ready { id, len } => self.on_ready(from, id, len)?,
+            Control::Withdraw { id, bits } => self.chores.withdrawals.push((from, id, bits)),
+            Control::Withdrawn(id) => self.on_withdrawn(from, id)?,
+        }
+        self.attend_to(from);
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! Handing each event to the protocol that it belongs to.
+
+use pml_core::backend::Outcome;
+use pml_core::{Error, Result};
+use portals4::{Event, EventKind, Provider};
+
+use crate::wire::Subject;
+use crate::{Portals4, lift};
+
+impl<P: Provider> Portals4<P> {
+    /// Takes note of an event. It never calls the provider.
+    #[inline(never)]
+    pub(crate) fn handle(&mut self, event: Event) -> Result<()> {
+        match (event.kind, Subject::unpack(event.user)) {
+            (EventKind::Put | EventKind::PutOverflow, Some(Subject::Receive(token))) => {
+                self.on_message(token, &event)?
+            }
+            (EventKind::Put, Some(Subject::ControlEntry)) => self.on_control(&event)?,
+            (EventKind::Sent, Some(Subject::ShortPut(target, token))) => {
+                self.leave_window(target);
+                self.finish(token, Outcome::Done);
+            }
+            (EventKind::Sent, Some(Subject::ControlPut(target))) => self.leave_window(target),
+            (EventKind::Ack(list), Some(Subject::AckedPut(target, token))) => {
+                self.leave_window(target);
+                self.on_ack(token, list);
+            }
+            (EventKind::Reply, Some(Subject::Get(target, token))) => {
+                self.leave_window(target);
+                self.on_reply(token, event.kept)?;
+            }
+            (EventKind::Link, Some(Subject::Exposure(token))) => self.on_exposed(token),
+            (EventKind::Link, Some(Subject::Block(index))) => self.overflow.on_linked(index),
+            (EventKind::Found | EventKind::NotFound | EventKind::PutOverflow, Some(Subject::Search)) => {
+                self.searched = Some(event)
+            }
+            (EventKind::Failed(failure), None) => return Err(Error::Fabric(format!("Portals: {failure}"))),
+            (EventKind::Failed(failure), Some(subject)) => {
+                return Err(Error::Fabric(format!("Portals: {failure}, in {subject:?}")));
+            }
+            (kind, subject) => {
+                return Err(Error::Fabric(format!("Portals: unexpected event {kind:?} for {subject:?}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Empties the event queue, and says whether there was anything in it.
+    pub(crate) fn handle_all(&mut self) -> Result<bool> {
+        let mut any = false;
+        while let Some(event) = self.provider.event().map_err(lift)? {
+            self.handle(event)?;
+            any = true;
+        }
+        Ok(any)
+    }
+
+    /// Handles events until `ready` has something. Only for what the local interface answers.
+    pub(crate) fn wait_until<T>(&mut self, mut ready: impl FnMut(&mut Self) -> Option<T>) -> Result<T> {
+        loop {
+            if let Some(value) = ready(self) {
+                return Ok(value);
+            }
+            match self.provider.event().map_err(lift)? {
+                Some(event) => self.handle(event)?,
+                None if self.provider.progress().map_err(lift)? => self.chores.stirred = true,
+                None => std::thread::yield_now(),
+            }
+        }
+    }
+}

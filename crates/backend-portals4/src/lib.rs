@@ -1,0 +1,125 @@
+//! The messaging layer's backend on Portals 4: wire protocols and flow control, written once for
+//! every [`Provider`]. `docs/portals4.md` draws the protocols.
+//!
+//! The backend has three portals: *messages*, where receives are match entries; *control*, for the
+//! zero-length puts that carry credits and the protocols' answers; and *data*, where long messages
+//! are exposed to their receiver's gets.
+//!
+//! Events are handled as they come, and their handlers only take notes. Whatever calls the provider
+//! again is a *chore*, done afterwards: so a search can wait for its answer without re-entering.
+
+mod backend;
+mod backlog;
+mod chores;
+mod config;
+mod control;
+mod credits;
+mod events;
+mod link;
+mod overflow;
+mod peers;
+mod probe;
+mod recv;
+mod send;
+mod sizing;
+mod wire;
+
+use pml_core::backend::{Outcome, Token};
+use pml_core::{Error, Result};
+use portals4::{AnyProvider, Embedded, Event, Portal, Process, Provider};
+
+pub use config::{Portals4Config, ProviderChoice};
+pub use sizing::Sizing;
+
+/// A [`Backend`](pml_core::backend::Backend) on Portals 4.
+pub struct Portals4<P: Provider = AnyProvider> {
+    /// First, so that it has stopped before the overflow blocks are freed.
+    provider: P,
+    sizing: Sizing,
+    portals: Portals,
+    /// By process.
+    links: Vec<link::Link>,
+    /// By peer.
+    processes: Vec<Process>,
+    /// How many more puts and gets may await their events.
+    window: usize,
+    sends: send::Sends,
+    receives: recv::Receives,
+    overflow: overflow::Overflow,
+    backlog: backlog::Backlog,
+    chores: chores::Chores,
+    /// The answer to the search that is under way.
+    searched: Option<Event>,
+    /// What has finished outside the short path, for the next `progress` to report.
+    finished: Vec<(Token, Outcome)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Portals {
+    messages: Portal,
+    control: Portal,
+    data: Portal,
+}
+
+impl Portals4 {
+    /// Opens the embedded provider, for a job of `ranks`.
+    pub fn embedded(config: &Portals4Config, ranks: usize) -> Result<Self> {
+        let provider = Embedded::open(Sizing::wishes(config, ranks), config.peers(ranks)).map_err(lift)?;
+        Self::on(provider.into(), config, ranks)
+    }
+}
+
+impl<P: Provider> Portals4<P> {
+    /// Runs on `provider`, for a job of `ranks`. Fails, with the numbers, if that cannot fit.
+    pub fn on(provider: P, config: &Portals4Config, ranks: usize) -> Result<Self> {
+        let sizing = Sizing::new(config, ranks, &provider.info())?;
+        tracing::debug!(?sizing, provider = provider.info().name, "sized");
+        let mut backend = Self {
+            provider,
+            portals: Portals::default(),
+            links: Vec::new(),
+            processes: Vec::new(),
+            window: sizing.window,
+            sends: send::Sends::new(&sizing),
+            receives: recv::Receives::new(&sizing),
+            overflow: overflow::Overflow::new(&sizing)?,
+            backlog: backlog::Backlog::default(),
+            chores: chores::Chores::default(),
+            searched: None,
+            finished: Vec::new(),
+            sizing,
+        };
+        backend.listen()?;
+        Ok(backend)
+    }
+
+    /// Opens the portals and links their standing entries, so that peers may send.
+    fn listen(&mut self) -> Result<()> {
+        let opened =
+            self.provider.open_portals(self.sizing.first_portal, 3, self.sizing.events).map_err(lift)?;
+        self.portals = Portals { messages: opened[0], control: opened[1], data: opened[2] };
+        self.link_control_entry()?;
+        self.link_overflow_entries()?;
+        self.wait_until(|backend| backend.overflow.is_linked().then_some(()))
+    }
+
+    fn finish(&mut self, token: Token, outcome: Outcome) {
+        self.finished.push((token, outcome));
+        self.chores.due = true;
+    }
+}
+
+#[cold]
+fn lift(error: portals4::Error) -> Error {
+    match error {
+        portals4::Error::Address(why) => Error::Address(why),
+        portals4::Error::Unavailable(why) => Error::Unavailable(why),
+        other => Error::Fabric(format!("Portals: {other}")),
+    }
+}
+
+/// A peer broke the protocol.
+#[cold]
+fn violation(from: Process, what: &str) -> Error {
+    Error::Fabric(format!("Portals: process {} sent {what}", from.0))
+}

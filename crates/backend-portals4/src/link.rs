@@ -1,0 +1,78 @@
+//! What we keep for one other process.
+
+use std::collections::VecDeque;
+
+use pml_core::backend::Token;
+use portals4::{Process, Provider};
+
+use crate::Portals4;
+use crate::credits::{Debt, Purse};
+use crate::wire::{Control, Terms};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// It has sent to us, and we have yet to be told how to answer.
+    #[default]
+    Stranger,
+    Peer,
+    /// It was a peer. It is still answered, but gets no credits back until it is one again.
+    Removed,
+}
+
+#[derive(Default)]
+pub(crate) struct Link {
+    pub(crate) standing: Standing,
+    /// Theirs, with each limit lowered to ours.
+    pub(crate) terms: Terms,
+    /// The credits that we hold with them, and those that we owe them.
+    pub(crate) purse: Purse,
+    pub(crate) debt: Debt,
+    /// Our puts and gets to them that await their events.
+    pub(crate) in_flight: usize,
+    /// What has yet to leave, in order.
+    pub(crate) sends: VecDeque<Token>,
+    pub(crate) controls: VecDeque<Control>,
+    pub(crate) fetches: VecDeque<Token>,
+    /// Whether it is on the list of links that have chores.
+    pub(crate) listed: bool,
+}
+
+impl Link {
+    pub(crate) fn has_sent(&self) -> bool {
+        self.purse.has_spent(&self.terms) || !self.sends.is_empty()
+    }
+
+    /// Whether everything that we had for them has left.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.in_flight == 0 && self.sends.is_empty() && self.controls.is_empty() && self.fetches.is_empty()
+    }
+}
+
+impl<P: Provider> Portals4<P> {
+    /// The link to a process that an event names, which may be new to us.
+    #[inline]
+    pub(crate) fn link(&mut self, process: Process) -> &mut Link {
+        if self.links.len() <= process.index() {
+            self.links.resize_with(process.index() + 1, Link::default);
+        }
+        &mut self.links[process.index()]
+    }
+
+    /// Whether one more put or get to `target` may start.
+    #[inline(always)]
+    pub(crate) fn has_window(&self, target: Process) -> bool {
+        self.window > 0 && self.links[target.index()].in_flight < self.sizing.peer_window
+    }
+
+    #[inline]
+    pub(crate) fn enter_window(&mut self, target: Process) {
+        self.window -= 1;
+        self.links[target.index()].in_flight += 1;
+    }
+
+    #[inline]
+    pub(crate) fn leave_window(&mut self, target: Process) {
+        self.window += 1;
+        self.links[target.index()].in_flight -= 1;
+    }
+}

@@ -1,0 +1,228 @@
+//! Posting a receive, what follows its match, and cancelling it.
+
+mod fetch;
+
+use pml_core::Result;
+use pml_core::backend::{Buffer, Outcome, Token};
+use portals4::queues::NodeId;
+use portals4::{Criteria, Entry, EntryHandle, Event, EventKind, List, Options, Process, Provider, Unlinked};
+use rustc_hash::FxHashMap;
+
+use self::fetch::Fetch;
+use crate::sizing::Sizing;
+use crate::wire::{Control, Header, Protocol, SendId, Subject};
+use crate::{Portals4, lift, violation};
+
+/// Where an unfinished receive is.
+#[derive(Clone, Copy)]
+enum Place {
+    Portals(EntryHandle, Buffer),
+    Backlog(NodeId),
+    /// It has its message, or has been cancelled.
+    Decided,
+}
+
+pub(crate) struct Receives {
+    /// By token. The short path leaves a finished receive's place as it was.
+    places: Vec<Place>,
+    free_entries: usize,
+    fetches: FxHashMap<Token, Fetch>,
+    /// The fetches that wait for a staged chunk.
+    asking: FxHashMap<(Process, SendId), Token>,
+}
+
+impl Receives {
+    pub(crate) fn new(sizing: &Sizing) -> Self {
+        Self {
+            places: Vec::new(),
+            free_entries: sizing.receive_entries,
+            fetches: FxHashMap::default(),
+            asking: FxHashMap::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn put(&mut self, token: Token, place: Place) {
+        match self.places.get_mut(token.index()) {
+            Some(old) => *old = place,
+            None => self.grow(token, place),
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, token: Token, place: Place) {
+        self.places.resize(token.index(), Place::Decided);
+        self.places.push(place);
+    }
+}
+
+/// A message that has met its receive.
+pub(crate) struct Matched {
+    pub(crate) from: Process,
+    pub(crate) bits: u64,
+    pub(crate) header: Header,
+    /// How much of it is in the receive's buffer.
+    pub(crate) landed: usize,
+    /// Whether the ack has told the sender all that it needs.
+    pub(crate) sender_knows: bool,
+}
+
+impl<P: Provider> Portals4<P> {
+    /// # Safety
+    ///
+    /// As for [`Backend::recv`](pml_core::backend::Backend::recv).
+    #[inline(always)]
+    pub(crate) unsafe fn post_recv(
+        &mut self,
+        criteria: Criteria,
+        token: Token,
+        buffer: Buffer,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.backlog.is_empty() && self.append_receive(criteria, token, buffer)? {
+                return Ok(());
+            }
+            self.post_through_backlog(criteria, token, buffer)
+        }
+    }
+
+    /// Says whether there was an entry for it.
+    #[inline(always)]
+    unsafe fn append_receive(&mut self, criteria: Criteria, token: Token, buffer: Buffer) -> Result<bool> {
+        if self.receives.free_entries == 0 {
+            return Ok(false);
+        }
+        let entry = Entry {
+            start: buffer.start(),
+            len: buffer.len(),
+            criteria,
+            options: Options::PUT | Options::USE_ONCE | Options::REPORT_PUTS,
+            min_free: 0,
+            user: Subject::Receive(token).pack(),
+        };
+        // SAFETY: the receive finishes only after the entry's event, or its unlinking.
+        match unsafe { self.provider.append(self.portals.messages, List::Priority, entry) } {
+            Ok(handle) => {
+                self.receives.free_entries -= 1;
+                self.receives.put(token, Place::Portals(handle, buffer));
+                Ok(true)
+            }
+            Err(portals4::Error::NoSpace) => Ok(false),
+            Err(error) => Err(lift(error)),
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn post_through_backlog(
+        &mut self,
+        criteria: Criteria,
+        token: Token,
+        buffer: Buffer,
+    ) -> Result<()> {
+        // SAFETY: the buffer is ours until the receive finishes.
+        unsafe {
+            if let Some(key) = self.backlog.take(&criteria) {
+                return self.deliver_stored(key, token, buffer);
+            }
+            if self.backlog.receives.is_empty() && self.append_receive(criteria, token, buffer)? {
+                return Ok(());
+            }
+        }
+        let node = self.backlog.receives.push(criteria, (token, buffer));
+        self.receives.put(token, Place::Backlog(node));
+        self.chores.due = true;
+        Ok(())
+    }
+
+    /// The short path: a whole message has landed in its receive, and its sender waits for nothing.
+    #[inline(always)]
+    pub(crate) fn expected_short_message(&mut self, event: &Event) -> Option<(Token, Outcome)> {
+        let token = Subject::receive(event.user)?;
+        // The header data is the put's length exactly when there is no id and no more to come.
+        if event.kind != EventKind::Put || event.header != event.sent as u64 {
+            return None;
+        }
+        self.receives.free_entries += 1;
+        self.owe(event.initiator, event.sent);
+        Some((token, Outcome::Received(Header { len: event.sent, id: None }.envelope(event.bits))))
+    }
+
+    #[inline]
+    pub(crate) fn on_message(&mut self, token: Token, event: &Event) -> Result<()> {
+        let Place::Portals(_, buffer) = self.receives.places[token.index()] else {
+            return Err(violation(event.initiator, "a message that landed in an unlinked entry"));
+        };
+        self.receives.free_entries += 1;
+        if event.kind == EventKind::PutOverflow {
+            // SAFETY: the buffer is ours until the receive finishes.
+            return unsafe { self.deliver_unexpected(event, token, buffer) };
+        }
+        self.owe(event.initiator, Protocol::of(event.bits).stored(event.sent));
+        let header = Header::unpack(event.header);
+        let matched = Matched {
+            from: event.initiator,
+            bits: event.bits,
+            header,
+            landed: event.kept,
+            sender_knows: event.sent == header.len,
+        };
+        self.on_matched(token, buffer, matched)
+    }
+
+    /// Gives a receive a message that is in the overflow list. The event itself copies nothing.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` must be ours until the receive finishes.
+    #[inline]
+    pub(crate) unsafe fn deliver_unexpected(
+        &mut self,
+        event: &Event,
+        token: Token,
+        buffer: Buffer,
+    ) -> Result<()> {
+        let mut landed = 0;
+        self.copy_out(event, |payload| {
+            landed = payload.len().min(buffer.len());
+            // SAFETY: `landed` is within both.
+            unsafe { std::ptr::copy_nonoverlapping(payload.as_ptr(), buffer.start(), landed) };
+        })?;
+        let header = Header::unpack(event.header);
+        self.on_matched(
+            token,
+            buffer,
+            Matched { from: event.initiator, bits: event.bits, header, landed, sender_knows: false },
+        )
+    }
+
+    #[inline]
+    pub(crate) fn on_matched(&mut self, token: Token, buffer: Buffer, matched: Matched) -> Result<()> {
+        self.receives.put(token, Place::Decided);
+        let Matched { from, bits, header, landed, sender_knows } = matched;
+        // The content of a truncated receive is unspecified, so nothing more is fetched for it.
+        if landed < header.len && header.len <= buffer.len() {
+            return self.start_fetch(token, buffer, &matched);
+        }
+        if let Some(id) = header.id.filter(|_| !sender_knows) {
+            self.tell(from, Control::Done(id));
+        }
+        self.finish(token, Outcome::Received(header.envelope(bits)));
+        Ok(())
+    }
+
+    pub(crate) fn cancel_receive(&mut self, token: Token) -> Result<()> {
+        // The handle of an entry that has been consumed may name another by now.
+        self.handle_all()?;
+        match self.receives.places[token.index()] {
+            Place::Portals(entry, _) if self.provider.unlink(entry).map_err(lift)? == Unlinked::Yes => {
+                self.receives.free_entries += 1
+            }
+            Place::Backlog(node) => drop(self.backlog.receives.remove(node)),
+            Place::Portals(..) | Place::Decided => return Ok(()),
+        }
+        self.receives.put(token, Place::Decided);
+        self.finish(token, Outcome::Cancelled);
+        Ok(())
+    }
+}

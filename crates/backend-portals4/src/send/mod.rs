@@ -1,0 +1,295 @@
+//! Sends that cannot leave at once, or that wait to hear from their receiver.
+//!
+//! ```text
+//!            ┌─ Linking ─ Exposed ─┐          ┌─ Settled ──(ack)───────┐
+//!  Queued ───┴─────────────────────┴─ OnWire ─┼─ Waiting ──(control)───┼─ finished
+//!                                             └──(ack of the whole)────┘
+//! ```
+
+mod long;
+mod short;
+mod staged;
+mod withdraw;
+
+use std::collections::VecDeque;
+
+use pml_core::backend::{Buffer, MatchBits, Outcome, Posted, SendOp, Token};
+use pml_core::{Error, Result};
+use portals4::{List, Portal, Process, Provider, Put};
+use rustc_hash::FxHashMap;
+
+use self::long::{Ending, Exposure};
+use crate::credits::cost;
+use crate::sizing::Sizing;
+use crate::wire::{Header, Protocol, SendId, Subject};
+use crate::{Portals4, lift, violation};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    /// In its link's queue.
+    Queued,
+    /// At the head of the queue. On hardware, a get could beat the entry to its list.
+    Linking,
+    Exposed,
+    /// Its put awaits the ack.
+    OnWire,
+    /// The receiver's word came before the ack did.
+    Settled(Fate),
+    /// Its put has landed, and the receiver has yet to speak.
+    Waiting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fate {
+    Received,
+    Withdrawn,
+}
+
+struct Send {
+    buffer: Buffer,
+    bits: MatchBits,
+    target: Process,
+    synchronous: bool,
+    stage: Stage,
+    /// Chosen when it reaches the head of the queue, as is the id.
+    protocol: Protocol,
+    id: Option<SendId>,
+    exposure: Option<Exposure>,
+    /// Whether the caller has asked to cancel it.
+    unwanted: bool,
+}
+
+impl Send {
+    /// How much of the message its put carries.
+    fn payload(&self, short_limit: u32) -> usize {
+        match self.protocol {
+            Protocol::Short | Protocol::Eager => self.buffer.len(),
+            Protocol::Rendezvous => short_limit as usize,
+            Protocol::Staged => 0,
+        }
+    }
+}
+
+pub(crate) struct Sends {
+    /// By token.
+    table: Vec<Option<Send>>,
+    ids: FxHashMap<SendId, Token>,
+    last_id: u32,
+    free_exposure_entries: usize,
+    free_staging_entries: usize,
+    /// Staged sends whose receiver has asked for the chunk at this offset.
+    asked: VecDeque<(Token, usize)>,
+    /// Entries to unlink.
+    spent: Vec<(Exposure, Ending)>,
+}
+
+impl Sends {
+    pub(crate) fn new(sizing: &Sizing) -> Self {
+        Self {
+            table: Vec::new(),
+            ids: FxHashMap::default(),
+            last_id: 0,
+            free_exposure_entries: sizing.exposure_entries,
+            free_staging_entries: sizing.staging_entries,
+            asked: VecDeque::new(),
+            spent: Vec::new(),
+        }
+    }
+
+    pub(crate) fn has_chores(&self) -> bool {
+        !self.asked.is_empty() || !self.spent.is_empty()
+    }
+
+    fn get(&mut self, token: Token) -> &mut Send {
+        self.table[token.index()].as_mut().expect("a send is in the table until it finishes")
+    }
+
+    /// The send that a control put from `from` names.
+    fn named(&mut self, from: Process, id: SendId) -> Result<Token> {
+        let token = self.ids.get(&id).copied();
+        let launched =
+            |send: &Send| send.target == from && matches!(send.stage, Stage::OnWire | Stage::Waiting);
+        token
+            .filter(|&token| launched(self.get(token)))
+            .ok_or_else(|| violation(from, "an answer to no message of ours"))
+    }
+
+    /// Ids rise and skip the live ones, so that a late control put cannot name the wrong send.
+    fn name(&mut self, token: Token) -> SendId {
+        loop {
+            self.last_id = self.last_id.wrapping_add(1);
+            if let Some(id) = SendId::new(self.last_id).filter(|id| !self.ids.contains_key(id)) {
+                self.ids.insert(id, token);
+                return id;
+            }
+        }
+    }
+}
+
+impl Fate {
+    fn outcome(self) -> Outcome {
+        match self {
+            Self::Received => Outcome::Done,
+            Self::Withdrawn => Outcome::Cancelled,
+        }
+    }
+}
+
+impl<P: Provider> Portals4<P> {
+    /// Puts a send in its link's queue, and starts what can start.
+    #[inline(never)]
+    fn enqueue(&mut self, op: SendOp, target: Process) -> Result<Posted> {
+        let (buffer, token) = (op.buffer(), op.token());
+        if buffer.len() > Header::MAX_LEN {
+            return Err(Error::TooLong { bytes: buffer.len(), max: Header::MAX_LEN });
+        }
+        if self.sends.table.len() <= token.index() {
+            self.sends.table.resize_with(token.index() + 1, || None);
+        }
+        self.sends.table[token.index()] = Some(Send {
+            buffer,
+            bits: op.bits(),
+            target,
+            synchronous: op.is_synchronous(),
+            stage: Stage::Queued,
+            protocol: Protocol::of_short(buffer.len()),
+            id: None,
+            exposure: None,
+            unwanted: false,
+        });
+        self.links[target.index()].sends.push_back(token);
+        self.attend_to(target);
+        // The send is now the backend's, so a failure is for `progress` to report.
+        self.chores.failure = self.send_what_can_leave().err().or(self.chores.failure.take());
+        Ok(Posted::Pending)
+    }
+
+    /// Starts the sends at the head of a link's queue, until one has to wait.
+    pub(crate) fn launch_sends(&mut self, target: Process) -> Result<()> {
+        while let Some(&token) = self.links[target.index()].sends.front() {
+            let stage = self.sends.get(token).stage;
+            match stage {
+                Stage::Queued if !self.prepare(token)? => break,
+                Stage::Linking => break,
+                _ => {}
+            }
+            if self.sends.get(token).unwanted {
+                self.conclude(token, Fate::Withdrawn);
+            } else if self.has_window(target) {
+                self.launch(token)?;
+            } else {
+                break;
+            }
+            self.links[target.index()].sends.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Chooses the protocol of the send at the head of its queue, and says whether its put may go.
+    fn prepare(&mut self, token: Token) -> Result<bool> {
+        let (len, target) = (self.sends.get(token).buffer.len(), self.sends.get(token).target);
+        let terms = self.links[target.index()].terms;
+        if len > terms.short_limit as usize {
+            self.sends.get(token).protocol = self.long_protocol(len, &terms);
+        }
+        let send = self.sends.get(token);
+        let (protocol, payload) = (send.protocol, send.payload(terms.short_limit));
+        let purse = &mut self.links[target.index()].purse;
+        if purse.messages < cost(protocol.stored(payload), terms.unit_shift) {
+            if let Some(complaint) = purse.complain() {
+                tracing::trace!(process = target.0, "out of credits");
+                self.tell(target, complaint);
+            }
+            return Ok(false);
+        }
+        if self.sends.ids.len() == SendId::MAX as usize {
+            return Ok(false);
+        }
+        match protocol {
+            Protocol::Rendezvous | Protocol::Eager => self.expose_whole(token).map(|exposed| !exposed),
+            Protocol::Short | Protocol::Staged => Ok(true),
+        }
+    }
+
+    fn id_of(&mut self, token: Token) -> SendId {
+        let id = self.sends.get(token).id.unwrap_or_else(|| self.sends.name(token));
+        *self.sends.get(token).id.insert(id)
+    }
+
+    fn launch(&mut self, token: Token) -> Result<()> {
+        let &mut Send { buffer, bits, target, synchronous, protocol, .. } = self.sends.get(token);
+        let link = &mut self.links[target.index()];
+        let payload = self.sends.get(token).payload(link.terms.short_limit);
+        link.purse.messages -= cost(protocol.stored(payload), link.terms.unit_shift);
+        let portal = Portal(link.terms.messages_portal);
+
+        if !synchronous && buffer.len() <= link.terms.short_limit as usize {
+            self.sends.table[token.index()] = None;
+            // SAFETY: the buffer is ours until the send finishes.
+            if unsafe { self.put_short(buffer, bits, target, portal, token)? } == Posted::Done {
+                self.finish(token, Outcome::Done);
+            }
+            return Ok(());
+        }
+        tracing::trace!(process = target.0, bytes = buffer.len(), ?protocol, "sending");
+        let header = Header { len: buffer.len(), id: Some(self.id_of(token)) }.pack();
+        let user = Subject::AckedPut(target, token).pack();
+        let put = Put {
+            start: buffer.start(),
+            len: payload,
+            target,
+            portal,
+            bits: protocol.mark(bits),
+            header,
+            ack: true,
+            user,
+        };
+        // SAFETY: the buffer is ours until the send finishes, which is after the ack.
+        unsafe { self.provider.put(put) }.map_err(lift)?;
+        self.enter_window(target);
+        self.sends.get(token).stage = Stage::OnWire;
+        Ok(())
+    }
+
+    pub(crate) fn on_ack(&mut self, token: Token, list: List) {
+        let send = self.sends.get(token);
+        let whole = send.payload(self.links[send.target.index()].terms.short_limit) == send.buffer.len();
+        match send.stage {
+            Stage::Settled(fate) => self.conclude(token, fate),
+            // The priority list proves the match, and the receiver has it all: it will say nothing.
+            _ if list == List::Priority && whole => self.conclude(token, Fate::Received),
+            _ => {
+                send.stage = Stage::Waiting;
+                if send.unwanted && list == List::Overflow {
+                    self.ask_for_withdrawal(token);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn on_done(&mut self, from: Process, id: SendId) -> Result<()> {
+        self.settle(from, id, Fate::Received)
+    }
+
+    fn settle(&mut self, from: Process, id: SendId, fate: Fate) -> Result<()> {
+        let token = self.sends.named(from, id)?;
+        match &mut self.sends.get(token).stage {
+            stage @ Stage::OnWire => *stage = Stage::Settled(fate),
+            _ => self.conclude(token, fate),
+        }
+        Ok(())
+    }
+
+    /// Finishes a send, once its buffer is no longer exposed.
+    fn conclude(&mut self, token: Token, fate: Fate) {
+        let Some(send) = self.sends.table[token.index()].take() else { return };
+        if let Some(id) = send.id {
+            self.sends.ids.remove(&id);
+        }
+        match send.exposure {
+            Some(exposure) => self.sends.spent.push((exposure, Ending::Finish(token, fate))),
+            None => self.finish(token, fate.outcome()),
+        }
+        self.chores.due = true;
+    }
+}

@@ -1,0 +1,65 @@
+//! The short path: one put, and nothing to remember.
+
+use pml_core::Result;
+use pml_core::backend::{Buffer, MatchBits, Posted, SendOp, Token};
+use portals4::{Portal, Process, Provider, Put, Sent};
+
+use crate::credits::cost;
+use crate::wire::{Header, Protocol, Subject};
+use crate::{Portals4, lift};
+
+impl<P: Provider> Portals4<P> {
+    /// # Safety
+    ///
+    /// As for [`Backend::send`](pml_core::backend::Backend::send).
+    #[inline(always)]
+    pub(crate) unsafe fn start_send(&mut self, op: SendOp) -> Result<Posted> {
+        let (buffer, target) = (op.buffer(), self.processes[op.peer().index()]);
+        let has_window = self.has_window(target);
+        let link = &mut self.links[target.index()];
+        if buffer.len() <= link.terms.short_limit as usize
+            && !op.is_synchronous()
+            && has_window
+            && link.sends.is_empty()
+            && let Some(left) = link.purse.messages.checked_sub(cost(buffer.len(), link.terms.unit_shift))
+        {
+            link.purse.messages = left;
+            let portal = Portal(link.terms.messages_portal);
+            // SAFETY: the caller's promise.
+            return unsafe { self.put_short(buffer, op.bits(), target, portal, op.token()) };
+        }
+        self.enqueue(op, target)
+    }
+
+    /// # Safety
+    ///
+    /// `buffer` must be ours until the send finishes.
+    #[inline(always)]
+    pub(super) unsafe fn put_short(
+        &mut self,
+        buffer: Buffer,
+        bits: MatchBits,
+        target: Process,
+        portal: Portal,
+        token: Token,
+    ) -> Result<Posted> {
+        let put = Put {
+            start: buffer.start(),
+            len: buffer.len(),
+            target,
+            portal,
+            bits: Protocol::of_short(buffer.len()).mark(bits),
+            header: Header { len: buffer.len(), id: None }.pack(),
+            ack: false,
+            user: Subject::ShortPut(target, token).pack(),
+        };
+        // SAFETY: the caller's promise.
+        match unsafe { self.provider.put(put) }.map_err(lift)? {
+            Sent::Now => Ok(Posted::Done),
+            Sent::Later => {
+                self.enter_window(target);
+                Ok(Posted::Pending)
+            }
+        }
+    }
+}

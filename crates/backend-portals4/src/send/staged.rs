@@ -1,0 +1,46 @@
+//! The sender's half of the staged protocol: it holds no entry until a receive has matched.
+
+use pml_core::Result;
+use pml_core::backend::Token;
+use portals4::{Process, Provider};
+
+use super::long::{Ending, Exposure};
+use crate::wire::{Control, Protocol, SendId};
+use crate::{Portals4, violation};
+
+/// Large enough to hide the round trip, small enough that transfers take turns with the entries.
+const CHUNK: usize = 1 << 20;
+
+impl<P: Provider> Portals4<P> {
+    pub(crate) fn on_ask(&mut self, from: Process, id: SendId, offset: usize) -> Result<()> {
+        let token = self.sends.named(from, id)?;
+        let send = self.sends.get(token);
+        if send.protocol != Protocol::Staged || offset >= send.buffer.len() {
+            return Err(violation(from, "a request for a chunk that does not exist"));
+        }
+        match send.exposure.take() {
+            // The next chunk has the same match bits, so the last one must be gone first.
+            Some(last) => self.sends.spent.push((last, Ending::Expose(token, offset))),
+            None => self.sends.asked.push_back((token, offset)),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn expose_asked_chunks(&mut self) -> Result<()> {
+        while self.sends.free_staging_entries > 0
+            && let Some(&(token, offset)) = self.sends.asked.front()
+        {
+            let len = (self.sends.get(token).buffer.len() - offset).min(CHUNK);
+            let Some(entry) = self.expose(token, offset..offset + len)? else { break };
+            self.sends.asked.pop_front();
+            self.sends.free_staging_entries -= 1;
+            self.sends.get(token).exposure = Some(Exposure::Chunk(entry, len));
+        }
+        Ok(())
+    }
+
+    pub(super) fn announce_chunk(&mut self, token: Token, len: usize) {
+        let (id, target) = (self.id_of(token), self.sends.get(token).target);
+        self.tell(target, Control::Ready { id, len });
+    }
+}

@@ -1,0 +1,158 @@
+//! Dividing an interface's resources so that none can run out.
+
+use pml_core::{Error, Result};
+use portals4::{Info, Limits, Portal};
+
+use crate::config::{LongProtocol, Matching, Portals4Config};
+
+/// A credit is worth at least this much overflow space.
+const SMALLEST_UNIT: usize = 128;
+/// However many peers there are, each may have this much in overflow space.
+const SMALLEST_SHARE: usize = 1024;
+/// Beyond the space that is promised: one block for the message that pins a block, one to spare.
+const SPARE_BLOCKS: usize = 2;
+/// The control entry and the overflow entry that keeps only headers.
+const STANDING_ENTRIES: usize = 2;
+/// Puts that only return credits need none themselves: each returns a quarter of one of the two
+/// kinds, or answers a starved peer, so no more than this can be on their way.
+const CREDIT_PUTS: usize = 10;
+
+/// What an instance reserves, for a given number of peers.
+#[derive(Clone, Debug)]
+pub struct Sizing {
+    pub(crate) peers: usize,
+    /// Each peer's credits. One is worth an unexpected header and `1 << unit_shift` bytes.
+    pub(crate) credits: u32,
+    pub(crate) unit_shift: u32,
+    pub(crate) control_credits: u32,
+    pub(crate) short_limit: usize,
+    pub(crate) long_protocol: LongProtocol,
+    pub(crate) eager_limit: usize,
+    pub(crate) max_transfer: usize,
+    pub(crate) blocks: usize,
+    pub(crate) block_size: usize,
+    /// Entries for posted receives, for whole long messages, and for staged chunks.
+    pub(crate) receive_entries: usize,
+    pub(crate) exposure_entries: usize,
+    pub(crate) staging_entries: usize,
+    pub(crate) window: usize,
+    /// One peer's part of the window, so that one that is not answering cannot take it all.
+    pub(crate) peer_window: usize,
+    pub(crate) events: usize,
+    pub(crate) first_portal: Portal,
+}
+
+impl Sizing {
+    /// The limits to ask an interface for.
+    pub fn wishes(config: &Portals4Config, ranks: usize) -> Limits {
+        let peers = config.peers(ranks);
+        let headers = config.headers.min(peers * Self::most_credits(config, peers));
+        Limits { entries: config.entries, headers, message: config.max_transfer }
+    }
+
+    fn share(config: &Portals4Config, peers: usize) -> usize {
+        (config.overflow_size / peers).max(SMALLEST_SHARE.min(config.short_limit + 1)).max(SMALLEST_UNIT)
+    }
+
+    fn most_credits(config: &Portals4Config, peers: usize) -> usize {
+        config.credits.min(Self::share(config, peers) / SMALLEST_UNIT)
+    }
+
+    /// Divides what `provider` granted among the peers of a job of `ranks`.
+    pub fn new(config: &Portals4Config, ranks: usize, provider: &Info) -> Result<Self> {
+        let (peers, wished, granted) = (config.peers(ranks), Self::wishes(config, ranks), provider.limits);
+        let refuse = |need: String, keys: &str| {
+            let job = format!("{ranks} ranks and {} spare peers", config.spare_peers);
+            Err(Error::Config(format!(
+                "{job} do not fit Portals ({}): {need}; see {keys} in [portals4]",
+                provider.name
+            )))
+        };
+
+        let headers = wished.headers.min(granted.headers);
+        let credits = headers / peers;
+        if credits == 0 {
+            return refuse(
+                format!("they need {peers} unexpected headers, and there are {headers}"),
+                "headers and spare_peers",
+            );
+        }
+        let unit_shift =
+            (Self::share(config, peers) / credits).min((config.short_limit + 1).next_power_of_two()).ilog2();
+        let max_transfer = wished.message.min(granted.message);
+        let block_size = config.overflow_block;
+        let short_limit =
+            config.short_limit.min((credits << unit_shift) - 1).min(max_transfer).min(block_size / 2);
+        let blocks = (peers * (credits << unit_shift)).div_ceil(block_size - short_limit) + SPARE_BLOCKS;
+
+        let entries = wished.entries.min(granted.entries);
+        let Some(free) = entries.checked_sub(blocks + STANDING_ENTRIES).filter(|&free| free > 0) else {
+            let need = format!(
+                "they need {} match entries, {blocks} of them for overflow blocks, and there are {entries}",
+                blocks + STANDING_ENTRIES + 1
+            );
+            return refuse(need, "entries, overflow_size and overflow_block");
+        };
+        let staging_entries = (free / 8).clamp(1, 64);
+        let exposure_entries = (free - staging_entries) / 4;
+        let receive_entries = match config.matching {
+            Matching::Software => 0,
+            Matching::Auto | Matching::Portals => free - staging_entries - exposure_entries,
+        };
+
+        let window = if config.window == 0 { provider.window } else { config.window };
+        let control_credits = (credits / 4).clamp(1, 64);
+        // One event for each entry, operation and control put that can exist at once, and a search.
+        let events = entries + window + peers * (control_credits + CREDIT_PUTS) + 1;
+        Ok(Self {
+            peers,
+            credits: credits as u32,
+            unit_shift,
+            control_credits: control_credits as u32,
+            short_limit,
+            long_protocol: config.long_protocol,
+            eager_limit: config.eager_limit.min(max_transfer),
+            max_transfer,
+            blocks,
+            block_size,
+            receive_entries,
+            exposure_entries,
+            staging_entries,
+            window,
+            peer_window: (window / 4).clamp(1, 4096),
+            events,
+            first_portal: Portal(config.first_portal as u32),
+        })
+    }
+
+    /// Each peer's credits.
+    pub fn credits(&self) -> usize {
+        self.credits as usize
+    }
+
+    /// The unexpected headers that the credits reserve.
+    pub fn headers(&self) -> usize {
+        self.peers * self.credits()
+    }
+
+    /// The memory that the credits reserve, in overflow blocks.
+    pub fn overflow_bytes(&self) -> usize {
+        self.blocks * self.block_size
+    }
+
+    /// The longest message that is one put.
+    pub fn short_limit(&self) -> usize {
+        self.short_limit
+    }
+
+    /// The overflow space that peers hold credits for.
+    pub(crate) fn promised_bytes(&self) -> usize {
+        self.headers() << self.unit_shift
+    }
+
+    /// The lengths at which a send changes its ways.
+    pub(crate) fn thresholds(&self) -> Vec<usize> {
+        let eager = (self.long_protocol == LongProtocol::Eager).then_some(self.eager_limit);
+        [Some(self.short_limit), eager, Some(self.max_transfer)].into_iter().flatten().collect()
+    }
+}

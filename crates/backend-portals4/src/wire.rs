@@ -1,0 +1,298 @@
+//! Every bit layout: on the wire, in an address, and in the words that come back with events.
+
+use std::num::NonZeroU32;
+
+use pml_core::backend::{Envelope, MatchBits, Pattern, Token};
+use portals4::{Criteria, Process};
+
+/// The version of everything in this file that a peer sees.
+pub(crate) const VERSION: u32 = 1;
+
+/// How a message travels, in the two match bits that the core leaves us.
+///
+/// ```text
+///  63: the payload is dropped if unexpected     62: the whole message is exposed to gets
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    /// One put carries it all.
+    Short = 0b00,
+    /// The put carries the first piece, and the receiver gets the rest.
+    Rendezvous = 0b01,
+    /// The put carries nothing, and the receiver asks for chunks. An empty message travels this way
+    /// too, so that it holds no overflow block.
+    Staged = 0b10,
+    /// The put carries it all, and the receiver gets it again if it was unexpected.
+    Eager = 0b11,
+}
+
+impl Protocol {
+    pub(crate) const HEADER_ONLY: u64 = 1 << 63;
+
+    /// For a message that is one put.
+    #[inline(always)]
+    pub(crate) fn of_short(len: usize) -> Self {
+        if len == 0 { Self::Staged } else { Self::Short }
+    }
+
+    #[inline(always)]
+    pub(crate) fn mark(self, bits: MatchBits) -> u64 {
+        bits.get() | (self as u64) << 62
+    }
+
+    #[inline(always)]
+    pub(crate) fn of(bits: u64) -> Self {
+        [Self::Short, Self::Rendezvous, Self::Staged, Self::Eager][(bits >> 62) as usize]
+    }
+
+    /// How much of a payload needs overflow space if it is unexpected.
+    #[inline(always)]
+    pub(crate) fn stored(self, payload: usize) -> usize {
+        if matches!(self, Self::Short | Self::Rendezvous) { payload } else { 0 }
+    }
+}
+
+/// What a receive asks Portals for.
+#[inline(always)]
+pub(crate) fn criteria(pattern: Pattern) -> Criteria {
+    Criteria { bits: pattern.bits().get(), ignore: pattern.ignore() | MatchBits::BACKEND, source: None }
+}
+
+/// The name of a send that waits to hear from its receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SendId(NonZeroU32);
+
+impl SendId {
+    pub(crate) const MAX: u32 = (1 << 24) - 1;
+
+    #[inline(always)]
+    pub(crate) fn new(number: u32) -> Option<Self> {
+        NonZeroU32::new(number & Self::MAX).map(Self)
+    }
+
+    pub(crate) fn get(self) -> u64 {
+        self.0.get().into()
+    }
+}
+
+/// A message's header data.
+///
+/// ```text
+///  63            40 39                         0
+/// ┌────────────────┬────────────────────────────┐
+/// │ send id, or 0  │ the whole message's length │
+/// └────────────────┴────────────────────────────┘
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub(crate) len: usize,
+    pub(crate) id: Option<SendId>,
+}
+
+impl Header {
+    pub(crate) const MAX_LEN: usize = (1 << 40) - 1;
+
+    #[inline(always)]
+    pub(crate) fn pack(self) -> u64 {
+        self.id.map_or(0, SendId::get) << 40 | self.len as u64
+    }
+
+    #[inline(always)]
+    pub(crate) fn unpack(word: u64) -> Self {
+        Self { len: word as usize & Self::MAX_LEN, id: SendId::new((word >> 40) as u32) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn envelope(self, bits: u64) -> Envelope {
+        Envelope::new(MatchBits::from_wire(bits), self.len)
+    }
+}
+
+/// What a control put says, besides returning credits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Control {
+    /// Nothing else.
+    Credits,
+    /// "I am out of credits, having been returned this many in all."
+    Starved { returned: u64 },
+    /// "A receive has matched this message, and needs no more of it."
+    Done(SendId),
+    /// "Expose this staged message from `offset` on."
+    Ask { id: SendId, offset: usize },
+    /// "The next `len` bytes are exposed."
+    Ready { id: SendId, len: usize },
+    /// "Remove this message, which has these match bits, if it is unmatched."
+    Withdraw { id: SendId, bits: u64 },
+    /// "It is removed."
+    Withdrawn(SendId),
+}
+
+/// A control put has no payload. Its header data is the argument, and its match bits are:
+///
+/// ```text
+///  63   56 55             48 47      40 39               24 23        0
+/// ┌───────┬─────────────────┬──────────┬───────────────────┬───────────┐
+/// │ kind  │ control credits │    0     │  message credits  │  send id  │
+/// └───────┴─────────────────┴──────────┴───────────────────┴───────────┘
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ControlPut {
+    pub(crate) control: Control,
+    pub(crate) message_credits: u16,
+    pub(crate) control_credits: u8,
+}
+
+impl ControlPut {
+    /// The match bits and the header data.
+    pub(crate) fn pack(self) -> (u64, u64) {
+        let (kind, id, argument): (u64, u64, u64) = match self.control {
+            Control::Credits => (0, 0, 0),
+            Control::Starved { returned } => (1, 0, returned),
+            Control::Done(id) => (2, id.get(), 0),
+            Control::Ask { id, offset } => (3, id.get(), offset as u64),
+            Control::Ready { id, len } => (4, id.get(), len as u64),
+            Control::Withdraw { id, bits } => (5, id.get(), bits),
+            Control::Withdrawn(id) => (6, id.get(), 0),
+        };
+        (
+            kind << 56 | u64::from(self.control_credits) << 48 | u64::from(self.message_credits) << 24 | id,
+            argument,
+        )
+    }
+
+    pub(crate) fn unpack(bits: u64, argument: u64) -> Option<Self> {
+        let id = SendId::new(bits as u32);
+        let control = match bits >> 56 {
+            0 => Control::Credits,
+            1 => Control::Starved { returned: argument },
+            2 => Control::Done(id?),
+            3 => Control::Ask { id: id?, offset: argument as usize },
+            4 => Control::Ready { id: id?, len: argument as usize },
+            5 => Control::Withdraw { id: id?, bits: argument },
+            6 => Control::Withdrawn(id?),
+            _ => return None,
+        };
+        Some(Self { control, message_credits: (bits >> 24) as u16, control_credits: (bits >> 48) as u8 })
+    }
+}
+
+/// What a peer must know to send to us. An address is this, and then the provider's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Terms {
+    pub(crate) messages_portal: u32,
+    pub(crate) control_portal: u32,
+    pub(crate) data_portal: u32,
+    pub(crate) credits: u32,
+    pub(crate) unit_shift: u32,
+    pub(crate) control_credits: u32,
+    pub(crate) short_limit: u32,
+    pub(crate) max_transfer: u32,
+}
+
+impl Terms {
+    /// Splits an address, unless no instance could have made it.
+    pub(crate) fn parse(address: &[u8]) -> Option<(Self, &[u8])> {
+        let (terms, rest) = address.split_at_checked(size_of::<Self>())?;
+        let terms: Self = bytemuck::pod_read_unaligned(terms);
+        let sane = terms.short_limit.checked_shr(terms.unit_shift)? < terms.credits
+            && terms.control_credits > 0
+            && terms.max_transfer > 0;
+        sane.then_some((terms, rest))
+    }
+}
+
+/// What an event is about. This never leaves the process.
+///
+/// ```text
+///  63   56 55            32 31               0
+/// ┌───────┬────────────────┬──────────────────┐
+/// │ kind  │ target process │ token, or block  │
+/// └───────┴────────────────┴──────────────────┘
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Subject {
+    Receive(Token),
+    /// A put that needs nothing more once it has left.
+    ShortPut(Process, Token),
+    /// The put of a send that waits for its receiver.
+    AckedPut(Process, Token),
+    ControlPut(Process),
+    Get(Process, Token),
+    Exposure(Token),
+    Block(usize),
+    HeaderOnlyEntry,
+    ControlEntry,
+    Search,
+}
+
+impl Subject {
+    #[inline(always)]
+    pub(crate) fn pack(self) -> u64 {
+        let nobody = Process(0);
+        let (kind, process, number): (u64, Process, usize) = match self {
+            Self::Receive(token) => (1, nobody, token.index()),
+            Self::ShortPut(process, token) => (2, process, token.index()),
+            Self::AckedPut(process, token) => (3, process, token.index()),
+            Self::ControlPut(process) => (4, process, 0),
+            Self::Get(process, token) => (5, process, token.index()),
+            Self::Exposure(token) => (6, nobody, token.index()),
+            Self::Block(index) => (7, nobody, index),
+            Self::HeaderOnlyEntry => (8, nobody, 0),
+            Self::ControlEntry => (9, nobody, 0),
+            Self::Search => (10, nobody, 0),
+        };
+        kind << 56 | u64::from(process.0) << 32 | number as u64
+    }
+
+    /// The short path's part of [`unpack`](Self::unpack).
+    #[inline(always)]
+    pub(crate) fn receive(word: u64) -> Option<Token> {
+        (word >> 56 == 1).then(|| Token::from_index(word as u32 as usize))
+    }
+
+    #[inline]
+    pub(crate) fn unpack(word: u64) -> Option<Self> {
+        let (process, number) = (Process((word >> 32) as u32 & 0xff_ffff), word as u32 as usize);
+        let token = Token::from_index(number);
+        Some(match word >> 56 {
+            1 => Self::Receive(token),
+            2 => Self::ShortPut(process, token),
+            3 => Self::AckedPut(process, token),
+            4 => Self::ControlPut(process),
+            5 => Self::Get(process, token),
+            6 => Self::Exposure(token),
+            7 => Self::Block(number),
+            8 => Self::HeaderOnlyEntry,
+            9 => Self::ControlEntry,
+            10 => Self::Search,
+            _ => return None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_fields_survive_packing() {
+        let id = SendId::new(SendId::MAX).unwrap();
+        let header = Header { len: Header::MAX_LEN, id: Some(id) };
+        assert_eq!(Header::unpack(header.pack()), header);
+
+        for control in [
+            Control::Credits,
+            Control::Starved { returned: u64::MAX },
+            Control::Done(id),
+            Control::Ask { id, offset: Header::MAX_LEN },
+            Control::Ready { id, len: Header::MAX_LEN },
+            Control::Withdraw { id, bits: u64::MAX },
+            Control::Withdrawn(id),
+        ] {
+            let put = ControlPut { control, message_credits: u16::MAX, control_credits: u8::MAX };
+            let (bits, argument) = put.pack();
+            assert_eq!(ControlPut::unpack(bits, argument), Some(put));
+        }
+    }
+}
