@@ -1,0 +1,208 @@
+//! The messaging layer's backend on UCX.
+//!
+//! UCP matches tags itself, so this is thin: match bits are the tag, and ignore bits the inverse of
+//! the tag mask. The library is loaded at run time, and any version from 1.13 on will do.
+
+mod config;
+mod endpoints;
+mod library;
+mod log;
+mod requests;
+mod signals;
+mod worker;
+
+use std::sync::Arc;
+
+use pml_core::backend::{
+    Armed, Backend, Claim, Description, Envelope, Events, MatchBits, Pattern, Peer, Posted, RecvOp, SendOp,
+    Token,
+};
+use pml_core::{Activity, Limits, Result};
+use ucx_sys::{Ucp, ptr_status, ucp_tag_message_h, ucp_tag_recv_info_t, ucp_worker_h, ucs_status_ptr_t};
+
+pub use config::{OpenError, UcxConfig};
+use endpoints::Endpoints;
+use library::failure;
+pub use library::load;
+use requests::Requests;
+use worker::Worker;
+
+/// While completions keep coming from inside our own calls, the worker is polled once in this many
+/// turns.
+const POLL_EVERY: u8 = 16;
+
+/// A [`Backend`] on one UCP worker.
+pub struct Ucx {
+    ucp: &'static Ucp,
+    /// The worker's handle, kept at hand. Null once closed.
+    handle: ucp_worker_h,
+    /// Before the requests, which it may still point to.
+    worker: Option<Worker>,
+    endpoints: Endpoints,
+    requests: Requests,
+    turns: u8,
+    address: Vec<u8>,
+    description: Description,
+}
+
+// SAFETY: the worker is created for serialized use, from any one thread at a time.
+unsafe impl Send for Ucx {}
+
+impl Ucx {
+    /// Loads UCX, if need be, and creates a context and a worker for a job of `ranks`.
+    pub fn open(config: &UcxConfig, ranks: usize) -> Result<Self, OpenError> {
+        let ucp = load(config)?;
+        let worker = Worker::create(ucp, config, ranks)?;
+        let mut description = Description::new("ucx", "ucx-1");
+        description.version = library::version(ucp);
+        description.transports = worker.transports();
+        Ok(Self {
+            ucp,
+            handle: worker.handle,
+            endpoints: Endpoints::default(),
+            requests: Requests::new(worker.request_size()?),
+            turns: 0,
+            address: worker.address()?,
+            description,
+            worker: Some(worker),
+        })
+    }
+
+    #[inline(always)]
+    fn posted(&self, call: &str, result: ucs_status_ptr_t) -> Result<Posted> {
+        match ptr_status(result) {
+            Some(ucx_sys::UCS_OK) => Ok(Posted::Done),
+            None => Ok(Posted::Pending),
+            Some(status) => Err(failure(self.ucp, call, status)),
+        }
+    }
+
+    fn search(&mut self, pattern: Pattern, remove: bool) -> Option<(Envelope, ucp_tag_message_h)> {
+        let mut info = ucp_tag_recv_info_t::default();
+        // SAFETY: the worker is live.
+        let message = unsafe {
+            self.ucp.ucp_tag_probe_nb(
+                self.handle,
+                pattern.bits().get(),
+                !pattern.ignore(),
+                remove.into(),
+                &mut info,
+            )
+        };
+        (!message.is_null())
+            .then(|| (Envelope::new(MatchBits::from_wire(info.sender_tag), info.length), message))
+    }
+}
+
+// SAFETY: UCP keeps to a buffer's bounds, and is done with it when its request completes.
+unsafe impl Backend for Ucx {
+    fn description(&self) -> Description {
+        self.description.clone()
+    }
+
+    fn limits(&self) -> Limits {
+        Limits::default()
+    }
+
+    fn address(&self) -> Vec<u8> {
+        endpoints::seal(&self.address)
+    }
+
+    fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
+        self.endpoints.add(peers)
+    }
+
+    fn has_contacted(&self, peer: Peer) -> bool {
+        self.endpoints.is_open(peer)
+    }
+
+    fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
+        self.endpoints.close(self.ucp, peers, token);
+        Ok(Posted::Pending)
+    }
+
+    #[inline(always)]
+    unsafe fn send(&mut self, op: SendOp) -> Result<Posted> {
+        let (endpoint, buffer) = (self.endpoints.get(self.ucp, self.handle, op.peer())?, op.buffer());
+        let call =
+            if op.is_synchronous() { self.ucp.ucp_tag_send_sync_nbx } else { self.ucp.ucp_tag_send_nbx };
+        let parameters = self.requests.for_send(op.token());
+        // SAFETY: the caller's promise, and the request's memory is this token's.
+        let result =
+            unsafe { call(endpoint, buffer.start().cast(), buffer.len(), op.bits().get(), parameters) };
+        self.posted("send", result)
+    }
+
+    #[inline(always)]
+    unsafe fn recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()> {
+        let (buffer, parameters) = (op.buffer(), self.requests.for_recv(op.token()));
+        let (tag, mask) = (pattern.bits().get(), !pattern.ignore());
+        // SAFETY: the caller's promise, and the request's memory is this token's.
+        let result = unsafe {
+            self.ucp.ucp_tag_recv_nbx(self.handle, buffer.start().cast(), buffer.len(), tag, mask, parameters)
+        };
+        self.posted("receive", result).map(drop)
+    }
+
+    fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>> {
+        Ok(self.search(pattern, false).map(|(envelope, _)| envelope))
+    }
+
+    fn claim(&mut self, pattern: Pattern) -> Result<Option<(Envelope, Claim)>> {
+        Ok(self.search(pattern, true).map(|(envelope, message)| (envelope, Claim(message as usize))))
+    }
+
+    unsafe fn recv_claimed(&mut self, Claim(message): Claim, op: RecvOp) -> Result<()> {
+        let (buffer, parameters) = (op.buffer(), self.requests.for_recv(op.token()));
+        // SAFETY: the caller's promise, and the request's memory is this token's.
+        let result = unsafe {
+            self.ucp.ucp_tag_msg_recv_nbx(
+                self.handle,
+                buffer.start().cast(),
+                buffer.len(),
+                message as ucp_tag_message_h,
+                parameters,
+            )
+        };
+        self.posted("receive", result).map(drop)
+    }
+
+    fn cancel_recv(&mut self, token: Token) -> Result<()> {
+        // SAFETY: the request's memory stays ours, and UCP ignores one that has matched.
+        unsafe { self.ucp.ucp_request_cancel(self.handle, self.requests.get(token).cast()) };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity> {
+        self.turns = self.turns.wrapping_add(1);
+        let mut busy = self.requests.any_completed();
+        if !busy || self.turns.is_multiple_of(POLL_EVERY) {
+            // SAFETY: the worker is live.
+            busy |= unsafe { self.ucp.ucp_worker_progress(self.handle) } != 0;
+            if self.endpoints.are_closing() {
+                busy |= self.endpoints.finish_closing(self.ucp, events);
+            }
+        }
+        while let Some((token, outcome)) = self.requests.next_completed(self.ucp) {
+            events.finish(token, outcome);
+            busy = true;
+        }
+        Ok(Activity::when(busy))
+    }
+
+    fn arm(&mut self) -> Armed {
+        match &self.worker {
+            _ if self.requests.any_completed() => Armed::Busy,
+            Some(worker) if !self.endpoints.are_closing() => {
+                worker.arm().map_or(Armed::Unable, |alarm| Armed::Ready(Arc::clone(alarm) as _))
+            }
+            _ => Armed::Unable,
+        }
+    }
+
+    fn close(&mut self) {
+        self.handle = std::ptr::null_mut();
+        self.worker = None;
+    }
+}

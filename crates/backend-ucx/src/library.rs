@@ -1,0 +1,72 @@
+//! Loading libucp, once for the process.
+
+use std::error::Error as _;
+use std::ffi::CStr;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use pml_core::{Error, Result};
+use ucx_sys::{UCP_API_MAJOR, UCP_API_MINOR, Ucp, ucs_status_t};
+
+use crate::signals::Dispositions;
+use crate::{UcxConfig, log};
+
+/// UCX patches `munmap` for its registration cache, so it can never be unloaded. Nor can two
+/// versions be loaded side by side: their inner libraries have the same names.
+static LOADED: Mutex<Option<(PathBuf, &'static Ucp)>> = Mutex::new(None);
+
+/// Loads the library that `config` names, unless this process has it already.
+pub fn load(config: &UcxConfig) -> Result<&'static Ucp> {
+    let mut loaded = LOADED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let path = &config.library;
+    if let Some((first, ucp)) = &*loaded {
+        let clash = || {
+            format!(
+                "one process can load one UCX: this one has {}, so it cannot have {}",
+                first.display(),
+                path.display()
+            )
+        };
+        return if first == path { Ok(ucp) } else { Err(Error::Config(clash())) };
+    }
+
+    let dispositions = Dispositions::save();
+    // SAFETY: the library is UCX, whose functions the bindings describe.
+    let ucp = unsafe { Ucp::new(path) }.map_err(|error| {
+        let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
+        Error::Unavailable(format!(
+            "cannot load UCX ({cause}): install it (apt install libucx0, or conda-forge's ucx), or set library in [ucx]"
+        ))
+    })?;
+    let ucp: &'static Ucp = Box::leak(Box::new(ucp));
+    dispositions.restore(ucp);
+
+    let (mut major, mut minor, mut patch) = (0, 0, 0);
+    // SAFETY: it only writes the three numbers.
+    unsafe { ucp.ucp_get_version(&mut major, &mut minor, &mut patch) };
+    if (major, minor) < (UCP_API_MAJOR, UCP_API_MINOR) {
+        return Err(Error::Unavailable(format!(
+            "UCX {major}.{minor} is too old: install {UCP_API_MAJOR}.{UCP_API_MINOR} or later"
+        )));
+    }
+    // SAFETY: the handler has the type that UCX calls, and lives for ever.
+    unsafe { ucp.ucs_log_push_handler(log::to_tracing) };
+    *loaded = Some((path.clone(), ucp));
+    Ok(ucp)
+}
+
+pub(crate) fn version(ucp: &Ucp) -> String {
+    // SAFETY: it returns a static string.
+    unsafe { CStr::from_ptr(ucp.ucp_get_version_string()) }.to_string_lossy().into_owned()
+}
+
+#[cold]
+pub(crate) fn failure(ucp: &Ucp, call: &str, status: ucs_status_t) -> Error {
+    // SAFETY: it returns a static string.
+    let reason = unsafe { CStr::from_ptr(ucp.ucs_status_string(status)) }.to_string_lossy();
+    Error::Fabric(format!("UCX cannot {call}: {reason}"))
+}
+
+pub(crate) fn check(ucp: &Ucp, call: &str, status: ucs_status_t) -> Result<()> {
+    if status == ucx_sys::UCS_OK { Ok(()) } else { Err(failure(ucp, call, status)) }
+}

@@ -1,0 +1,177 @@
+//! Memory for UCP's requests, one for each token, and the callbacks that complete them.
+//!
+//! ```text
+//! ┌──────────────────┬─────────┐
+//! │ UCP's own fields │ Request │   UCP is given, and gives back, the address of `Request`
+//! └──────────────────┴─────────┘
+//! ```
+//!
+//! A callback may run inside any UCP call, so it only links its request into a list. Receives
+//! always use theirs: on immediate completion, UCX 1.13 never tells the tag and the length, and
+//! 1.22 does not for a truncated message.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::rc::Rc;
+
+use pml_core::backend::{Envelope, MatchBits, Outcome, Token};
+use ucx_sys::*;
+
+use crate::library::failure;
+
+/// How many requests are allocated at a time.
+const CHUNK: usize = 64;
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line([u8; 64]);
+
+#[repr(C)]
+pub(crate) struct Request {
+    next: *mut Request,
+    token: Token,
+    status: ucs_status_t,
+    received: bool,
+    info: ucp_tag_recv_info_t,
+}
+
+/// The completed requests, oldest first.
+struct Completed {
+    first: Cell<*mut Request>,
+    last: Cell<*mut Request>,
+}
+
+pub(crate) struct Requests {
+    /// By token.
+    table: Vec<*mut Request>,
+    /// Reached only through the table.
+    chunks: Vec<Vec<Line>>,
+    /// The size of UCP's part.
+    front: usize,
+    /// The callbacks reach it through a pointer, so it must not move or be uniquely borrowed.
+    completed: Rc<Completed>,
+    send: ucp_request_param_t,
+    recv: ucp_request_param_t,
+}
+
+impl Requests {
+    pub(crate) fn new(front: usize) -> Self {
+        let completed = Rc::new(Completed { first: Cell::new(null_mut()), last: Cell::new(null_mut()) });
+        let mut send = ucp_request_param_t {
+            op_attr_mask: UCP_OP_ATTR_FIELD_REQUEST
+                | UCP_OP_ATTR_FIELD_CALLBACK
+                | UCP_OP_ATTR_FIELD_USER_DATA,
+            user_data: Rc::as_ptr(&completed).cast_mut().cast(),
+            ..Default::default()
+        };
+        let mut recv =
+            ucp_request_param_t { op_attr_mask: send.op_attr_mask | UCP_OP_ATTR_FLAG_NO_IMM_CMPL, ..send };
+        send.cb.send = Some(on_sent);
+        recv.cb.recv = Some(on_received);
+        Self {
+            table: Vec::new(),
+            chunks: Vec::new(),
+            front: front.next_multiple_of(align_of::<Request>()),
+            completed,
+            send,
+            recv,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&mut self, token: Token) -> *mut Request {
+        match self.table.get(token.index()) {
+            Some(&request) => request,
+            None => self.grow(token),
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, token: Token) -> *mut Request {
+        let lines = (self.front + size_of::<Request>()).div_ceil(size_of::<Line>());
+        while self.table.len() <= token.index() {
+            let mut chunk = vec![Line([0; 64]); CHUNK * lines];
+            for index in 0..CHUNK {
+                let token = Token::from_index(self.table.len());
+                // SAFETY: each request has `lines` lines of the chunk, which hold both parts.
+                unsafe {
+                    let request =
+                        chunk.as_mut_ptr().add(index * lines).byte_add(self.front).cast::<Request>();
+                    (*request).token = token;
+                    self.table.push(request);
+                }
+            }
+            self.chunks.push(chunk);
+        }
+        self.table[token.index()]
+    }
+
+    #[inline(always)]
+    pub(crate) fn for_send(&mut self, token: Token) -> *const ucp_request_param_t {
+        self.send.request = self.get(token).cast();
+        &self.send
+    }
+
+    #[inline(always)]
+    pub(crate) fn for_recv(&mut self, token: Token) -> *const ucp_request_param_t {
+        self.recv.request = self.get(token).cast();
+        &self.recv
+    }
+
+    #[inline(always)]
+    pub(crate) fn any_completed(&self) -> bool {
+        !self.completed.first.get().is_null()
+    }
+
+    #[inline(always)]
+    pub(crate) fn next_completed(&mut self, ucp: &Ucp) -> Option<(Token, Outcome)> {
+        // SAFETY: the list holds only our requests, which UCP is done with.
+        let request = unsafe { self.completed.first.get().as_ref()? };
+        self.completed.first.set(request.next);
+        let outcome = match (request.status, request.received) {
+            (UCS_OK | UCS_ERR_MESSAGE_TRUNCATED, true) => Outcome::Received(Envelope::new(
+                MatchBits::from_wire(request.info.sender_tag),
+                request.info.length,
+            )),
+            (UCS_OK, false) => Outcome::Done,
+            (UCS_ERR_CANCELED, true) => Outcome::Cancelled,
+            (status, received) => {
+                Outcome::Failed(Box::new(failure(ucp, if received { "receive" } else { "send" }, status)))
+            }
+        };
+        Some((request.token, outcome))
+    }
+}
+
+/// # Safety
+///
+/// `request` must be one of ours that is on no list, and `completed` our list.
+#[inline(always)]
+unsafe fn complete(request: *mut Request, status: ucs_status_t, received: bool, completed: *mut c_void) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let completed = &*completed.cast::<Completed>();
+        ((*request).next, (*request).status, (*request).received) = (null_mut(), status, received);
+        let last = completed.last.replace(request);
+        if completed.first.get().is_null() { completed.first.set(request) } else { (*last).next = request }
+    }
+}
+
+unsafe extern "C" fn on_sent(request: *mut c_void, status: ucs_status_t, completed: *mut c_void) {
+    // SAFETY: UCP passes back what `for_send` gave it, once.
+    unsafe { complete(request.cast(), status, false, completed) }
+}
+
+unsafe extern "C" fn on_received(
+    request: *mut c_void,
+    status: ucs_status_t,
+    info: *const ucp_tag_recv_info_t,
+    completed: *mut c_void,
+) {
+    // SAFETY: UCP passes back what `for_recv` gave it, once, and `info` lies in its request.
+    unsafe {
+        (*request.cast::<Request>()).info = *info;
+        complete(request.cast(), status, true, completed);
+    }
+}

@@ -1,0 +1,239 @@
+//! The UCP context and worker, and sleeping on them.
+
+use std::ffi::CString;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use pml_core::backend::Sleeper;
+use pml_core::{Error, Result};
+use ucx_sys::*;
+
+use crate::config::Override;
+use crate::library::check;
+use crate::log::complaints_about;
+use crate::{OpenError, UcxConfig};
+
+/// A handle, and the function that releases it.
+struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
+
+impl<T> Owned<T> {
+    /// Owns what `create` writes, if it succeeds.
+    fn new(
+        ucp: &Ucp,
+        call: &str,
+        release: unsafe extern "C" fn(*mut T),
+        create: impl FnOnce(*mut *mut T) -> ucs_status_t,
+    ) -> Result<Self> {
+        let mut handle = null_mut();
+        check(ucp, call, create(&mut handle)).map(|()| Self(handle, release))
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live, and this is its one owner.
+        unsafe { self.1(self.0) }
+    }
+}
+
+pub(crate) struct Worker {
+    ucp: &'static Ucp,
+    pub(crate) handle: ucp_worker_h,
+    alarm: Arc<Alarm>,
+    /// In the order of their release.
+    _worker: Owned<ucp_worker>,
+    context: Owned<ucp_context>,
+}
+
+fn refused(setting: &Override, why: &str) -> OpenError {
+    let message =
+        format!("UCX refuses {}={}: {why}; `ucx_info -f` lists what it allows", setting.name, setting.value);
+    OpenError { error: Error::Config(message), key: setting.key.clone() }
+}
+
+impl Worker {
+    pub(crate) fn create(ucp: &'static Ucp, config: &UcxConfig, ranks: usize) -> Result<Self, OpenError> {
+        let overrides = config.overrides();
+        let settings = configure(ucp, &overrides)?;
+        let (worker, complaints) = complaints_about(|| Self::from_settings(ucp, &settings, ranks));
+
+        // UCX 1.13 accepts any name, and only now says that no transport knew it.
+        let unknown = |setting: &&Override| {
+            complaints.iter().any(|text| {
+                text.starts_with("invalid configuration") && text.contains(&format!("{}=", setting.name))
+            })
+        };
+        if let Some(setting) = overrides.iter().find(unknown) {
+            return Err(refused(
+                setting,
+                "no transport in use has that option (this version takes a transport's options without its prefix)",
+            ));
+        }
+        match worker {
+            Ok(_) => complaints.iter().for_each(|text| tracing::warn!(target: "ucx", "{text}")),
+            Err(error) => {
+                let causes: String = complaints.iter().map(|text| format!("; {text}")).collect();
+                return Err(Error::Unavailable(format!(
+                    "{error}{causes}; see transports and devices in [ucx]"
+                ))
+                .into());
+            }
+        }
+        Ok(worker?)
+    }
+
+    fn from_settings(ucp: &'static Ucp, settings: &Owned<ucp_config_t>, ranks: usize) -> Result<Self> {
+        let parameters = ucp_params_t {
+            field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
+            features: (UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP).into(),
+            estimated_num_eps: ranks,
+            ..Default::default()
+        };
+        let context = Owned::new(ucp, "start", ucp.ucp_cleanup, |context| {
+            // SAFETY: the parameters and the settings are valid for the call.
+            unsafe { ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &parameters, settings.0, context) }
+        })?;
+        let parameters = ucp_worker_params_t {
+            field_mask: UCP_WORKER_PARAM_FIELD_THREAD_MODE.into(),
+            thread_mode: UCS_THREAD_MODE_SERIALIZED,
+            ..Default::default()
+        };
+        let worker = Owned::new(ucp, "create a worker", ucp.ucp_worker_destroy, |worker| {
+            // SAFETY: the context is live.
+            unsafe { ucp.ucp_worker_create(context.0, &parameters, worker) }
+        })?;
+
+        let mut descriptor = -1;
+        // SAFETY: the worker is live.
+        check(ucp, "give its event descriptor", unsafe {
+            ucp.ucp_worker_get_efd(worker.0, &mut descriptor)
+        })?;
+        // SAFETY: the descriptor lives as long as the worker.
+        let alarm = Alarm::new(unsafe { BorrowedFd::borrow_raw(descriptor) });
+        let alarm = Arc::new(
+            alarm.map_err(|error| Error::Fabric(format!("cannot prepare to sleep on UCX: {error}")))?,
+        );
+        Ok(Self { ucp, handle: worker.0, alarm, _worker: worker, context })
+    }
+
+    /// How much memory UCP needs in front of a request that we allocate.
+    pub(crate) fn request_size(&self) -> Result<usize> {
+        let mut attributes =
+            ucp_context_attr_t { field_mask: UCP_ATTR_FIELD_REQUEST_SIZE.into(), ..Default::default() };
+        // SAFETY: the context is live.
+        check(self.ucp, "give its request size", unsafe {
+            self.ucp.ucp_context_query(self.context.0, &mut attributes)
+        })?;
+        Ok(attributes.request_size)
+    }
+
+    pub(crate) fn address(&self) -> Result<Vec<u8>> {
+        let (mut address, mut len) = (null_mut(), 0);
+        // SAFETY: the worker is live, and the address is `len` bytes until it is released.
+        unsafe {
+            check(
+                self.ucp,
+                "give its address",
+                self.ucp.ucp_worker_get_address(self.handle, &mut address, &mut len),
+            )?;
+            let bytes = std::slice::from_raw_parts(address.cast::<u8>(), len).to_vec();
+            self.ucp.ucp_worker_release_address(self.handle, address);
+            Ok(bytes)
+        }
+    }
+
+    /// Each transport and its device. UCX tells them only in its printed description.
+    pub(crate) fn transports(&self) -> Vec<String> {
+        let mut text = vec![0_u8; 64 << 10];
+        // SAFETY: the stream writes within `text`, and is closed before `text` is read.
+        unsafe {
+            let stream = libc::fmemopen(text.as_mut_ptr().cast(), text.len(), c"w".as_ptr());
+            if !stream.is_null() {
+                self.ucp.ucp_context_print_info(self.context.0, stream.cast());
+                libc::fclose(stream);
+            }
+        }
+        let text = String::from_utf8_lossy(&text);
+        text.lines()
+            .filter(|line| line.contains(" resource "))
+            .filter_map(|line| line.split_whitespace().last().map(str::to_owned))
+            .collect()
+    }
+
+    /// `None` if UCX has events, or sends that wait for room, which looks the same.
+    pub(crate) fn arm(&self) -> Option<&Arc<Alarm>> {
+        // SAFETY: the worker is live.
+        (unsafe { self.ucp.ucp_worker_arm(self.handle) } == UCS_OK).then_some(&self.alarm)
+    }
+}
+
+/// The site's `UCX_*` variables, and the configuration's overrides on top.
+fn configure(ucp: &Ucp, overrides: &[Override]) -> Result<Owned<ucp_config_t>, OpenError> {
+    let (settings, complaints) = complaints_about(|| {
+        // SAFETY: neither a prefix nor a file is needed.
+        Owned::new(ucp, "read its UCX_* variables", ucp.ucp_config_release, |settings| unsafe {
+            ucp.ucp_config_read(null(), null(), settings)
+        })
+    });
+    let settings = settings.map_err(|error| Error::Config(format!("{error}; {}", complaints.join("; "))))?;
+    for setting in overrides {
+        let (Ok(name), Ok(value)) = (CString::new(&*setting.name), CString::new(&*setting.value)) else {
+            return Err(refused(setting, "it holds a NUL"));
+        };
+        // SAFETY: the settings are live, and both strings are copied.
+        let (status, complaints) =
+            complaints_about(|| unsafe { ucp.ucp_config_modify(settings.0, name.as_ptr(), value.as_ptr()) });
+        if status != UCS_OK {
+            return Err(refused(
+                setting,
+                complaints
+                    .first()
+                    .map_or("it has no such option, or takes it only from the environment", String::as_str),
+            ));
+        }
+    }
+    Ok(settings)
+}
+
+/// The worker's event descriptor, and a way for another thread to end a sleep on it. It owns its
+/// descriptors, because a sleeper may outlive the worker.
+pub(crate) struct Alarm {
+    worker: OwnedFd,
+    wakes: (UnixStream, UnixStream),
+}
+
+impl Alarm {
+    fn new(worker: BorrowedFd<'_>) -> io::Result<Self> {
+        let wakes = UnixStream::pair()?;
+        wakes.0.set_nonblocking(true)?;
+        wakes.1.set_nonblocking(true)?;
+        Ok(Self { worker: worker.try_clone_to_owned()?, wakes })
+    }
+}
+
+impl Sleeper for Alarm {
+    fn sleep(&self, timeout: Duration) {
+        let mut watched = [self.worker.as_raw_fd(), self.wakes.0.as_raw_fd()].map(|fd| libc::pollfd {
+            fd,
+            events: libc::POLLIN,
+            revents: 0,
+        });
+        let timeout =
+            libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
+        // SAFETY: the array and the timeout are valid for the call.
+        unsafe { libc::ppoll(watched.as_mut_ptr(), 2, &timeout, null()) };
+        if watched[1].revents != 0 {
+            // Nothing to read means that another sleeper took it.
+            let _ = (&self.wakes.0).read(&mut [0; 64]);
+        }
+    }
+
+    fn wake(&self) {
+        // A full socket wakes the sleeper just as well.
+        let _ = (&self.wakes.1).write(&[0]);
+    }
+}
