@@ -1,0 +1,160 @@
+//! Reading the configuration.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use backend_portals4::{Portals4Config, ProviderChoice};
+use backend_ucx::UcxConfig;
+use pml_core::{CoreConfig, Error, Result};
+use serde::de::IntoDeserializer;
+use serde::de::value::{Error as ValueError, StrDeserializer};
+use serde::{Deserialize, Serialize};
+use toml::de::{DeTable, DeValue};
+
+use crate::FabricKind;
+
+/// No configuration is anywhere near this long.
+const LONGEST_FILE: u64 = 1 << 20;
+
+pml_core::choices! {
+    pub(crate) enum BackendChoice {
+        Auto = "auto",
+        Ucx = "ucx",
+        Portals4 = "portals4",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Settings {
+    pub(crate) backend: BackendChoice,
+    pub(crate) core: CoreConfig,
+    pub(crate) ucx: UcxConfig,
+    pub(crate) portals4: Portals4Config,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            backend: BackendChoice::Auto,
+            core: CoreConfig::default(),
+            ucx: UcxConfig::default(),
+            portals4: Portals4Config::default(),
+        }
+    }
+}
+
+/// Which fabric to use, and how. `config/pml.toml` lists every key with its default.
+///
+/// One that is built in code ignores the environment. It displays as the TOML in effect.
+///
+/// ```
+/// let config: pml::Config = "backend = 'portals4'\nportals4.short_limit = '4 KiB'".parse()?;
+/// assert!(config.to_string().contains("short_limit = 4096"));
+/// # Ok::<(), pml::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub(crate) settings: Settings,
+    /// The file's name and text, for errors that only the fabric can find.
+    origin: Option<(String, String)>,
+}
+
+impl Config {
+    /// The file that `PML_CONFIG` names, or the defaults, with `PML_BACKEND` on top.
+    pub fn from_env() -> Result<Self> {
+        let file = std::env::var_os("PML_CONFIG").filter(|path| !path.is_empty());
+        let config = file.map_or_else(|| Ok(Self::default()), Self::from_file)?;
+        match std::env::var_os("PML_BACKEND").filter(|name| !name.is_empty()) {
+            Some(name) => config
+                .with_backend(&name.to_string_lossy())
+                .map_err(|error| Error::Config(format!("PML_BACKEND: {error}"))),
+            None => Ok(config),
+        }
+    }
+
+    /// Reads a TOML file of at most 1 MiB.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let name = path.as_ref().display().to_string();
+        let text = std::fs::File::open(path)
+            .and_then(|file| std::io::read_to_string(std::io::Read::take(file, LONGEST_FILE + 1)));
+        match text {
+            Ok(text) if text.len() as u64 <= LONGEST_FILE => Self::parse(name, text),
+            Ok(_) => {
+                Err(Error::Config(format!("{name} is over 1 MiB, which is too long for a configuration")))
+            }
+            Err(error) => Err(Error::Config(format!("cannot read {name}: {error}"))),
+        }
+    }
+
+    /// Allows this one fabric and no other.
+    #[must_use]
+    pub fn with_fabric(mut self, kind: FabricKind) -> Self {
+        let (backend, provider) = match kind {
+            FabricKind::EmbeddedPortals => (BackendChoice::Portals4, ProviderChoice::Embedded),
+            FabricKind::SystemPortals => (BackendChoice::Portals4, ProviderChoice::System),
+            FabricKind::Ucx => (BackendChoice::Ucx, self.settings.portals4.provider()),
+        };
+        self.settings.backend = backend;
+        self.settings.portals4.set_provider(provider);
+        self
+    }
+
+    fn with_backend(mut self, name: &str) -> Result<Self> {
+        let name: StrDeserializer<'_, ValueError> = name.into_deserializer();
+        self.settings.backend =
+            BackendChoice::deserialize(name).map_err(|error| Error::Config(error.to_string()))?;
+        Ok(self)
+    }
+
+    /// The `[core]` table, which [`Pml::start`](pml_core::Pml::start) and the raw engine take.
+    pub fn core(&self) -> &CoreConfig {
+        &self.settings.core
+    }
+
+    fn parse(name: String, text: String) -> Result<Self> {
+        match toml::from_str(&text) {
+            Ok(settings) => Ok(Self { settings, origin: Some((name, text)) }),
+            Err(error) => Err(blame(&name, &text, error.span().map(|span| span.start), error.message())),
+        }
+    }
+
+    /// Adds the file and line of the setting at `path` to an error about it.
+    pub(crate) fn locate<'a>(&self, path: impl IntoIterator<Item = &'a str>, error: Error) -> Error {
+        let Some((name, text)) = &self.origin else { return error };
+        let Ok(root) = DeTable::parse(text) else { return error };
+        let root = toml::Spanned::new(root.span(), DeValue::Table(root.into_inner()));
+        let setting = path.into_iter().try_fold(&root, |table, key| table.get_ref().get(key));
+        blame(name, text, setting.map(|value| value.span().start), &error.to_string())
+    }
+}
+
+fn blame(name: &str, text: &str, offset: Option<usize>, problem: &str) -> Error {
+    let Some(before) = offset.and_then(|offset| text.get(..offset)) else {
+        return Error::Config(format!("{name}: {problem}"));
+    };
+    let index = before.matches('\n').count();
+    let line: String = text.lines().nth(index).unwrap_or_default().trim().chars().take(100).collect();
+    Error::Config(format!("{name}, line {} (`{line}`): {problem}", index + 1))
+}
+
+impl FromStr for Config {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse("the configuration".into(), text.into())
+    }
+}
+
+impl PartialEq for Config {
+    fn eq(&self, other: &Self) -> bool {
+        self.settings == other.settings
+    }
+}
+
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&toml::to_string(&self.settings).map_err(|_| fmt::Error)?)
+    }
+}

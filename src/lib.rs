@@ -1,0 +1,56 @@
+//! A point-to-point messaging layer for MPI, on UCX and on Portals 4.
+//!
+//! ```
+//! use pml::Source;
+//!
+//! let pml = pml::init()?; // the fabric from PML_CONFIG, the ranks from the launcher
+//! let world = pml.world();
+//! let right = (world.rank().0 + 1) % world.size();
+//!
+//! let incoming = world.irecv(vec![0.0_f64; 4], Source::Any, 7)?;
+//! world.send(&[1.0, 2.0, 3.0, 4.0_f64], right, 7)?;
+//! let (status, halo) = incoming.wait()?;
+//! assert_eq!((status.bytes(), halo[3]), (32, 4.0));
+//!
+//! pml.finalize()?;
+//! # Ok::<(), pml::Error>(())
+//! ```
+//!
+//! Start with [`Comm`](pml_core::Comm) for sending and receiving, and [`Config`] for choosing the
+//! fabric. An MPI embeds the [`raw`] tier instead, and a new fabric implements [`backend::Backend`].
+
+mod config;
+mod fabric;
+mod log;
+mod start;
+
+pub use config::Config;
+pub use fabric::{Fabric, FabricKind};
+pub use log::log_to_stderr;
+pub use pml_core::{
+    Activity, Completed, Context, CoreConfig, Dest, Error, Failed, Limits, Mode, Rank, RecvBuffer, Report,
+    RequestSet, Result, SendBuffer, Sharing, Source, Status, Tag, TagFilter, Unreceived, Unshared, backend,
+    raw,
+};
+pub use start::{init, open};
+
+/// How the ranks of a job find each other.
+pub mod bootstrap {
+    pub use pml_bootstrap::{Solo, detect};
+    pub use pml_core::bootstrap::{Bootstrap, Job};
+}
+
+/// One rank's instance: see [`pml_core::Pml`].
+pub type Pml<B = Fabric, S = Unshared> = pml_core::Pml<B, S>;
+/// A communicator: see [`pml_core::Comm`].
+pub type Comm<B = Fabric, S = Unshared> = pml_core::Comm<B, S>;
+/// A send or receive that owns its buffer: see [`pml_core::Request`].
+pub type Request<T, B = Fabric, S = Unshared> = pml_core::Request<T, B, S>;
+/// A request that starts many times: see [`pml_core::Persistent`].
+pub type Persistent<T, B = Fabric, S = Unshared> = pml_core::Persistent<T, B, S>;
+/// What a matched probe took: see [`pml_core::Message`].
+pub type Message<B = Fabric, S = Unshared> = pml_core::Message<B, S>;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
