@@ -1,0 +1,54 @@
+//! `pml info`.
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use pml::backend::Backend;
+use pml::bootstrap::{Job, Solo};
+use pml::{Fabric, FabricKind};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The configuration file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
+    let (config, mut out) = (crate::config(arguments.config.as_deref())?, stdout());
+    for &kind in FabricKind::ALL {
+        match Fabric::open(kind, &config, 1) {
+            Ok(fabric) => {
+                let (about, limits) = (fabric.description(), fabric.limits());
+                writeln!(out, "{}: available", about.name)?;
+                writeln!(out, "  version      {}", about.version)?;
+                writeln!(out, "  transports   {}", about.transports.join(", "))?;
+                writeln!(
+                    out,
+                    "  largest      tag {}, rank {}, context {}, message {} bytes",
+                    limits.max_tag, limits.max_rank, limits.max_context, limits.max_message
+                )?;
+                let answer = |yes: bool| if yes { "yes" } else { "no" };
+                writeln!(
+                    out,
+                    "  withdraws sends: {}; adds peers later: {}",
+                    answer(limits.withdraws_sends),
+                    answer(limits.adds_peers_later)
+                )?;
+            }
+            Err(error) => writeln!(out, "{kind}: unavailable\n  {error}")?,
+        }
+    }
+    let chosen = Fabric::agree(&config, &mut Job::join(Box::new(Solo::default()))?)
+        .map(|fabric| fabric.description().name);
+    writeln!(
+        out,
+        "\n# The configuration in effect. On one host it chooses {}.",
+        chosen.as_deref().unwrap_or("nothing")
+    )?;
+    write!(out, "{config}")?;
+    chosen?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,74 @@
+//! The `pml` command.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod check;
+mod info;
+mod run;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use pml::Config;
+
+/// Point-to-point messaging for MPI, on UCX and Portals 4.
+///
+/// PML_CONFIG names the configuration when --config does not, and PML_BACKEND then overrides its
+/// backend. PML_LOG is a log filter, such as `info` or `warn,ucx=debug`.
+#[derive(Parser)]
+#[command(name = "pml", version)]
+enum Command {
+    /// Start a program as several ranks on this host
+    Run(run::Arguments),
+    /// Measure latency, bandwidth and message rate, fabric beside fabric
+    Bench(bench::Arguments),
+    /// Run the conformance suite on the configured fabric
+    Check(check::Arguments),
+    /// Show each fabric's availability and limits, and the configuration in effect
+    Info(info::Arguments),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let outcome = pml::log_to_stderr().map_err(anyhow::Error::from).and_then(|()| match command {
+        Command::Run(arguments) => run::main(&arguments),
+        Command::Bench(arguments) => bench::main(&arguments),
+        Command::Check(arguments) => check::main(&arguments),
+        Command::Info(arguments) => info::main(&arguments),
+    });
+    outcome.unwrap_or_else(|error| {
+        let closed_pipe = error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe);
+        if !closed_pipe {
+            eprintln!("pml: {error:#}");
+        }
+        ExitCode::FAILURE
+    })
+}
+
+/// The configuration that `--config` names, or else the environment's.
+fn config(path: Option<&Path>) -> Result<Config> {
+    Ok(path.map_or_else(Config::from_env, Config::from_file)?)
+}
+
+/// This command again, with the same arguments, to play a rank's part.
+fn as_rank(role: &[&str]) -> Result<impl Fn() -> std::process::Command + use<>> {
+    let program = std::env::current_exe()?;
+    let mut arguments: Vec<std::ffi::OsString> = std::env::args_os().skip(1).collect();
+    // Straight after the subcommand, where no `--` can have come yet.
+    arguments.splice(1..1, role.iter().map(Into::into));
+    Ok(move || {
+        let mut command = std::process::Command::new(&program);
+        command.args(&arguments);
+        command
+    })
+}
+
+/// Parses a number of ranks for one host.
+fn ranks() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=4096)
+}

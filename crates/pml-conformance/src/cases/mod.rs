@@ -1,0 +1,122 @@
+//! The list of cases.
+
+mod cancel;
+mod communicators;
+mod errors;
+mod floods;
+mod lifecycle;
+mod matching;
+mod model;
+mod modes;
+mod probes;
+mod progress;
+mod requests;
+
+use pml_core::backend::Backend;
+
+use crate::{Case, Needs};
+
+macro_rules! cases {
+    ($($group:ident { $($rule:ident $(needs $needs:expr)?,)* })*) => {
+        vec![$($(Case {
+            name: concat!(stringify!($group), "::", stringify!($rule)),
+            needs: [$($needs,)? Needs::Nothing][0],
+            body: $group::$rule,
+        },)*)*]
+    };
+}
+
+pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
+    cases! {
+        matching {
+            a_message_arrives_whole_with_its_source_tag_and_length,
+            messages_from_one_sender_never_overtake,
+            the_earliest_posted_receive_wins,
+            a_receive_takes_only_its_own_tag,
+            a_receive_takes_only_its_own_source,
+            a_wildcard_gets_every_senders_messages_in_order,
+            an_empty_message_never_touches_its_pointer,
+            the_null_process_completes_at_once_in_every_form,
+            a_message_of_over_four_gibibytes_arrives_whole
+                needs Needs::LongEffort,
+        }
+        modes {
+            every_mode_delivers_when_blocking_and_frees_the_buffer,
+            every_mode_delivers_when_non_blocking,
+            every_mode_sends_what_the_buffer_holds_at_each_start,
+            a_synchronous_send_waits_for_a_receive_and_not_for_a_probe,
+            a_buffered_send_needs_no_receive_and_copies_at_once,
+            a_buffered_send_without_room_says_what_it_needs,
+            a_ring_of_sendrecvs_does_not_deadlock,
+        }
+        requests {
+            testing_in_a_loop_makes_progress,
+            a_timeout_leaves_the_request_live,
+            all_any_and_some_complete_just_what_has_finished,
+            raw_sets_pass_over_null_and_inactive_requests,
+            persistent_requests_start_together_any_number_of_times,
+            dropping_a_send_does_not_stop_it,
+            freeing_a_raw_receive_does_not_stop_it,
+            a_stale_handle_is_an_error,
+            the_completion_queue_returns_each_word_once,
+        }
+        cancel {
+            a_cancelled_receive_consumes_no_message,
+            cancelling_one_receive_leaves_its_twins_in_order,
+            a_receive_that_has_matched_is_delivered_and_cancels_no_other,
+            a_cancel_that_races_a_message_loses_nothing,
+            a_send_is_cancelled_and_never_received_or_else_completes,
+            withdrawing_a_send_removes_that_message_and_no_twin,
+        }
+        probes {
+            a_probe_reports_what_the_receive_would_get_and_changes_nothing,
+            a_probe_does_not_see_what_a_posted_receive_gets,
+            probing_in_a_loop_makes_progress,
+            a_matched_probe_keeps_its_message_from_everyone_else,
+            dropping_a_probed_message_discards_it_and_releases_the_sender,
+        }
+        errors {
+            a_message_that_does_not_fit_is_consumed_and_reported_in_full,
+            every_receive_form_reports_truncation_and_gives_its_buffer_back,
+            a_bad_rank_or_tag_is_refused_before_anything_is_sent,
+            the_largest_tag_rank_and_context_work_and_one_more_is_refused,
+            a_malformed_address_is_refused,
+        }
+        communicators {
+            communicators_never_see_each_others_messages,
+            no_wildcard_sees_internal_traffic,
+            nobody_leaves_a_barrier_before_everyone_has_entered,
+            split_groups_by_color_and_orders_by_key,
+            ranks_that_have_used_different_ids_agree_on_one,
+            a_message_may_arrive_before_its_communicator_exists,
+            closing_lets_pending_operations_finish,
+            closing_reports_what_was_never_received_and_releases_its_sender,
+            running_out_of_contexts_fails_on_every_rank_until_some_are_closed
+                needs Needs::FreeContexts(communicators::FEW_IDS),
+            a_reused_context_holds_no_message_of_its_last_life
+                needs Needs::FreeContexts(communicators::FEW_IDS),
+        }
+        floods {
+            a_flood_arrives_in_order_though_its_last_message_is_awaited_first,
+            ranks_that_flood_each_other_do_not_deadlock,
+            more_receives_than_a_fabric_has_entries_match_last_first,
+            more_long_sends_than_a_fabric_has_entries_match_last_first,
+            one_old_message_does_not_hold_up_a_stream,
+        }
+        progress {
+            a_wait_that_has_gone_to_sleep_wakes_for_its_peer,
+            the_hook_can_send_what_a_blocked_receive_waits_for,
+            the_raw_hook_runs_in_raw_waits,
+            a_hook_that_panics_leaves_no_receive_on_a_borrowed_buffer,
+        }
+        lifecycle {
+            adding_a_known_peer_changes_nothing_and_a_member_cannot_be_removed,
+            finalizing_delivers_to_the_receives_that_are_still_posted,
+            finalizing_reports_what_nobody_received_and_does_not_hang_on_it,
+            finalizing_counts_a_flood_that_nobody_received,
+        }
+        model {
+            random_programs_give_what_the_model_of_matching_allows,
+        }
+    }
+}

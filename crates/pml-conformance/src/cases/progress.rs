@@ -1,0 +1,79 @@
+//! Waits wake up, and run the embedder's hook.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::rc::Rc;
+use std::time::Duration;
+
+use pml_core::backend::Backend;
+use pml_core::raw::Buffer;
+use pml_core::{Activity, Mode, Result, Tag};
+
+use crate::scene::{Timing, complete};
+use crate::trial::Trial;
+
+pub(crate) fn a_wait_that_has_gone_to_sleep_wakes_for_its_peer<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    t.scenes_of(&[8, 1 << 20], &[Timing::Expected, Timing::Unexpected], |s| {
+        let pause = || std::thread::sleep(Duration::from_millis(if s.from == s.to { 0 } else { 30 }));
+        let late = |second: bool| second.then(pause);
+        let (send, recv) = s.start(
+            || {
+                late(s.timing == Timing::Expected);
+                Ok(t.world.isend_as(Mode::Synchronous, s.data(0), s.to, 0)?)
+            },
+            || {
+                late(s.timing == Timing::Unexpected);
+                s.irecv(0)
+            },
+        )?;
+        s.expect(recv, 0, 0).and(complete(send))
+    })
+}
+
+pub(crate) fn the_hook_can_send_what_a_blocked_receive_waits_for<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    let ((left, right), world, turns) = (t.neighbours(), t.pml().world(), Rc::new(Cell::new(0)));
+    let counted = turns.clone();
+    t.pml().set_hook(move || {
+        counted.set(counted.get() + 1);
+        if counted.get() == 500 {
+            world.send(&[7_u8], right, 0).expect("the hook's send succeeds");
+        }
+        Activity::when(counted.get() < 500)
+    });
+    let mut byte = [0_u8];
+    t.world.recv(&mut byte, left, 0)?;
+    assert_eq!(byte, [7]);
+    // Our own hook may not have had its 500 turns yet.
+    t.world.barrier()?;
+    assert!(turns.get() >= 500);
+    Ok(())
+}
+
+pub(crate) fn the_raw_hook_runs_in_raw_waits<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    let (me, mut turns) = (t.world.rank(), 0);
+    // SAFETY: the buffers are empty.
+    t.raw(|engine, world| unsafe {
+        engine.set_hook(move |engine| {
+            turns += 1;
+            if turns == 500 {
+                engine
+                    .send(world, Buffer::EMPTY, me.into(), Tag(1), Mode::Standard)
+                    .expect("the hook's send succeeds");
+            }
+            Activity::when(turns < 500)
+        });
+        assert_eq!(engine.recv(world, Buffer::EMPTY, me.into(), 1.into())?.tag(), Some(Tag(1)));
+        Ok(())
+    })
+}
+
+pub(crate) fn a_hook_that_panics_leaves_no_receive_on_a_borrowed_buffer<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    let (me, mut borrowed, mut other) = (t.world.rank(), [0_u8], [0_u8]);
+    t.pml().set_hook(|| resume_unwind(Box::new(())));
+    assert!(catch_unwind(AssertUnwindSafe(|| t.world.recv(&mut borrowed, me, 0))).is_err());
+    t.world.sendrecv((&[1_u8], me, 0), (&mut other, me, 0))?;
+    assert_eq!((borrowed, other), ([0], [1]));
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! The rules of `docs/semantics.md`, as tests that any [`Backend`] can run.
+//!
+//! A [`Case`] is the program of one whole job, of any number of ranks. [`judge`] runs it in
+//! processes of its own, so that a hang or a crash fails that case alone.
+
+mod cases;
+mod scene;
+mod trial;
+mod verdict;
+
+use pml_core::backend::Backend;
+use pml_core::bootstrap::Job;
+use pml_core::{CoreConfig, Pml, Result};
+use trial::Trial;
+pub use verdict::{Verdict, judge};
+
+/// How hard the cases try.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Effort {
+    /// Whether to run the long loops and the largest sizes.
+    pub long: bool,
+    /// The seed of the random programs.
+    pub seed: u64,
+}
+
+/// What a case needs besides ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Needs {
+    Nothing,
+    /// Gigabytes of memory.
+    LongEffort,
+    /// All but this many context ids kept from `dup` and `split`.
+    FreeContexts(u32),
+}
+
+/// One rule.
+pub struct Case<B: Backend> {
+    name: &'static str,
+    needs: Needs,
+    body: fn(&mut Trial<B>) -> Result<()>,
+}
+
+impl<B: Backend> Case<B> {
+    /// Every case.
+    pub fn all() -> Vec<Self> {
+        cases::all()
+    }
+
+    /// Its group and its rule, as `group::a_sentence`.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Whether it runs only with [`Effort::long`].
+    pub fn is_long(&self) -> bool {
+        self.needs == Needs::LongEffort
+    }
+
+    /// Plays this rank's part, from start to finalize.
+    ///
+    /// # Panics
+    ///
+    /// If the rule is broken.
+    pub fn run(&self, backend: B, job: Job, core: &CoreConfig, effort: Effort) -> Result<()> {
+        let core = match self.needs {
+            Needs::FreeContexts(free) => {
+                core.clone().with_reserved_contexts(backend.limits().max_context.0 - free)
+            }
+            Needs::Nothing | Needs::LongEffort => core.clone(),
+        };
+        let mut trial = Trial::new(Pml::start(backend, job, &core)?, effort)?;
+        (self.body)(&mut trial)?;
+        trial.end()
+    }
+}
