@@ -10,6 +10,7 @@ use pml_core::backend::{
 use pml_core::{Activity, Limits, Result};
 use portals4::{Bell, Provider};
 
+use crate::recv::ShortMessage;
 use crate::wire::{self, Header};
 use crate::{Portals4, lift};
 
@@ -61,7 +62,7 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
     #[inline(always)]
     unsafe fn recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.post_recv(wire::criteria(pattern), op.token(), op.buffer()) }
+        unsafe { self.post_recv(pattern, op.token(), op.buffer()) }
     }
 
     fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>> {
@@ -92,16 +93,16 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         let mut delivered = false;
         while let Some(event) = self.provider.event().map_err(lift)? {
             busy = true;
-            match self.expected_short_message(&event) {
-                Some((token, outcome)) => {
-                    events.finish(token, outcome);
-                    delivered = true;
-                }
-                None => self.handle(event)?,
+            if let Some(message) = ShortMessage::expected(event) {
+                self.deliver_short(message, events);
+                delivered = true;
+            } else {
+                let event = *event;
+                self.handle(event)?;
             }
         }
         if self.chores.due {
-            busy |= self.do_chores(events, delivered)?;
+            busy |= self.do_chores(events.reborrow(), delivered)?;
         }
         Ok(Activity::when(busy))
     }

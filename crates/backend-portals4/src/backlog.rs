@@ -32,7 +32,8 @@ impl Stored {
 
 #[derive(Default)]
 pub(crate) struct Backlog {
-    pub(crate) receives: Posted<(Token, Buffer)>,
+    /// Their tokens' indexes.
+    pub(crate) receives: Posted<usize>,
     /// The keys of the stored messages that nobody has claimed.
     pub(crate) messages: Unexpected<usize>,
     stored: Slab<Stored>,
@@ -72,9 +73,9 @@ impl<P: Provider> Portals4<P> {
     pub(crate) fn drain(&mut self) -> Result<()> {
         while let Some(event) = self.search(Criteria::ALL, Search::Delete)? {
             if let Some(node) = self.backlog.receives.find(event.initiator, event.bits) {
-                let (token, buffer) = self.backlog.receives.remove(node);
+                let token = Token::from_index(self.backlog.receives.remove(node));
                 // SAFETY: the receive's buffer is ours until it finishes.
-                unsafe { self.deliver_unexpected(&event, token, buffer)? };
+                unsafe { self.deliver_unexpected(&event, token, self.receives.waiting(token))? };
             } else {
                 let key = self.store(&event)?;
                 self.backlog.messages.push(event.initiator, event.bits, key);

@@ -41,7 +41,7 @@ impl<P: Provider> Portals4<P> {
 
     /// Does every chore that can be done, reports what has finished, and says whether anything had.
     #[inline(never)]
-    pub(crate) fn do_chores(&mut self, events: &mut Events<'_>, delivered: bool) -> Result<bool> {
+    pub(crate) fn do_chores(&mut self, mut events: Events<'_>, delivered: bool) -> Result<bool> {
         if let Some(failure) = self.chores.failure.take() {
             return Err(failure);
         }

@@ -48,7 +48,7 @@ impl<P: Provider> Portals4<P> {
     /// Empties the event queue, and says whether there was anything in it.
     pub(crate) fn handle_all(&mut self) -> Result<bool> {
         let mut any = false;
-        while let Some(event) = self.provider.event().map_err(lift)? {
+        while let Some(&event) = self.provider.event().map_err(lift)? {
             self.handle(event)?;
             any = true;
         }
@@ -61,7 +61,7 @@ impl<P: Provider> Portals4<P> {
             if let Some(value) = ready(self) {
                 return Ok(value);
             }
-            match self.provider.event().map_err(lift)? {
+            match self.provider.event().map_err(lift)?.copied() {
                 Some(event) => self.handle(event)?,
                 None if self.provider.progress().map_err(lift)? => self.chores.stirred = true,
                 None => std::thread::yield_now(),

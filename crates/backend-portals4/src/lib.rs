@@ -26,13 +26,14 @@ mod wire;
 
 use pml_core::backend::{Outcome, Token};
 use pml_core::{Error, Result};
-use portals4::{AnyProvider, Embedded, Event, Portal, Process, Provider};
+use portals4::{Event, Portal, Process, Provider};
 
 pub use config::{Portals4Config, ProviderChoice};
+pub use portals4::Embedded;
 pub use sizing::Sizing;
 
 /// A [`Backend`](pml_core::backend::Backend) on Portals 4.
-pub struct Portals4<P: Provider = AnyProvider> {
+pub struct Portals4<P: Provider> {
     /// First, so that it has stopped before the overflow blocks are freed.
     provider: P,
     sizing: Sizing,
@@ -61,11 +62,11 @@ struct Portals {
     data: Portal,
 }
 
-impl Portals4 {
+impl Portals4<Embedded> {
     /// Opens the embedded provider, for a job of `ranks`.
     pub fn embedded(config: &Portals4Config, ranks: usize) -> Result<Self> {
         let provider = Embedded::open(Sizing::wishes(config, ranks), config.peers(ranks)).map_err(lift)?;
-        Self::on(provider.into(), config, ranks)
+        Self::on(provider, config, ranks)
     }
 }
 

@@ -50,11 +50,18 @@ impl Link {
 
 impl<P: Provider> Portals4<P> {
     /// The link to a process that an event names, which may be new to us.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn link(&mut self, process: Process) -> &mut Link {
-        if self.links.len() <= process.index() {
-            self.links.resize_with(process.index() + 1, Link::default);
+        if process.index() < self.links.len() {
+            &mut self.links[process.index()]
+        } else {
+            self.new_link(process)
         }
+    }
+
+    #[cold]
+    fn new_link(&mut self, process: Process) -> &mut Link {
+        self.links.resize_with(process.index() + 1, Link::default);
         &mut self.links[process.index()]
     }
 

@@ -205,10 +205,10 @@ impl Terms {
 /// What an event is about. This never leaves the process.
 ///
 /// ```text
-///  63   56 55            32 31               0
-/// ┌───────┬────────────────┬──────────────────┐
-/// │ kind  │ target process │ token, or block  │
-/// └───────┴────────────────┴──────────────────┘
+///  63              32 31             8 7      0
+/// ┌──────────────────┬────────────────┬────────┐
+/// │ token, or block  │ target process │  kind  │
+/// └──────────────────┴────────────────┴────────┘
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
@@ -242,20 +242,20 @@ impl Subject {
             Self::ControlEntry => (9, nobody, 0),
             Self::Search => (10, nobody, 0),
         };
-        kind << 56 | u64::from(process.0) << 32 | number as u64
+        (number as u64) << 32 | u64::from(process.0 << 8) | kind
     }
 
     /// The short path's part of [`unpack`](Self::unpack).
     #[inline(always)]
     pub(crate) fn receive(word: u64) -> Option<Token> {
-        (word >> 56 == 1).then(|| Token::from_index(word as u32 as usize))
+        (word as u8 == 1).then(|| Token::from_index((word >> 32) as usize))
     }
 
     #[inline]
     pub(crate) fn unpack(word: u64) -> Option<Self> {
-        let (process, number) = (Process((word >> 32) as u32 & 0xff_ffff), word as u32 as usize);
+        let (process, number) = (Process(word as u32 >> 8), (word >> 32) as usize);
         let token = Token::from_index(number);
-        Some(match word >> 56 {
+        Some(match word as u8 {
             1 => Self::Receive(token),
             2 => Self::ShortPut(process, token),
             3 => Self::AckedPut(process, token),

@@ -15,6 +15,7 @@ pub struct UcxConfig {
     pub(crate) library: PathBuf,
     transports: Vec<String>,
     devices: Vec<String>,
+    pub(crate) wakeups: bool,
     options: BTreeMap<String, Value>,
 }
 
@@ -24,6 +25,7 @@ impl Default for UcxConfig {
             library: "libucp.so.0".into(),
             transports: Vec::new(),
             devices: Vec::new(),
+            wakeups: false,
             options: BTreeMap::new(),
         }
     }

@@ -89,7 +89,7 @@ impl Endpoints {
     /// Says whether a disconnect finished. An endpoint that fails to close is gone all the same:
     /// that is how it looks when the peer closed first.
     #[cold]
-    pub(crate) fn finish_closing(&mut self, ucp: &Ucp, events: &mut Events<'_>) -> bool {
+    pub(crate) fn finish_closing(&mut self, ucp: &Ucp, mut events: Events<'_>) -> bool {
         let before = self.closing.len();
         self.closing.retain_mut(|(token, requests)| {
             // SAFETY: each request is UCP's, and is freed once, when it has completed.

@@ -3,6 +3,7 @@
 //! UCP matches tags itself, so this is thin: match bits are the tag, and ignore bits the inverse of
 //! the tag mask. The library is loaded at run time, and any version from 1.13 on will do.
 
+mod alarm;
 mod config;
 mod endpoints;
 mod library;
@@ -18,7 +19,7 @@ use pml_core::backend::{
     Token,
 };
 use pml_core::{Activity, Limits, Result};
-use ucx_sys::{Ucp, ptr_status, ucp_tag_message_h, ucp_tag_recv_info_t, ucp_worker_h, ucs_status_ptr_t};
+use ucx_sys::{Ucp, ucp_tag_message_h, ucp_tag_recv_info_t, ucp_worker_h, ucs_status_ptr_t};
 
 pub use config::{OpenError, UcxConfig};
 use endpoints::Endpoints;
@@ -70,10 +71,11 @@ impl Ucx {
 
     #[inline(always)]
     fn posted(&self, call: &str, result: ucs_status_ptr_t) -> Result<Posted> {
-        match ptr_status(result) {
-            Some(ucx_sys::UCS_OK) => Ok(Posted::Done),
-            None => Ok(Posted::Pending),
-            Some(status) => Err(failure(self.ucp, call, status)),
+        // The errors are the last few addresses, so they are negative as numbers.
+        match result as isize {
+            0 => Ok(Posted::Done),
+            1.. => Ok(Posted::Pending),
+            status => Err(failure(self.ucp, call, status as ucx_sys::ucs_status_t)),
         }
     }
 
@@ -181,7 +183,7 @@ unsafe impl Backend for Ucx {
             // SAFETY: the worker is live.
             busy |= unsafe { self.ucp.ucp_worker_progress(self.handle) } != 0;
             if self.endpoints.are_closing() {
-                busy |= self.endpoints.finish_closing(self.ucp, events);
+                busy |= self.endpoints.finish_closing(self.ucp, events.reborrow());
             }
         }
         while let Some((token, outcome)) = self.requests.next_completed(self.ucp) {

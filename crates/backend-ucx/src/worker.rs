@@ -1,17 +1,13 @@
-//! The UCP context and worker, and sleeping on them.
+//! The UCP context and worker.
 
 use std::ffi::CString;
-use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
-use std::time::Duration;
 
-use pml_core::backend::Sleeper;
 use pml_core::{Error, Result};
 use ucx_sys::*;
 
+use crate::alarm::Alarm;
 use crate::config::Override;
 use crate::library::check;
 use crate::log::complaints_about;
@@ -43,7 +39,7 @@ impl<T> Drop for Owned<T> {
 pub(crate) struct Worker {
     ucp: &'static Ucp,
     pub(crate) handle: ucp_worker_h,
-    alarm: Arc<Alarm>,
+    alarm: Option<Arc<Alarm>>,
     /// In the order of their release.
     _worker: Owned<ucp_worker>,
     context: Owned<ucp_context>,
@@ -59,7 +55,8 @@ impl Worker {
     pub(crate) fn create(ucp: &'static Ucp, config: &UcxConfig, ranks: usize) -> Result<Self, OpenError> {
         let overrides = config.overrides();
         let settings = configure(ucp, &overrides)?;
-        let (worker, complaints) = complaints_about(|| Self::from_settings(ucp, &settings, ranks));
+        let (worker, complaints) =
+            complaints_about(|| Self::from_settings(ucp, &settings, ranks, config.wakeups));
 
         // UCX 1.13 accepts any name, and only now says that no transport knew it.
         let unknown = |setting: &&Override| {
@@ -86,10 +83,16 @@ impl Worker {
         Ok(worker?)
     }
 
-    fn from_settings(ucp: &'static Ucp, settings: &Owned<ucp_config_t>, ranks: usize) -> Result<Self> {
+    fn from_settings(
+        ucp: &'static Ucp,
+        settings: &Owned<ucp_config_t>,
+        ranks: usize,
+        wakeups: bool,
+    ) -> Result<Self> {
         let parameters = ucp_params_t {
             field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
-            features: (UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP).into(),
+            // With wake-ups UCX uses only transports that have events, which its loopback has not.
+            features: (UCP_FEATURE_TAG | if wakeups { UCP_FEATURE_WAKEUP } else { 0 }).into(),
             estimated_num_eps: ranks,
             ..Default::default()
         };
@@ -107,16 +110,8 @@ impl Worker {
             unsafe { ucp.ucp_worker_create(context.0, &parameters, worker) }
         })?;
 
-        let mut descriptor = -1;
         // SAFETY: the worker is live.
-        check(ucp, "give its event descriptor", unsafe {
-            ucp.ucp_worker_get_efd(worker.0, &mut descriptor)
-        })?;
-        // SAFETY: the descriptor lives as long as the worker.
-        let alarm = Alarm::new(unsafe { BorrowedFd::borrow_raw(descriptor) });
-        let alarm = Arc::new(
-            alarm.map_err(|error| Error::Fabric(format!("cannot prepare to sleep on UCX: {error}")))?,
-        );
+        let alarm = wakeups.then(|| unsafe { Alarm::new(ucp, worker.0) }).transpose()?.map(Arc::new);
         Ok(Self { ucp, handle: worker.0, alarm, _worker: worker, context })
     }
 
@@ -164,10 +159,10 @@ impl Worker {
             .collect()
     }
 
-    /// `None` if UCX has events, or sends that wait for room, which looks the same.
+    /// `None` without wake-ups, or if UCX has events, or sends that wait for room, which looks the same.
     pub(crate) fn arm(&self) -> Option<&Arc<Alarm>> {
         // SAFETY: the worker is live.
-        (unsafe { self.ucp.ucp_worker_arm(self.handle) } == UCS_OK).then_some(&self.alarm)
+        self.alarm.as_ref().filter(|_| unsafe { self.ucp.ucp_worker_arm(self.handle) } == UCS_OK)
     }
 }
 
@@ -197,43 +192,4 @@ fn configure(ucp: &Ucp, overrides: &[Override]) -> Result<Owned<ucp_config_t>, O
         }
     }
     Ok(settings)
-}
-
-/// The worker's event descriptor, and a way for another thread to end a sleep on it. It owns its
-/// descriptors, because a sleeper may outlive the worker.
-pub(crate) struct Alarm {
-    worker: OwnedFd,
-    wakes: (UnixStream, UnixStream),
-}
-
-impl Alarm {
-    fn new(worker: BorrowedFd<'_>) -> io::Result<Self> {
-        let wakes = UnixStream::pair()?;
-        wakes.0.set_nonblocking(true)?;
-        wakes.1.set_nonblocking(true)?;
-        Ok(Self { worker: worker.try_clone_to_owned()?, wakes })
-    }
-}
-
-impl Sleeper for Alarm {
-    fn sleep(&self, timeout: Duration) {
-        let mut watched = [self.worker.as_raw_fd(), self.wakes.0.as_raw_fd()].map(|fd| libc::pollfd {
-            fd,
-            events: libc::POLLIN,
-            revents: 0,
-        });
-        let timeout =
-            libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
-        // SAFETY: the array and the timeout are valid for the call.
-        unsafe { libc::ppoll(watched.as_mut_ptr(), 2, &timeout, null()) };
-        if watched[1].revents != 0 {
-            // Nothing to read means that another sleeper took it.
-            let _ = (&self.wakes.0).read(&mut [0; 64]);
-        }
-    }
-
-    fn wake(&self) {
-        // A full socket wakes the sleeper just as well.
-        let _ = (&self.wakes.1).write(&[0]);
-    }
 }

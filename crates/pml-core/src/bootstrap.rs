@@ -85,6 +85,12 @@ impl Job {
         (0..self.size()).map(|rank| self.bootstrap.get(Rank(rank), &key)).collect()
     }
 
+    /// Ends a job that no instance took over. Every rank must call it.
+    pub fn finish(mut self) -> Result<()> {
+        self.bootstrap.fence(&mut || ())?;
+        self.bootstrap.finish()
+    }
+
     /// This process's rank.
     pub fn rank(&self) -> Rank {
         self.bootstrap.rank()

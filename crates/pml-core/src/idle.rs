@@ -43,7 +43,7 @@ impl Pace {
         Self { spin, awake: spin + Duration::from_micros(config.yield_micros as u64), crowded: false }
     }
 
-    /// Follows a test or probe that found nothing, since its caller is probably in a loop.
+    /// Follows a call that found nothing, since its caller is probably in a loop.
     #[inline]
     pub(crate) fn missed(self) {
         if self.crowded {

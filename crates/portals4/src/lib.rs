@@ -16,4 +16,4 @@ pub use model::{
     Criteria, Entry, EntryHandle, Event, EventKind, Failure, Get, Limits, List, Options, Portal, Process,
     Put, Search, Sent, Unlinked,
 };
-pub use provider::{AnyProvider, Armed, Info, Provider};
+pub use provider::{Armed, Info, Provider};

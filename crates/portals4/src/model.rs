@@ -60,7 +60,7 @@ impl Criteria {
 
 bitflags::bitflags! {
     /// What an entry allows and reports (§3.12.1). Unlinking and freeing are never reported.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
     pub struct Options: u8 {
         /// Accepts puts.
         const PUT = 1;
@@ -166,9 +166,10 @@ pub struct Get {
 }
 
 /// What happened (§3.13.1). Events need not come in the order in which messages were matched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EventKind {
     /// A put has landed in an entry.
+    #[default]
     Put,
     /// An append or a search took an unexpected header. The data is still at `start`.
     PutOverflow,
@@ -206,7 +207,7 @@ pub enum Failure {
 }
 
 /// An entry of the event queue. The fields after `user` describe a message, where there is one.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Event {
     /// What happened.
     pub kind: EventKind,
@@ -230,15 +231,6 @@ impl Event {
     /// An event about no message.
     #[inline]
     pub(crate) fn bare(kind: EventKind, user: u64) -> Self {
-        Self {
-            kind,
-            user,
-            initiator: Process(0),
-            bits: 0,
-            header: 0,
-            start: std::ptr::null_mut(),
-            kept: 0,
-            sent: 0,
-        }
+        Self { kind, user, ..Self::default() }
     }
 }

@@ -1,10 +1,8 @@
-//! The trait, and the enum of its implementations.
-
-use enum_dispatch::enum_dispatch;
+//! The trait that every implementation of Portals is reached through.
 
 use crate::{
-    Bell, Criteria, Embedded, Entry, EntryHandle, Event, Get, Limits, List, Portal, Process, Put, Result,
-    Search, Sent, Unlinked,
+    Bell, Criteria, Entry, EntryHandle, Event, Get, Limits, List, Portal, Process, Put, Result, Search, Sent,
+    Unlinked,
 };
 
 /// One matching network interface, with one event queue.
@@ -16,7 +14,6 @@ use crate::{
 /// A provider must touch memory only within the entries, puts and gets that it was given, only until
 /// their last event or their unlinking, and never after [`close`](Self::close). An event's `start`
 /// and `kept` must lie within the entry that the message landed in.
-#[enum_dispatch]
 pub unsafe trait Provider: 'static {
     /// Names the provider, and gives what it granted.
     fn info(&self) -> Info;
@@ -64,20 +61,13 @@ pub unsafe trait Provider: 'static {
     fn progress(&mut self) -> Result<bool>;
 
     /// Takes the next event (`PtlEQGet`).
-    fn event(&mut self) -> Result<Option<Event>>;
+    fn event(&mut self) -> Result<Option<&Event>>;
 
     /// Prepares to sleep until there is work, as `PtlEQWait` does.
     fn arm(&mut self) -> Armed;
 
     /// Stops the interface. No other call follows but `info` and `address`.
     fn close(&mut self);
-}
-
-/// Any of the providers, dispatched statically.
-#[enum_dispatch(Provider)]
-pub enum AnyProvider {
-    /// Ours, over shared memory.
-    Embedded(Embedded),
 }
 
 /// What a provider says of itself.

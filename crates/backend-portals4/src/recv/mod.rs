@@ -1,23 +1,25 @@
 //! Posting a receive, what follows its match, and cancelling it.
 
 mod fetch;
+mod short;
 
 use pml_core::Result;
-use pml_core::backend::{Buffer, Outcome, Token};
+use pml_core::backend::{Buffer, Outcome, Pattern, Token};
 use portals4::queues::NodeId;
-use portals4::{Criteria, Entry, EntryHandle, Event, EventKind, List, Options, Process, Provider, Unlinked};
+use portals4::{Entry, EntryHandle, Event, EventKind, List, Options, Process, Provider, Unlinked};
 use rustc_hash::FxHashMap;
 
 use self::fetch::Fetch;
+pub(crate) use self::short::ShortMessage;
 use crate::sizing::Sizing;
-use crate::wire::{Control, Header, Protocol, SendId, Subject};
+use crate::wire::{Control, Header, Protocol, SendId, Subject, criteria};
 use crate::{Portals4, lift, violation};
 
 /// Where an unfinished receive is.
 #[derive(Clone, Copy)]
 enum Place {
     Portals(EntryHandle, Buffer),
-    Backlog(NodeId),
+    Backlog(NodeId, Buffer),
     /// It has its message, or has been cancelled.
     Decided,
 }
@@ -43,16 +45,25 @@ impl Receives {
 
     #[inline(always)]
     fn put(&mut self, token: Token, place: Place) {
-        match self.places.get_mut(token.index()) {
-            Some(old) => *old = place,
-            None => self.grow(token, place),
-        }
+        let slot = match self.places.get_mut(token.index()) {
+            Some(slot) => slot,
+            None => self.grow(token),
+        };
+        *slot = place;
+    }
+
+    /// The buffer of a receive that waits in the backlog.
+    pub(crate) fn waiting(&self, token: Token) -> Buffer {
+        let Place::Backlog(_, buffer) = self.places[token.index()] else {
+            unreachable!("{token:?} is not in the backlog")
+        };
+        buffer
     }
 
     #[cold]
-    fn grow(&mut self, token: Token, place: Place) {
-        self.places.resize(token.index(), Place::Decided);
-        self.places.push(place);
+    fn grow(&mut self, token: Token) -> &mut Place {
+        self.places.resize(token.index() + 1, Place::Decided);
+        &mut self.places[token.index()]
     }
 }
 
@@ -72,31 +83,26 @@ impl<P: Provider> Portals4<P> {
     ///
     /// As for [`Backend::recv`](pml_core::backend::Backend::recv).
     #[inline(always)]
-    pub(crate) unsafe fn post_recv(
-        &mut self,
-        criteria: Criteria,
-        token: Token,
-        buffer: Buffer,
-    ) -> Result<()> {
+    pub(crate) unsafe fn post_recv(&mut self, pattern: Pattern, token: Token, buffer: Buffer) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.backlog.is_empty() && self.append_receive(criteria, token, buffer)? {
+            if self.backlog.is_empty() && self.append_receive(pattern, token, buffer)? {
                 return Ok(());
             }
-            self.post_through_backlog(criteria, token, buffer)
+            self.post_through_backlog(pattern, token, buffer)
         }
     }
 
     /// Says whether there was an entry for it.
     #[inline(always)]
-    unsafe fn append_receive(&mut self, criteria: Criteria, token: Token, buffer: Buffer) -> Result<bool> {
+    unsafe fn append_receive(&mut self, pattern: Pattern, token: Token, buffer: Buffer) -> Result<bool> {
         if self.receives.free_entries == 0 {
             return Ok(false);
         }
         let entry = Entry {
             start: buffer.start(),
             len: buffer.len(),
-            criteria,
+            criteria: criteria(pattern),
             options: Options::PUT | Options::USE_ONCE | Options::REPORT_PUTS,
             min_free: 0,
             user: Subject::Receive(token).pack(),
@@ -114,38 +120,20 @@ impl<P: Provider> Portals4<P> {
     }
 
     #[inline(never)]
-    unsafe fn post_through_backlog(
-        &mut self,
-        criteria: Criteria,
-        token: Token,
-        buffer: Buffer,
-    ) -> Result<()> {
+    unsafe fn post_through_backlog(&mut self, pattern: Pattern, token: Token, buffer: Buffer) -> Result<()> {
         // SAFETY: the buffer is ours until the receive finishes.
         unsafe {
-            if let Some(key) = self.backlog.take(&criteria) {
+            if let Some(key) = self.backlog.take(&criteria(pattern)) {
                 return self.deliver_stored(key, token, buffer);
             }
-            if self.backlog.receives.is_empty() && self.append_receive(criteria, token, buffer)? {
+            if self.backlog.receives.is_empty() && self.append_receive(pattern, token, buffer)? {
                 return Ok(());
             }
         }
-        let node = self.backlog.receives.push(criteria, (token, buffer));
-        self.receives.put(token, Place::Backlog(node));
+        let node = self.backlog.receives.push(criteria(pattern), token.index());
+        self.receives.put(token, Place::Backlog(node, buffer));
         self.chores.due = true;
         Ok(())
-    }
-
-    /// The short path: a whole message has landed in its receive, and its sender waits for nothing.
-    #[inline(always)]
-    pub(crate) fn expected_short_message(&mut self, event: &Event) -> Option<(Token, Outcome)> {
-        let token = Subject::receive(event.user)?;
-        // The header data is the put's length exactly when there is no id and no more to come.
-        if event.kind != EventKind::Put || event.header != event.sent as u64 {
-            return None;
-        }
-        self.receives.free_entries += 1;
-        self.owe(event.initiator, event.sent);
-        Some((token, Outcome::Received(Header { len: event.sent, id: None }.envelope(event.bits))))
     }
 
     #[inline]
@@ -218,7 +206,7 @@ impl<P: Provider> Portals4<P> {
             Place::Portals(entry, _) if self.provider.unlink(entry).map_err(lift)? == Unlinked::Yes => {
                 self.receives.free_entries += 1
             }
-            Place::Backlog(node) => drop(self.backlog.receives.remove(node)),
+            Place::Backlog(node, _) => drop(self.backlog.receives.remove(node)),
             Place::Portals(..) | Place::Decided => return Ok(()),
         }
         self.receives.put(token, Place::Decided);

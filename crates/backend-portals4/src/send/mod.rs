@@ -13,7 +13,7 @@ mod withdraw;
 
 use std::collections::VecDeque;
 
-use pml_core::backend::{Buffer, MatchBits, Outcome, Posted, SendOp, Token};
+use pml_core::backend::{Buffer, MatchBits, Outcome, Posted, Token};
 use pml_core::{Error, Result};
 use portals4::{List, Portal, Process, Provider, Put};
 use rustc_hash::FxHashMap;
@@ -138,8 +138,14 @@ impl Fate {
 impl<P: Provider> Portals4<P> {
     /// Puts a send in its link's queue, and starts what can start.
     #[inline(never)]
-    fn enqueue(&mut self, op: SendOp, target: Process) -> Result<Posted> {
-        let (buffer, token) = (op.buffer(), op.token());
+    fn enqueue(
+        &mut self,
+        buffer: Buffer,
+        bits: MatchBits,
+        target: Process,
+        token: Token,
+        synchronous: bool,
+    ) -> Result<Posted> {
         if buffer.len() > Header::MAX_LEN {
             return Err(Error::TooLong { bytes: buffer.len(), max: Header::MAX_LEN });
         }
@@ -148,9 +154,9 @@ impl<P: Provider> Portals4<P> {
         }
         self.sends.table[token.index()] = Some(Send {
             buffer,
-            bits: op.bits(),
+            bits,
             target,
-            synchronous: op.is_synchronous(),
+            synchronous,
             stage: Stage::Queued,
             protocol: Protocol::of_short(buffer.len()),
             id: None,

@@ -15,11 +15,11 @@ impl<P: Provider> Portals4<P> {
     #[inline(always)]
     pub(crate) unsafe fn start_send(&mut self, op: SendOp) -> Result<Posted> {
         let (buffer, target) = (op.buffer(), self.processes[op.peer().index()]);
-        let has_window = self.has_window(target);
         let link = &mut self.links[target.index()];
         if buffer.len() <= link.terms.short_limit as usize
             && !op.is_synchronous()
-            && has_window
+            && self.window > 0
+            && link.in_flight < self.sizing.peer_window
             && link.sends.is_empty()
             && let Some(left) = link.purse.messages.checked_sub(cost(buffer.len(), link.terms.unit_shift))
         {
@@ -28,7 +28,7 @@ impl<P: Provider> Portals4<P> {
             // SAFETY: the caller's promise.
             return unsafe { self.put_short(buffer, op.bits(), target, portal, op.token()) };
         }
-        self.enqueue(op, target)
+        self.enqueue(buffer, op.bits(), target, op.token(), op.is_synchronous())
     }
 
     /// # Safety

@@ -23,6 +23,12 @@ pub enum Outcome {
 pub struct Events<'a>(pub(crate) &'a mut Requests);
 
 impl Events<'_> {
+    /// The same sink, for passing to a function that is not inlined without spilling this one.
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Events<'_> {
+        Events(self.0)
+    }
+
     /// Reports that an operation has ended and that its buffer is free.
     #[inline(always)]
     pub fn finish(&mut self, token: Token, outcome: Outcome) {

@@ -24,6 +24,9 @@ impl<B: Backend> Engine<B> {
     #[inline]
     pub fn progress(&mut self) -> Result<Activity> {
         let activity = self.turn();
+        if activity == Activity::Idle {
+            self.pace.missed();
+        }
         self.alive().map(|()| activity)
     }
 

@@ -140,7 +140,7 @@ impl Requests {
     /// The token of the next request. A send that finishes at once never has to take it.
     #[inline]
     pub(super) fn next(&mut self) -> Token {
-        if self.free == NONE {
+        if self.free as usize >= self.slots.len() {
             self.grow(self.growth);
         }
         Token::from_index(self.free as usize)
@@ -150,7 +150,8 @@ impl Requests {
     #[inline]
     pub(super) fn take(&mut self, kind: Kind, state: State, queue: u32, capacity: usize) -> Request {
         let index = self.next().index();
-        let slot = &mut self.slots[index];
+        // SAFETY: `next` has just made sure that there is such a slot.
+        let slot = unsafe { self.slots.get_unchecked_mut(index) };
         self.free = slot.queue;
         (slot.kind, slot.state, slot.queue, slot.capacity) = (kind, state, queue, capacity);
         Request { index: index as u32, generation: slot.generation }

@@ -26,7 +26,7 @@ impl<B: Backend> Engine<B> {
     /// # Safety
     ///
     /// `data` must be readable and unchanged throughout the call.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send(
         &mut self,
         queue: Queue,

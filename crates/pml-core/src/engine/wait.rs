@@ -12,9 +12,10 @@ impl<B: Backend> Engine<B> {
     /// handle becomes stale. An inactive request returns at once, with an empty status.
     #[inline(always)]
     pub fn wait(&mut self, request: Request) -> Result<Status> {
-        if self.is_pending(request) {
-            self.turn();
+        if let Some(status) = self.requests.collect_plain(request) {
+            return Ok(status);
         }
+        self.turn();
         match self.requests.collect_plain(request) {
             Some(status) => Ok(status),
             None => self.keep_waiting(request),

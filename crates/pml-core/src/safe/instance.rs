@@ -60,7 +60,11 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     /// instance's calls, so a long computation should call this now and then.
     pub fn progress(&self) -> Result<Activity> {
         let (activity, _) = self.world.handle.turn(|_| Some(()));
-        self.world.handle.engine(|engine| engine.alive()).map(|()| activity)
+        let pace = self.world.handle.engine(|engine| engine.alive().map(|()| engine.pace))?;
+        if activity == Activity::Idle {
+            pace.missed();
+        }
+        Ok(activity)
     }
 
     /// Has `hook` run in every turn of progress, and so in every wait, test and probe that has to

@@ -133,7 +133,7 @@ impl Embedded {
         stream.left = stream.left.checked_sub(len).ok_or_else(malformed)?;
         match stream.ending {
             _ if stream.left > 0 => self.inbound[index].stream = Some(stream),
-            Ending::Reply(event) => self.table.report(event),
+            Ending::Reply(event) => self.table.events.push(event),
             Ending::Put { landing, ack } => {
                 let landed = landing.map(|landing| self.table.conclude(landing));
                 self.acknowledge(ack, from, landed)?;

@@ -5,6 +5,7 @@
 //! own calls. Data always travels through the rings: nothing needs `process_vm_readv`.
 
 mod bell;
+mod events;
 mod frame;
 mod inbound;
 mod outbound;
@@ -149,7 +150,7 @@ unsafe impl Provider for Embedded {
         if !put.ack {
             return Ok(Sent::Now);
         }
-        self.table.report(Event::bare(landed.map_or_else(EventKind::Failed, EventKind::Ack), put.user));
+        self.table.events.push(Event::bare(landed.map_or_else(EventKind::Failed, EventKind::Ack), put.user));
         Ok(Sent::Later)
     }
 
@@ -166,7 +167,7 @@ unsafe impl Provider for Embedded {
             }
             Err(failure) => Event::bare(EventKind::Failed(failure), get.user),
         };
-        self.table.report(event);
+        self.table.events.push(event);
         Ok(())
     }
 
@@ -189,8 +190,8 @@ unsafe impl Provider for Embedded {
     }
 
     #[inline(always)]
-    fn event(&mut self) -> Result<Option<Event>> {
-        self.table.next_event()
+    fn event(&mut self) -> Result<Option<&Event>> {
+        self.table.events.pop()
     }
 
     fn arm(&mut self) -> Armed {
@@ -199,8 +200,9 @@ unsafe impl Provider for Embedded {
             return Armed::Unable;
         }
         let bell = Bell::arm(&self.segment);
-        let busy =
-            self.table.has_events() || self.has_newcomers() || self.inbound.iter().any(Inbound::has_input);
+        let busy = !self.table.events.is_empty()
+            || self.has_newcomers()
+            || self.inbound.iter().any(Inbound::has_input);
         if busy { Armed::Busy } else { Armed::Ready(bell) }
     }
 

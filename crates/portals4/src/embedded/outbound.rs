@@ -174,7 +174,7 @@ impl Embedded {
                     return true;
                 }
                 if let Purpose::Put(user) = transfer.purpose {
-                    self.table.report(Event::bare(EventKind::Sent, user));
+                    self.table.events.push(Event::bare(EventKind::Sent, user));
                 }
                 queue.pop_front();
                 moved = true;

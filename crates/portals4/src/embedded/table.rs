@@ -1,7 +1,6 @@
-//! The portal table and the event queue: the matching of §3.12, and its limits.
+//! The portal table: the matching of §3.12, and its limits.
 
-use std::collections::VecDeque;
-
+use super::events::EventQueue;
 use crate::queues::{NodeId, Posted, Unexpected};
 use crate::{
     Criteria, Entry, EntryHandle, Error, Event, EventKind, Failure, Limits, List, Options, Portal, Process,
@@ -34,7 +33,7 @@ pub(super) struct Landing {
 }
 
 /// A linked entry. A locally managed one shrinks from the front.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Linked {
     start: *mut u8,
     len: usize,
@@ -43,7 +42,7 @@ struct Linked {
     options: Options,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Header {
     event: Event,
     /// Whether all its data has landed.
@@ -63,9 +62,7 @@ pub(super) struct Table {
     portals: Vec<Lists>,
     free_entries: usize,
     free_headers: usize,
-    events: VecDeque<Event>,
-    event_limit: usize,
-    dropped: bool,
+    pub(super) events: EventQueue,
     /// Headers that were taken before their data had landed. An initiator has one at most.
     taken_early: Vec<Event>,
 }
@@ -90,9 +87,7 @@ impl Table {
             portals: Vec::new(),
             free_entries: limits.entries,
             free_headers: limits.headers,
-            events: VecDeque::new(),
-            event_limit: 0,
-            dropped: false,
+            events: EventQueue::default(),
             taken_early: Vec::new(),
         }
     }
@@ -104,7 +99,7 @@ impl Table {
                 first.0
             )));
         }
-        (self.first, self.event_limit) = (first.0, events);
+        (self.first, self.events) = (first.0, EventQueue::new(events));
         self.portals.resize_with(count, Lists::default);
         Ok((first.0..).take(count).map(Portal).collect())
     }
@@ -138,20 +133,34 @@ impl Table {
             }
         };
         if options.contains(Options::REPORT_LINK) {
-            self.report(Event::bare(EventKind::Link, user));
+            self.events.push(Event::bare(EventKind::Link, user));
         }
         Ok(handle)
     }
 
     /// Gives a new entry the unexpected headers that it accepts, and says whether that used it up.
-    #[inline(never)]
+    #[inline(always)]
     fn take_headers(&mut self, index: usize, criteria: Criteria, options: Options, user: u64) -> bool {
+        // In registers: a struct would be built on the stack even when this is not called.
+        self.take_matching(index, (criteria.bits, criteria.ignore), criteria.source, options, user)
+    }
+
+    #[inline(never)]
+    fn take_matching(
+        &mut self,
+        index: usize,
+        (bits, ignore): (u64, u64),
+        source: Option<Process>,
+        options: Options,
+        user: u64,
+    ) -> bool {
+        let criteria = Criteria { bits, ignore, source };
         while let Some(node) = self.portals[index].unexpected.find(&criteria, |_| true) {
             let Header { event, whole } = self.portals[index].unexpected.remove(node);
             self.free_headers += 1;
             let event = Event { kind: EventKind::PutOverflow, user, ..event };
             if whole {
-                self.report(event)
+                self.events.push(event)
             } else {
                 self.taken_early.push(event)
             }
@@ -189,7 +198,7 @@ impl Table {
             Search::Delete if self.take_headers(index, criteria, Options::USE_ONCE, user) => return Ok(()),
             Search::Delete => None,
         };
-        self.report(seen.map_or(Event::bare(EventKind::NotFound, user), |event| Event {
+        self.events.push(seen.map_or(Event::bare(EventKind::NotFound, user), |event| Event {
             kind: EventKind::Found,
             user,
             ..event
@@ -209,12 +218,12 @@ impl Table {
         let index = self.index(arrival.portal);
         if let Some(lists) = self.portals.get_mut(index)
             && !lists.disabled
-            && let Some(node) = lists.priority.find(arrival.initiator, arrival.bits)
-            && lists.priority.item(node).options == RECEIVE
+            && let Some(entry) =
+                lists.priority.pop_if(arrival.initiator, arrival.bits, |entry| entry.options == RECEIVE)
         {
-            let event = arrival.landing_in(&lists.priority.remove(node));
+            let event = arrival.landing_in(&entry);
             self.free_entries += 1;
-            self.report(event);
+            self.events.push(event);
             // SAFETY: `kept` is within both the entry and the data.
             unsafe { std::ptr::copy(data, event.start, event.kept) };
             return Ok(List::Priority);
@@ -277,14 +286,14 @@ impl Table {
     #[inline(always)]
     pub(super) fn conclude(&mut self, landing: Landing) -> List {
         if landing.reported {
-            self.report(landing.event);
+            self.events.push(landing.event);
         }
         if let Some((portal, node)) = landing.header {
             let index = self.index(portal);
             match self.taken_early.iter().position(|event| event.initiator == landing.event.initiator) {
                 Some(taken) => {
                     let event = self.taken_early.swap_remove(taken);
-                    self.report(event);
+                    self.events.push(event);
                 }
                 None => self.portals[index].unexpected.item(node).whole = true,
             }
@@ -320,29 +329,8 @@ impl Table {
     #[cold]
     fn disable(&mut self, index: usize) -> Failure {
         self.portals[index].disabled = true;
-        self.report(Event::bare(EventKind::Failed(Failure::Disabled), 0));
+        self.events.push(Event::bare(EventKind::Failed(Failure::Disabled), 0));
         Failure::Disabled
-    }
-
-    #[inline(always)]
-    pub(super) fn report(&mut self, event: Event) {
-        if self.events.len() < self.event_limit {
-            self.events.push_back(event);
-        } else {
-            self.dropped = true;
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn next_event(&mut self) -> Result<Option<Event>> {
-        match self.events.pop_front() {
-            None if self.dropped => Err(Error::EventsDropped),
-            event => Ok(event),
-        }
-    }
-
-    pub(super) fn has_events(&self) -> bool {
-        !self.events.is_empty()
     }
 }
 

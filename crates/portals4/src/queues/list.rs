@@ -32,29 +32,42 @@ impl<T> Default for List<T> {
 }
 
 // `NIL` is never a valid index, so `get` tests for the end of a list and checks the bounds at once.
-impl<T: Copy> List<T> {
+impl<T: Copy + Default> List<T> {
     #[inline(always)]
     pub(super) fn push(&mut self, item: T) -> NodeId {
-        if self.free == NIL {
-            self.grow(item);
+        if self.free as usize >= self.nodes.len() {
+            self.grow();
         }
-        let id = self.free;
-        let node = &mut self.nodes[id as usize];
-        self.free = node.next;
-        *node = Node { item, serial: self.serial, previous: self.tail, next: NIL };
-        self.serial += 1;
-        match self.nodes.get_mut(self.tail as usize) {
+        let (id, tail, serial) = (self.free, self.tail, self.serial);
+        // SAFETY: there was a free node, or one has just been made.
+        let node = unsafe { self.nodes.get_unchecked_mut(id as usize) };
+        (self.free, self.tail, self.serial) = (node.next, id, serial + 1);
+        *node = Node { item, serial, previous: tail, next: NIL };
+        match self.nodes.get_mut(tail as usize) {
             Some(tail) => tail.next = id,
             None => self.head = id,
         }
-        self.tail = id;
         NodeId(id)
     }
 
     #[cold]
-    fn grow(&mut self, item: T) {
+    fn grow(&mut self) {
         self.free = self.nodes.len() as u32;
-        self.nodes.push(Node { item, serial: FREE, previous: NIL, next: NIL });
+        self.nodes.push(Node { item: T::default(), serial: FREE, previous: NIL, next: NIL });
+    }
+
+    /// `remove` for the head, which has fewer neighbours.
+    #[inline(always)]
+    pub(super) fn remove_head(&mut self) {
+        let id = self.head;
+        let node = &mut self.nodes[id as usize];
+        let next = node.next;
+        (node.serial, node.next) = (FREE, self.free);
+        (self.free, self.head) = (id, next);
+        match self.nodes.get_mut(next as usize) {
+            Some(node) => node.previous = NIL,
+            None => self.tail = NIL,
+        }
     }
 
     #[inline(always)]

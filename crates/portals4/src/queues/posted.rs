@@ -18,7 +18,7 @@ impl<T> Default for Posted<T> {
     }
 }
 
-impl<T: Copy> Posted<T> {
+impl<T: Copy + Default> Posted<T> {
     /// Trying this many in order is cheaper than hashing once.
     const SCANNED: usize = 4;
 
@@ -43,6 +43,25 @@ impl<T: Copy> Posted<T> {
         } else {
             self.find_deeper(initiator, bits)
         }
+    }
+
+    /// Removes the oldest item, if it accepts the message, `wanted` says so, and that needs no
+    /// hashing. This is all of matching for a program that receives in order.
+    #[inline(always)]
+    pub(crate) fn pop_if(
+        &mut self,
+        initiator: Process,
+        bits: u64,
+        wanted: impl FnOnce(&T) -> bool,
+    ) -> Option<T> {
+        let head = self.list.nodes.get(self.list.head as usize)?;
+        let (criteria, item) = &head.item;
+        if !criteria.accepts(initiator, bits) || !wanted(item) || head.serial < self.chains.indexed {
+            return None;
+        }
+        let item = *item;
+        self.list.remove_head();
+        Some(item)
     }
 
     #[inline(never)]
@@ -91,19 +110,18 @@ impl<T: Copy> Posted<T> {
     #[inline(always)]
     pub fn remove(&mut self, node: NodeId) -> T {
         if self.list.nodes[node.0 as usize].serial < self.chains.indexed {
-            return self.remove_indexed(node);
+            self.unindex(node);
         }
         self.list.remove(node).1
     }
 
     #[inline(never)]
-    fn remove_indexed(&mut self, node: NodeId) -> T {
-        let (criteria, item) = self.list.remove(node);
+    fn unindex(&mut self, node: NodeId) {
+        let (criteria, _) = self.list.nodes[node.0 as usize].item;
         self.chains.remove(key(criteria.bits, criteria.ignore), node.0);
         self.masks.retain_mut(|(mask, count)| {
             *count -= usize::from(*mask == criteria.ignore);
             *count > 0
         });
-        item
     }
 }

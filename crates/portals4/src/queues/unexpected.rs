@@ -17,7 +17,7 @@ impl<T> Default for Unexpected<T> {
     }
 }
 
-impl<T: Copy> Unexpected<T> {
+impl<T: Copy + Default> Unexpected<T> {
     /// Whether nothing waits.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {

@@ -1,0 +1,131 @@
+//! Static dispatch to whichever built-in backend is open.
+
+use backend_portals4::{Embedded, Portals4};
+use backend_ucx::Ucx;
+use enum_dispatch::enum_dispatch;
+use pml_core::backend::{
+    Armed, Backend, Claim, Description, Envelope, Events, Pattern, Peer, Posted, RecvOp, SendOp, Token,
+};
+use pml_core::{Activity, Limits, Result};
+
+use super::Fabric;
+
+/// enum_dispatch cannot see into another crate, so it is shown this copy of the signatures. What it
+/// generates implements the real trait, which is how the compiler keeps the copy true.
+#[expect(dead_code, clippy::missing_safety_doc)]
+mod signatures {
+    use super::*;
+
+    #[enum_dispatch]
+    unsafe trait Backend {
+        fn description(&self) -> Description;
+        fn limits(&self) -> Limits;
+        fn address(&self) -> Vec<u8>;
+        fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()>;
+        fn has_contacted(&self, peer: Peer) -> bool;
+        fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted>;
+        unsafe fn send(&mut self, op: SendOp) -> Result<Posted>;
+        unsafe fn recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()>;
+        fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>>;
+        fn claim(&mut self, pattern: Pattern) -> Result<Option<(Envelope, Claim)>>;
+        unsafe fn recv_claimed(&mut self, claim: Claim, op: RecvOp) -> Result<()>;
+        fn cancel_recv(&mut self, token: Token) -> Result<()>;
+        fn cancel_send(&mut self, token: Token) -> Result<()>;
+        fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity>;
+        fn arm(&mut self) -> Armed;
+        fn close(&mut self);
+    }
+}
+
+/// The provider is part of the variant, so a call is dispatched once and not again in the backend.
+#[enum_dispatch(Backend)]
+#[expect(clippy::large_enum_variant, reason = "an instance has one, and a box would cost every call a load")]
+#[repr(u8)]
+pub(super) enum Builtin {
+    EmbeddedPortals(Portals4<Embedded>),
+    Ucx(Ucx),
+}
+
+/// enum_dispatch only hints at inlining, and the calls that then remain cost a short message over a
+/// hundred instructions. So its three methods take the first step here, where it can be forced.
+macro_rules! short_path {
+    ($fabric:expr, $backend:ident => $call:expr) => {
+        match &mut $fabric.0 {
+            Builtin::EmbeddedPortals($backend) => $call,
+            Builtin::Ucx($backend) => $call,
+        }
+    };
+}
+
+// SAFETY: every call goes unchanged to a backend.
+unsafe impl Backend for Fabric {
+    #[inline(always)]
+    unsafe fn send(&mut self, op: SendOp) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { short_path!(self, backend => backend.send(op)) }
+    }
+
+    #[inline(always)]
+    unsafe fn recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { short_path!(self, backend => backend.recv(pattern, op)) }
+    }
+
+    #[inline(always)]
+    fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity> {
+        short_path!(self, backend => backend.progress(events))
+    }
+
+    fn description(&self) -> Description {
+        self.0.description()
+    }
+
+    fn limits(&self) -> Limits {
+        self.0.limits()
+    }
+
+    fn address(&self) -> Vec<u8> {
+        self.0.address()
+    }
+
+    fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
+        self.0.connect(peers)
+    }
+
+    fn has_contacted(&self, peer: Peer) -> bool {
+        self.0.has_contacted(peer)
+    }
+
+    fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
+        self.0.disconnect(peers, token)
+    }
+
+    fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>> {
+        self.0.probe(pattern)
+    }
+
+    fn claim(&mut self, pattern: Pattern) -> Result<Option<(Envelope, Claim)>> {
+        self.0.claim(pattern)
+    }
+
+    unsafe fn recv_claimed(&mut self, claim: Claim, op: RecvOp) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.recv_claimed(claim, op) }
+    }
+
+    fn cancel_recv(&mut self, token: Token) -> Result<()> {
+        self.0.cancel_recv(token)
+    }
+
+    fn cancel_send(&mut self, token: Token) -> Result<()> {
+        self.0.cancel_send(token)
+    }
+
+    fn arm(&mut self) -> Armed {
+        self.0.arm()
+    }
+
+    fn close(&mut self) {
+        self.0.close();
+    }
+}
