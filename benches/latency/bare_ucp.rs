@@ -67,6 +67,7 @@ impl BareUcp {
 }
 
 impl Player for BareUcp {
+    #[inline(always)]
     fn send(&mut self, data: &[u8; 8]) {
         // SAFETY: it has finished before the borrow ends.
         self.wait(unsafe {
@@ -74,6 +75,7 @@ impl Player for BareUcp {
         });
     }
 
+    #[inline(always)]
     fn recv(&mut self, buffer: &mut [u8; 8]) {
         // SAFETY: it has finished before the borrow ends.
         self.wait(unsafe {

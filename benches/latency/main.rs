@@ -54,12 +54,14 @@ struct Ours<'a> {
 }
 
 impl Player for Ours<'_> {
+    #[inline(always)]
     fn send(&mut self, data: &[u8; 8]) {
         // SAFETY: it has finished when it returns.
         unsafe { self.engine.send(self.world, data[..].into(), self.other.into(), Tag(0), Mode::Standard) }
             .expect("send");
     }
 
+    #[inline(always)]
     fn recv(&mut self, buffer: &mut [u8; 8]) {
         // SAFETY: it has finished when it returns.
         unsafe { self.engine.recv(self.world, (&mut buffer[..]).into(), self.other.into(), 0.into()) }

@@ -79,6 +79,12 @@ impl Ucx {
         }
     }
 
+    #[inline(always)]
+    fn has_skipped_enough(&mut self) -> bool {
+        self.turns = self.turns.wrapping_add(1);
+        self.turns.is_multiple_of(POLL_EVERY)
+    }
+
     fn search(&mut self, pattern: Pattern, remove: bool) -> Option<(Envelope, ucp_tag_message_h)> {
         let mut info = ucp_tag_recv_info_t::default();
         // SAFETY: the worker is live.
@@ -177,9 +183,8 @@ unsafe impl Backend for Ucx {
 
     #[inline(always)]
     fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity> {
-        self.turns = self.turns.wrapping_add(1);
         let mut busy = self.requests.any_completed();
-        if !busy || self.turns.is_multiple_of(POLL_EVERY) {
+        if !busy || self.has_skipped_enough() {
             // SAFETY: the worker is live.
             busy |= unsafe { self.ucp.ucp_worker_progress(self.handle) } != 0;
             if self.endpoints.are_closing() {

@@ -34,13 +34,24 @@ pub(crate) struct Pace {
     spin: Duration,
     awake: Duration,
     /// More ranks than cores: spinning only delays the rank that we wait for.
-    pub(crate) crowded: bool,
+    crowded: bool,
+    /// How often a wait polls before it first looks at the clock.
+    pub(crate) burst: u32,
 }
 
 impl Pace {
     pub(crate) fn new(config: &CoreConfig) -> Self {
         let spin = Duration::from_micros(config.spin_micros as u64);
-        Self { spin, awake: spin + Duration::from_micros(config.yield_micros as u64), crowded: false }
+        Self {
+            spin,
+            awake: spin + Duration::from_micros(config.yield_micros as u64),
+            crowded: false,
+            burst: POLLS_PER_CLOCK,
+        }
+    }
+
+    pub(crate) fn set_crowded(&mut self, crowded: bool) {
+        (self.crowded, self.burst) = (crowded, if crowded { 0 } else { POLLS_PER_CLOCK });
     }
 
     /// Follows a call that found nothing, since its caller is probably in a loop.
@@ -74,7 +85,7 @@ impl Idle {
     #[inline]
     pub(crate) fn new(pace: Pace, timeout: Option<Duration>) -> Self {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Self { pace, deadline, free_polls: if pace.crowded { 0 } else { POLLS_PER_CLOCK }, since: None }
+        Self { pace, deadline, free_polls: pace.burst, since: None }
     }
 
     /// Whether the wait has outlasted its first burst of polls, and so has time for chores.

@@ -46,10 +46,8 @@ impl<B: Backend> Engine<B> {
         }
         self.outlast(|_| true)?;
         let disconnect = self.disconnect(&self.peers.all())?;
-        self.wait(disconnect)?;
-        fence(&mut || {
-            self.poll();
-        })
+        self.keep_waiting(disconnect)?;
+        fence(&mut || self.poll())
     }
 
     /// A finished send may still be on its way. So each peer gets a last, synchronous message: when

@@ -82,7 +82,7 @@ impl<B: Backend> Engine<B> {
 
     /// Says whether this host has more busy threads than cores. If so, waits yield at once.
     pub fn set_crowded(&mut self, crowded: bool) {
-        self.pace.crowded = crowded;
+        self.pace.set_crowded(crowded);
     }
 
     #[inline]

@@ -73,7 +73,7 @@ impl<B: Backend> Engine<B> {
             return Err(Error::PeerInUse(peer));
         }
         let request = self.disconnect(&peers)?;
-        self.wait(request).map(drop)
+        self.keep_waiting(request).map(drop)
     }
 
     pub(super) fn disconnect(&mut self, peers: &[Peer]) -> Result<Request> {

@@ -48,7 +48,7 @@ impl<B: Backend> Engine<B> {
     pub unsafe fn mrecv(&mut self, message: Message, buffer: Buffer) -> Result<Status> {
         // SAFETY: the receive has finished before this returns.
         let request = unsafe { self.imrecv(message, buffer)? };
-        self.wait(request)
+        self.keep_waiting(request)
     }
 
     /// Starts to receive a message that a matched probe took. This cannot be cancelled.

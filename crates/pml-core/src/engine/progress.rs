@@ -55,9 +55,15 @@ impl<B: Backend> Engine<B> {
         None
     }
 
-    #[inline(always)]
+    /// The backends' `progress` is inlined twice: into a wait's first polls, and into this.
+    #[inline(never)]
     pub(crate) fn turn(&mut self) -> Activity {
-        let activity = self.poll();
+        self.turn_inline()
+    }
+
+    #[inline(always)]
+    pub(super) fn turn_inline(&mut self) -> Activity {
+        let activity = self.poll_inline();
         if self.hook.is_some() { self.run_hook().or(activity) } else { activity }
     }
 
@@ -70,8 +76,14 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Progress without the hook.
+    pub(super) fn poll(&mut self) {
+        let hook = self.hook.take();
+        self.turn();
+        self.hook = hook;
+    }
+
     #[inline(always)]
-    pub(super) fn poll(&mut self) -> Activity {
+    fn poll_inline(&mut self) -> Activity {
         if self.ended.is_some() {
             return Activity::Idle;
         }

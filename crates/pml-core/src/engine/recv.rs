@@ -11,7 +11,7 @@ impl<B: Backend> Engine<B> {
     /// # Safety
     ///
     /// `buffer` must be writable, and otherwise unused, throughout the call.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn recv(
         &mut self,
         queue: Queue,
@@ -51,6 +51,18 @@ impl<B: Backend> Engine<B> {
         }
     }
 
+    /// `irecv`, for callers that exist once for each buffer type.
+    pub(crate) unsafe fn irecv_apart(
+        &mut self,
+        queue: Queue,
+        buffer: Buffer,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        unsafe { self.irecv(queue, buffer, source, tag) }
+    }
+
     #[cold]
     fn take_back(&mut self, queue: Queue, request: Request, error: Error) -> Error {
         self.queues.book(queue.index, 1);
@@ -71,7 +83,7 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Status> {
         // SAFETY: both have finished before this returns.
         let [send, recv] = unsafe { self.start_sendrecv(queue, outgoing, incoming)? };
-        let (sent, received) = (self.wait(send), self.wait(recv));
+        let (sent, received) = (self.keep_waiting(send), self.keep_waiting(recv));
         sent.and(received)
     }
 
@@ -88,7 +100,7 @@ impl<B: Backend> Engine<B> {
     ) -> Result<[Request; 2]> {
         self.queue(queue)?.route(dest, send_tag)?;
         // SAFETY: the caller's promise.
-        let recv = unsafe { self.irecv(queue, buffer, source, recv_tag)? };
+        let recv = unsafe { self.irecv_apart(queue, buffer, source, recv_tag)? };
         // SAFETY: the caller's promise.
         match unsafe { self.isend(queue, data, dest, send_tag, Mode::Standard) } {
             Ok(send) => Ok([send, recv]),

@@ -38,13 +38,8 @@ impl<B: Backend> Engine<B> {
         // SAFETY: the send has finished before this returns.
         match unsafe { self.start_send(queue, data, dest, tag, mode)? } {
             None => Ok(()),
-            Some(request) => self.wait_for_send(request),
+            Some(request) => self.keep_waiting(request).map(drop),
         }
-    }
-
-    #[inline(never)]
-    fn wait_for_send(&mut self, request: Request) -> Result<()> {
-        self.wait(request).map(drop)
     }
 
     /// Starts a send.
@@ -52,7 +47,6 @@ impl<B: Backend> Engine<B> {
     /// # Safety
     ///
     /// `data` must be readable and unchanged until the send has finished, even if it is freed.
-    #[inline]
     pub unsafe fn isend(
         &mut self,
         queue: Queue,

@@ -12,18 +12,26 @@ impl<B: Backend> Engine<B> {
     /// handle becomes stale. An inactive request returns at once, with an empty status.
     #[inline(always)]
     pub fn wait(&mut self, request: Request) -> Result<Status> {
-        if let Some(status) = self.requests.collect_plain(request) {
-            return Ok(status);
-        }
-        self.turn();
-        match self.requests.collect_plain(request) {
+        match self.wait_briefly(request) {
             Some(status) => Ok(status),
             None => self.keep_waiting(request),
         }
     }
 
+    /// A wait's first polls, with nothing between a message's arrival and the caller. It completes
+    /// only a plain request that succeeds.
+    #[inline(always)]
+    pub(crate) fn wait_briefly(&mut self, request: Request) -> Option<Status> {
+        let mut polls = self.pace.burst;
+        while self.is_pending(request) {
+            polls = polls.checked_sub(1)?;
+            self.turn_inline();
+        }
+        self.requests.collect_plain(request)
+    }
+
     #[inline(never)]
-    fn keep_waiting(&mut self, request: Request) -> Result<Status> {
+    pub(super) fn keep_waiting(&mut self, request: Request) -> Result<Status> {
         self.collect(request).unwrap_or_else(|| self.block(|engine| engine.collect(request)))
     }
 

@@ -1,6 +1,6 @@
 //! Blocking sends and receives, which borrow their buffers.
 
-use bytemuck::{NoUninit, Pod};
+use bytemuck::{NoUninit, Pod, cast_slice, cast_slice_mut};
 
 use super::{Comm, Sharing};
 use crate::backend::Backend;
@@ -23,7 +23,11 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         dest: impl Into<Dest>,
         tag: impl Into<Tag>,
     ) -> Result<()> {
-        let (dest, tag) = (dest.into(), tag.into());
+        self.send_bytes(mode, cast_slice(data), dest.into(), tag.into())
+    }
+
+    // The short path is inlined into these, which exist once whatever the callers' types.
+    fn send_bytes(&self, mode: Mode, data: &[u8], dest: Dest, tag: Tag) -> Result<()> {
         let started = self.handle.engine(|engine| {
             // SAFETY: `lent` sees to it that the send ends within the borrow.
             unsafe { engine.start_send(self.queue, data.into(), dest, tag, mode) }
@@ -42,7 +46,10 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         source: impl Into<Source>,
         tag: impl Into<TagFilter>,
     ) -> Result<Status> {
-        let (source, tag) = (source.into(), tag.into());
+        self.recv_bytes(cast_slice_mut(buffer), source.into(), tag.into())
+    }
+
+    fn recv_bytes(&self, buffer: &mut [u8], source: Source, tag: TagFilter) -> Result<Status> {
         // SAFETY: `lent` sees to it that the receive ends within the borrow.
         let request =
             self.handle.engine(|engine| unsafe { engine.irecv(self.queue, buffer.into(), source, tag) })?;

@@ -46,7 +46,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         let (source, tag, buffer) = (source.into(), tag.into(), Held::for_recv(buffer));
         // SAFETY: the operation holds the buffer until the fabric is done with it.
         Operation::start(&self.handle, buffer, |engine, buffer| unsafe {
-            engine.irecv(self.queue, buffer, source, tag)
+            engine.irecv_apart(self.queue, buffer, source, tag)
         })
         .map(Request)
     }

@@ -149,8 +149,18 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
     }
 
     /// Waits for a request and completes it.
-    #[inline]
     pub(super) fn wait(&self, request: Request) -> Result<Status> {
+        let brief = |instance: &mut Instance<B>| {
+            if instance.hook.is_none() { instance.engine.wait_briefly(request) } else { None }
+        };
+        match self.enter(brief) {
+            Some(status) => Ok(status),
+            None => self.keep_waiting(request),
+        }
+    }
+
+    #[inline(never)]
+    fn keep_waiting(&self, request: Request) -> Result<Status> {
         self.engine(|engine| engine.collect(request))
             .unwrap_or_else(|| self.block(|engine| engine.collect(request)))
     }
