@@ -120,6 +120,7 @@ impl<B: Backend> Engine<B> {
             Owner::Caller => {}
             Owner::Completions(word) => self.completions.push_back((request, word)),
             Owner::Nobody | Owner::Keeper { .. } | Owner::Pool(_) => {
+                let failed = extra.error.is_some();
                 if let Some(error) =
                     extra.error.take().or(slot.result().err()).filter(|_| self.ended.is_none())
                 {
@@ -127,6 +128,10 @@ impl<B: Backend> Engine<B> {
                 }
                 if matches!(extra.owner, Owner::Keeper { .. }) {
                     self.discarded.add(slot.status);
+                    if self.ended.is_some() && failed {
+                        // A peer that was copying straight into our memory has not been told to stop.
+                        std::mem::forget(std::mem::take(&mut extra.owner));
+                    }
                 }
                 return self.release(token);
             }

@@ -79,7 +79,8 @@ impl<B: Backend, S: Sharing> Drop for Reserved<'_, B, S> {
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// An id that is free on every rank. All get the same result, errors included.
     pub(super) fn agree_on_context(&self) -> Result<Reserved<'_, B, S>> {
-        let (mut floor, mut laps) = (self.handle.enter(|instance| instance.contexts.next), 0);
+        let (mut floor, mut laps, mut hopeful) =
+            (self.handle.enter(|instance| instance.contexts.next), 0, true);
         loop {
             let (id, retiring) = self.handle.enter(|instance| {
                 let contexts = &mut instance.contexts;
@@ -90,12 +91,14 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
             let [highest, negated_lowest, retiring] =
                 self.all_max([id.into(), -i64::from(id), retiring.into()])?;
 
+            // An id that came free during a lap may lie behind the floor by then.
+            hopeful |= retiring != 0;
             floor = highest as u32;
             if floor == NONE_FREE {
-                if laps == LAPS || (laps > 0 && retiring == 0) {
+                if laps == LAPS || !hopeful {
                     return Err(Error::OutOfContexts);
                 }
-                (floor, laps) = (0, laps + 1);
+                (floor, laps, hopeful) = (0, laps + 1, false);
             } else if highest == -negated_lowest {
                 self.handle.enter(|instance| instance.contexts.next = id + 1);
                 return Ok(proposal);
