@@ -172,8 +172,8 @@ unsafe extern "C" fn on_received(
     // SAFETY: UCP passes back what `for_recv` gave it, once, and `info` lies in its request.
     unsafe {
         // Field by field: UCP has just stored them so, and one wide load would stall on that.
-let (sender_tag, length) = ((&raw const (*info).sender_tag).read_volatile(), (*info).length);
-(*request.cast::<Request>()).info = ucp_tag_recv_info_t { sender_tag, length };
+        let (sender_tag, length) = ((&raw const (*info).sender_tag).read_volatile(), (*info).length);
+        (*request.cast::<Request>()).info = ucp_tag_recv_info_t { sender_tag, length };
         complete(request.cast(), status, true, completed);
     }
 }

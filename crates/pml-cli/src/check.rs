@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use pml::backend::Backend;
-use pml::bootstrap::{Job, Solo, detect};
+use pml::bootstrap::{Job, detect};
 use pml::{Config, Fabric};
 use pml_conformance::{Case, Effort, Verdict, judge};
 
@@ -48,8 +48,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
         "no test's name contains {:?}",
         arguments.filter.as_deref().unwrap_or_default()
     );
-    // A fabric that cannot be opened is one error, and not one for each test.
-    let fabric = Fabric::agree(&config, &mut Job::join(Box::new(Solo::default()))?)?.description();
+    let fabric = crate::open_alone(&config)?.description();
     let mut out = stdout();
     writeln!(out, "checking {} {} on {} ranks", fabric.name, fabric.version, arguments.ranks)?;
 

@@ -6,7 +6,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use pml::backend::Backend;
-use pml::bootstrap::{Job, Solo};
 use pml::{Fabric, FabricKind};
 
 #[derive(clap::Args)]
@@ -41,8 +40,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
             Err(error) => writeln!(out, "{kind}: unavailable\n  {error}")?,
         }
     }
-    let chosen = Fabric::agree(&config, &mut Job::join(Box::new(Solo::default()))?)
-        .map(|fabric| fabric.description().name);
+    let chosen = crate::open_alone(&config).map(|fabric| fabric.description().name);
     writeln!(
         out,
         "\n# The configuration in effect. On one host it chooses {}.",

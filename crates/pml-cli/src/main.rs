@@ -12,7 +12,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use pml::Config;
+use pml::bootstrap::{Job, Solo};
+use pml::{Config, Fabric};
 
 /// Point-to-point messaging for MPI, on UCX and Portals 4.
 ///
@@ -53,6 +54,12 @@ fn main() -> ExitCode {
 /// The configuration that `--config` names, or else the environment's.
 fn config(path: Option<&Path>) -> Result<Config> {
     Ok(path.map_or_else(Config::from_env, Config::from_file)?)
+}
+
+/// The fabric that `config` gives on one host. If it gives none, that is then one error and not one
+/// from each rank.
+fn open_alone(config: &Config) -> pml::Result<Fabric> {
+    Fabric::agree(config, &mut Job::join(Box::new(Solo::default()))?)
 }
 
 /// This command again, with the same arguments, to play a rank's part.

@@ -97,8 +97,12 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
 fn entrants(arguments: &Arguments) -> Result<(Vec<Entrant>, Vec<String>)> {
     let (mut entrants, mut absent) = (Vec::new(), Vec::new());
     for path in &arguments.config {
-        let file = Some(path.file_name().unwrap_or_default().to_string_lossy().into_owned());
-        entrants.push(Entrant { file, config: Config::from_file(path)? });
+        let (file, config) =
+            (path.file_name().unwrap_or_default().to_string_lossy().into_owned(), Config::from_file(path)?);
+        if !arguments.play {
+            crate::open_alone(&config).with_context(|| file.clone())?;
+        }
+        entrants.push(Entrant { file: Some(file), config });
     }
     if entrants.is_empty() {
         let config = Config::from_env()?;

@@ -1,0 +1,81 @@
+//! The `pml` command, and whole jobs in real processes.
+
+mod conformance;
+#[path = "../../../../tests/library/harness.rs"]
+mod harness;
+mod reports;
+mod roles;
+mod run;
+mod shared_memory;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::LazyLock;
+
+use libtest_mimic::Arguments;
+
+const PML: &str = env!("CARGO_BIN_EXE_pml");
+
+static HAS_UCX: LazyLock<bool> =
+    LazyLock::new(|| pml(&["info", "--config", "config/ucx.toml"]).output().unwrap().status.success());
+
+/// `program`, in the repository, on loopback, with a time limit and none of the caller's settings.
+fn limited(program: &str) -> Command {
+    let mut command = Command::new("timeout");
+    command
+        .args(["-k", "5", if long() { "3000" } else { "400" }, program])
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
+    command.env("UCX_NET_DEVICES", "lo").env("PTL_IFACE_NAME", "lo");
+    command.env_remove("PML_CONFIG").env_remove("PML_BACKEND").env_remove("PML_LOG");
+    command
+}
+
+fn pml(arguments: &[&str]) -> Command {
+    let mut command = limited(PML);
+    command.args(arguments);
+    command
+}
+
+/// `pml run`, with this program playing `role` on each rank.
+fn job(ranks: u32, role: &str) -> Command {
+    let mut command = pml(&["run", "-n", &ranks.to_string(), "--"]);
+    command.arg(std::env::current_exe().unwrap()).env("PML_TEST_ROLE", role);
+    command
+}
+
+fn long() -> bool {
+    std::env::var_os("PML_TEST_LONG").is_some()
+}
+
+/// The exit code, and all that was printed.
+fn outcome(command: &mut Command) -> (Option<i32>, String) {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    (status.code(), String::from_utf8([stdout, stderr].concat()).unwrap())
+}
+
+#[track_caller]
+fn expect(command: &mut Command, code: i32, phrases: &[&str]) -> String {
+    let (got, text) = outcome(command);
+    assert!(
+        got == Some(code) && phrases.iter().all(|phrase| text.contains(phrase)),
+        "expected {code} and {phrases:?}; got {got:?} and:\n{text}"
+    );
+    text
+}
+
+/// A file that lasts as long as the test run's folder.
+fn config_file(name: &str, text: &str) -> String {
+    let path: PathBuf = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.toml"));
+    std::fs::write(&path, text).unwrap();
+    path.into_os_string().into_string().unwrap()
+}
+
+fn main() {
+    if let Ok(role) = std::env::var("PML_TEST_ROLE") {
+        return roles::play(&role).unwrap();
+    }
+    let trials = [conformance::trials(), reports::trials(), run::trials(), shared_memory::trials()];
+    // Each job wants all the cores.
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit();
+}

@@ -1,0 +1,93 @@
+//! The embedded provider's memory: private, nameless, and happy in a container.
+
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Child;
+
+use libtest_mimic::Trial;
+
+use crate::harness::{needing, tests};
+use crate::run::{assert_all_end, signal, spawn};
+use crate::{PML, expect, limited, outcome};
+
+fn lingering_job() -> (Child, Vec<i32>) {
+    spawn(&["run", "-n", "2", "--", std::env::current_exe().unwrap().to_str().unwrap()], "linger", 2)
+}
+
+fn kill(mut launcher: Child, ranks: &[i32]) {
+    signal(ranks[0], libc::SIGKILL);
+    assert!(!launcher.wait().unwrap().success());
+    assert_all_end(ranks);
+}
+
+fn all_shared_memory_is_nameless_so_a_kill_leaves_no_file() {
+    let (launcher, ranks) = lingering_job();
+    let maps = std::fs::read_to_string(format!("/proc/{}/maps", ranks[0])).unwrap();
+    kill(launcher, &ranks);
+    let shared: Vec<&str> = maps.lines().filter(|line| line.contains(" rw-s ")).collect();
+    assert!(
+        shared.len() >= 2 && shared.iter().all(|line| line.ends_with("/memfd:pml-portals4 (deleted)")),
+        "{shared:#?}"
+    );
+}
+
+fn another_user_cannot_open_it() {
+    let (launcher, ranks) = lingering_job();
+    let mut descriptors =
+        std::fs::read_dir(format!("/proc/{}/fd", ranks[0])).unwrap().map(|entry| entry.unwrap().path());
+    let segment: PathBuf = descriptors
+        .find(|path| std::fs::read_link(path).unwrap().to_string_lossy().contains("pml-portals4"))
+        .unwrap();
+    assert_eq!(segment.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let read_as = |user| outcome(limited("head").args(["-c", "0"]).arg(&segment).current_dir("/").uid(user));
+    let (ours, nobodys) = (read_as(0), read_as(65534));
+    kill(launcher, &ranks);
+    assert!(ours.0 == Some(0) && nobodys.1.contains("Permission denied"), "{ours:?} {nobodys:?}");
+}
+
+/// What Docker's default profile does to the two calls.
+fn deny_cross_process_copies() -> std::io::Result<()> {
+    let step = |code: u32, k: u32, jt| libc::sock_filter { code: code as u16, jt, jf: 0, k };
+    let mut program = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_process_vm_readv as u32, 2),
+        step(libc::BPF_JMP | libc::BPF_JEQ, libc::SYS_process_vm_writev as u32, 1),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+    ];
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+    // SAFETY: the program is valid for the call.
+    let failed = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) } != 0;
+    if failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
+}
+
+fn sixty_four_ranks_talk_in_a_container() {
+    let mut command = limited("unshare");
+    command.args([
+        "--mount",
+        "sh",
+        "-c",
+        r#"mount -t tmpfs -o size=64m none /dev/shm && "$0" run -n 64 -- "$1""#,
+        PML,
+    ]);
+    command
+        .arg(std::env::current_exe().unwrap())
+        .env("PML_TEST_ROLE", "all to all")
+        .env("PML_CONFIG", "config/portals4.toml");
+    // SAFETY: it makes one system call.
+    unsafe { command.pre_exec(deny_cross_process_copies) };
+    assert_eq!(expect(&mut command, 0, &[]), "done\n".repeat(64));
+}
+
+pub(crate) fn trials() -> Vec<Trial> {
+    let root =
+        limited("unshare").args(["--mount", "true"]).output().is_ok_and(|output| output.status.success());
+    let mut trials = tests![all_shared_memory_is_nameless_so_a_kill_leaves_no_file];
+    trials.extend(
+        tests![another_user_cannot_open_it, sixty_four_ranks_talk_in_a_container]
+            .into_iter()
+            .map(|trial| needing("root", root, trial)),
+    );
+    trials
+}
