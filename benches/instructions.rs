@@ -10,6 +10,7 @@ use std::hint::black_box;
 use std::process::{Command, ExitCode};
 
 use pml::backend::Backend;
+use pml::bootstrap::Placement;
 use pml::raw::{Buffer, Engine, Queue};
 use pml::{Config, Fabric, FabricKind, Mode, Rank, Result, Tag};
 
@@ -88,7 +89,7 @@ fn main() -> std::result::Result<ExitCode, Box<dyn std::error::Error>> {
     }
     let mut within = true;
     for (index, (kind, budget)) in BUDGETS.into_iter().enumerate() {
-        match Fabric::open(kind, &Config::from_env()?, 1) {
+        match Fabric::open(kind, &Config::from_env()?, Placement::first_of(1)) {
             Ok(fabric) => {
                 let count = count(index)?;
                 println!("{kind} {}: {count} instructions (budget {budget})", fabric.description().version);

@@ -37,7 +37,7 @@ pub use start::{init, open};
 /// How the ranks of a job find each other.
 pub mod bootstrap {
     pub use pml_bootstrap::{Solo, detect};
-    pub use pml_core::bootstrap::{Bootstrap, Job};
+    pub use pml_core::bootstrap::{Bootstrap, Job, Placement};
 }
 
 /// One rank's instance: see [`pml_core::Pml`].

@@ -41,7 +41,7 @@ impl Fabric {
             let opened = if kind == FabricKind::EmbeddedPortals && job.local_size() < job.size() {
                 Err(Error::Unavailable("it reaches one host, and the job spans several".into()))
             } else {
-                Self::open(kind, config, job.size())
+                Self::open(kind, config, job.placement())
             };
             match unanimous(job, opened)? {
                 Ok(fabric) => {

@@ -39,10 +39,12 @@ mod signatures {
 
 /// The provider is part of the variant, so a call is dispatched once and not again in the backend.
 #[enum_dispatch(Backend)]
-#[expect(clippy::large_enum_variant, reason = "an instance has one, and a box would cost every call a load")]
+#[allow(clippy::large_enum_variant, reason = "an instance has one, and a box would cost every call a load")]
 #[repr(u8)]
 pub(super) enum Builtin {
     EmbeddedPortals(Portals4<Embedded>),
+    #[cfg(feature = "portals4-system")]
+    SystemPortals(Portals4<backend_portals4::System>),
     Ucx(Ucx),
 }
 
@@ -52,6 +54,8 @@ macro_rules! short_path {
     ($fabric:expr, $backend:ident => $call:expr) => {
         match &mut $fabric.0 {
             Builtin::EmbeddedPortals($backend) => $call,
+            #[cfg(feature = "portals4-system")]
+            Builtin::SystemPortals($backend) => $call,
             Builtin::Ucx($backend) => $call,
         }
     };

@@ -6,7 +6,8 @@ use std::fmt;
 
 use backend_portals4::{Portals4, ProviderChoice};
 use backend_ucx::{OpenError, Ucx};
-use pml_core::{Error, Result};
+use pml_core::Result;
+use pml_core::bootstrap::Placement;
 
 use self::dispatch::Builtin;
 use crate::Config;
@@ -55,16 +56,22 @@ impl fmt::Display for FabricKind {
 }
 
 impl Fabric {
-    /// Opens one fabric, here alone, with `config`'s settings for it and room for a job of `ranks`.
-    pub fn open(kind: FabricKind, config: &Config, ranks: u32) -> Result<Self> {
-        let (settings, ranks) = (&config.settings, ranks as usize);
+    /// Opens one fabric, here alone, with `config`'s settings for it and room for its job.
+    pub fn open(kind: FabricKind, config: &Config, placement: Placement) -> Result<Self> {
+        let (settings, ranks) = (&config.settings, placement.size as usize);
         match kind {
             FabricKind::EmbeddedPortals => {
                 Portals4::embedded(&settings.portals4, ranks).map(|backend| Self(backend.into()))
             }
+            #[cfg(feature = "portals4-system")]
             FabricKind::SystemPortals => {
-                Err(Error::Unavailable("this version has no provider for a system Portals library".into()))
+                Portals4::system(&settings.portals4, placement).map(|backend| Self(backend.into()))
             }
+            #[cfg(not(feature = "portals4-system"))]
+            FabricKind::SystemPortals => Err(pml_core::Error::Unavailable(
+                "build with `--features portals4-system`, and PORTALS4_DIR set to the library's prefix"
+                    .into(),
+            )),
             FabricKind::Ucx => Ucx::open(&settings.ucx, ranks).map(|backend| Self(backend.into())).map_err(
                 |OpenError { error, key }| {
                     if key.is_empty() {

@@ -7,6 +7,7 @@ mod peers;
 mod ucx;
 
 use libtest_mimic::{Arguments, Trial};
+use pml::bootstrap::Placement;
 use pml::raw::Engine;
 use pml::{Config, Fabric, FabricKind};
 
@@ -18,11 +19,11 @@ fn loopback() -> Config {
 }
 
 fn has_ucx() -> bool {
-    Fabric::open(FabricKind::Ucx, &loopback(), 1).is_ok()
+    Fabric::open(FabricKind::Ucx, &loopback(), Placement::first_of(1)).is_ok()
 }
 
 fn engine(kind: FabricKind) -> Engine<Fabric> {
-    Engine::new(Fabric::open(kind, &loopback(), 2).unwrap(), loopback().core())
+    Engine::new(Fabric::open(kind, &loopback(), Placement::first_of(2)).unwrap(), loopback().core())
 }
 
 fn on_both_fabrics(name: &str, body: fn(FabricKind)) -> [Trial; 2] {

@@ -1,6 +1,7 @@
 //! Engines that know each other only by address.
 
 use libtest_mimic::Trial;
+use pml::bootstrap::Placement;
 use pml::raw::{Engine, Peer, Queue};
 use pml::{Context, Error, Fabric, FabricKind, Mode, Rank, Tag};
 
@@ -72,7 +73,12 @@ fn another_fabrics_address_is_refused_by_name() {
 
 fn more_peers_than_portals_has_credits_for_are_refused() {
     let config = "portals4.spare_peers = 1".parse().unwrap();
-    let open = || Engine::new(Fabric::open(FabricKind::EmbeddedPortals, &config, 1).unwrap(), config.core());
+    let open = || {
+        Engine::new(
+            Fabric::open(FabricKind::EmbeddedPortals, &config, Placement::first_of(1)).unwrap(),
+            config.core(),
+        )
+    };
     let (mut engine, others) = (open(), [open(), open(), open()]);
     let addresses = others.each_ref().map(Engine::address);
     let refusal = engine.add_peers(&addresses).unwrap_err().to_string();

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use libtest_mimic::Trial;
 use pml::backend::Backend;
+use pml::bootstrap::Placement;
 use pml::{Fabric, FabricKind};
 
 use crate::config::from_bytes;
@@ -41,7 +42,8 @@ pub(crate) fn play(role: &str) {
     let before = signal_handling();
     let config =
         if role.is_empty() { loopback() } else { format!("ucx.devices = ['lo']\n{role}").parse().unwrap() };
-    let transports = Fabric::open(FabricKind::Ucx, &config, 1).unwrap().description().transports;
+    let transports =
+        Fabric::open(FabricKind::Ucx, &config, Placement::first_of(1)).unwrap().description().transports;
     println!("signals kept: {}; transports: {}", signal_handling() == before, transports.join(" "));
 }
 
@@ -76,14 +78,15 @@ fn a_setting_that_ucx_refuses_is_named_with_its_line() {
     {
         let config =
             from_bytes(format!("[ucx]\ndevices = ['lo']\n[ucx.options]\n{setting}").as_bytes()).unwrap();
-        let message = Fabric::open(FabricKind::Ucx, &config, 1).err().unwrap().to_string();
+        let message =
+            Fabric::open(FabricKind::Ucx, &config, Placement::first_of(1)).err().unwrap().to_string();
         assert!(message.contains("toml, line 4") && message.contains(named), "{message}");
     }
 }
 
 fn a_transport_that_is_absent_is_named() {
     let config = "[ucx]\ndevices = ['lo']\ntransports = ['carrier_pigeon']".parse().unwrap();
-    let message = Fabric::open(FabricKind::Ucx, &config, 1).err().unwrap().to_string();
+    let message = Fabric::open(FabricKind::Ucx, &config, Placement::first_of(1)).err().unwrap().to_string();
     assert!(message.contains("carrier_pigeon"), "{message}");
 }
 

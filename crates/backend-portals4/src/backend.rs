@@ -25,6 +25,7 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         );
         description.version = info.version;
         description.transports = vec![info.transport];
+        description.spins_a_thread = info.spins_a_thread;
         description.thresholds = self.sizing.thresholds();
         description
     }
@@ -33,6 +34,7 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         let mut limits = Limits::default();
         limits.max_message = Header::MAX_LEN;
         limits.withdraws_sends = true;
+        limits.adds_peers_later = !self.provider.info().has_rank_map;
         limits
     }
 

@@ -33,6 +33,15 @@ pml_core::choices! {
     }
 }
 
+pml_core::choices! {
+    /// How the system provider names processes.
+    pub(crate) enum Addressing {
+        Auto = "auto",
+        Logical = "logical",
+        Physical = "physical",
+    }
+}
+
 const GIB: usize = 1 << 30;
 
 /// The Portals backend's settings. `config/pml.toml` describes each.
@@ -64,6 +73,8 @@ pub struct Portals4Config {
     pub(crate) spare_peers: usize,
     #[serde(deserialize_with = "count::<_, 0, 253>")]
     pub(crate) first_portal: usize,
+    pub(crate) addressing: Addressing,
+    pub(crate) interfaces: Vec<u16>,
 }
 
 impl Portals4Config {
@@ -92,7 +103,7 @@ impl Default for Portals4Config {
             eager_limit: 1 << 20,
             max_transfer: 16 << 20,
             matching: Matching::Auto,
-            entries: 65536,
+            entries: 16384,
             headers: 1 << 20,
             credits: 1024,
             overflow_size: 8 << 20,
@@ -100,6 +111,8 @@ impl Default for Portals4Config {
             window: 0,
             spare_peers: 8,
             first_portal: 0,
+            addressing: Addressing::Auto,
+            interfaces: Vec::new(),
         }
     }
 }

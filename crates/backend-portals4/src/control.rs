@@ -43,7 +43,16 @@ impl<P: Provider> Portals4<P> {
             };
             let (bits, header) = link.debt.pay(control, self.overflow.has_room()).pack();
             let (portal, user) = (Portal(link.terms.control_portal), Subject::ControlPut(target).pack());
-            let put = Put { start: std::ptr::null(), len: 0, target, portal, bits, header, ack: false, user };
+            let put = Put {
+                start: std::ptr::null(),
+                len: 0,
+                target,
+                portal,
+                bits,
+                header,
+                ack: self.provider.needs_acks(),
+                user,
+            };
             // SAFETY: the put has no data.
             if unsafe { self.provider.put(put) }.map_err(lift)? == Sent::Later {
                 self.enter_window(target);

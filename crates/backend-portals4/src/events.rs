@@ -16,11 +16,13 @@ impl<P: Provider> Portals4<P> {
                 self.on_message(token, &event)?
             }
             (EventKind::Put, Some(Subject::ControlEntry)) => self.on_control(&event)?,
-            (EventKind::Sent, Some(Subject::ShortPut(target, token))) => {
+            (EventKind::Sent | EventKind::Ack(_), Some(Subject::ShortPut(target, token))) => {
                 self.leave_window(target);
                 self.finish(token, Outcome::Done);
             }
-            (EventKind::Sent, Some(Subject::ControlPut(target))) => self.leave_window(target),
+            (EventKind::Sent | EventKind::Ack(_), Some(Subject::ControlPut(target))) => {
+                self.leave_window(target)
+            }
             (EventKind::Ack(list), Some(Subject::AckedPut(target, token))) => {
                 self.leave_window(target);
                 self.on_ack(token, list);

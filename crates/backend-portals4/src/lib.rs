@@ -30,6 +30,8 @@ use portals4::{Event, Portal, Process, Provider};
 
 pub use config::{Portals4Config, ProviderChoice};
 pub use portals4::Embedded;
+#[cfg(feature = "portals4-system")]
+pub use portals4::System;
 pub use sizing::Sizing;
 
 /// A [`Backend`](pml_core::backend::Backend) on Portals 4.
@@ -70,6 +72,23 @@ impl Portals4<Embedded> {
     }
 }
 
+#[cfg(feature = "portals4-system")]
+impl Portals4<System> {
+    /// Opens the site's library.
+    pub fn system(config: &Portals4Config, placement: pml_core::bootstrap::Placement) -> Result<Self> {
+        let (ranks, interfaces) = (placement.size as usize, &config.interfaces);
+        let interface =
+            interfaces.iter().cycle().nth(placement.local_rank as usize).map(|&number| number.into());
+        let logical = (config.addressing != config::Addressing::Auto)
+            .then_some(config.addressing == config::Addressing::Logical);
+        Self::on(
+            System::open(Sizing::wishes(config, ranks), interface, logical).map_err(lift)?,
+            config,
+            ranks,
+        )
+    }
+}
+
 impl<P: Provider> Portals4<P> {
     /// Runs on `provider`, for a job of `ranks`. Fails, with the numbers, if that cannot fit.
     pub fn on(provider: P, config: &Portals4Config, ranks: usize) -> Result<Self> {
@@ -90,15 +109,19 @@ impl<P: Provider> Portals4<P> {
             finished: Vec::new(),
             sizing,
         };
-        backend.listen()?;
+        let opened = backend
+            .provider
+            .open_portals(backend.sizing.first_portal, 3, backend.sizing.events)
+            .map_err(lift)?;
+        backend.portals = Portals { messages: opened[0], control: opened[1], data: opened[2] };
+        if !backend.provider.info().has_rank_map {
+            backend.listen()?;
+        }
         Ok(backend)
     }
 
-    /// Opens the portals and links their standing entries, so that peers may send.
+    /// Links the portals' standing entries, so that peers may send.
     fn listen(&mut self) -> Result<()> {
-        let opened =
-            self.provider.open_portals(self.sizing.first_portal, 3, self.sizing.events).map_err(lift)?;
-        self.portals = Portals { messages: opened[0], control: opened[1], data: opened[2] };
         self.link_control_entry()?;
         self.link_overflow_entries()?;
         self.wait_until(|backend| backend.overflow.is_linked().then_some(()))
@@ -115,6 +138,7 @@ fn lift(error: portals4::Error) -> Error {
     match error {
         portals4::Error::Address(why) => Error::Address(why),
         portals4::Error::Unavailable(why) => Error::Unavailable(why),
+        portals4::Error::Unsupported(what) => Error::Unsupported(what),
         other => Error::Fabric(format!("Portals: {other}")),
     }
 }

@@ -31,6 +31,10 @@ impl<P: Provider> Portals4<P> {
             parsed.ok_or_else(|| Error::Address("the Portals backend cannot parse it".into()))?;
         let processes = self.provider.add_processes(&addresses).map_err(lift)?;
 
+        if self.links.is_empty() && self.provider.info().has_rank_map {
+            self.listen()?;
+        }
+
         // An event names only the process, so that has to tell our peers apart.
         let mut seen = FxHashSet::default();
         if processes

@@ -11,8 +11,9 @@ const SMALLEST_UNIT: usize = 128;
 const SMALLEST_SHARE: usize = 1024;
 /// Beyond the space that is promised: one block for the message that pins a block, one to spare.
 const SPARE_BLOCKS: usize = 2;
-/// The control entry and the overflow entry that keeps only headers.
-const STANDING_ENTRIES: usize = 2;
+/// The control entry, the overflow entry that keeps only headers, and one for a search, which takes
+/// an entry on Sandia's library.
+const STANDING_ENTRIES: usize = 3;
 /// Puts that only return credits need none themselves: each returns a quarter of one of the two
 /// kinds, or answers a starved peer, so no more than this can be on their way.
 const CREDIT_PUTS: usize = 10;
@@ -97,6 +98,8 @@ impl Sizing {
         let exposure_entries = (free - staging_entries) / 4;
         let receive_entries = match config.matching {
             Matching::Software => 0,
+            // Cancelling a receive is an unlink that may race a message.
+            Matching::Auto if !provider.unlinks_safely => 0,
             Matching::Auto | Matching::Portals => free - staging_entries - exposure_entries,
         };
 

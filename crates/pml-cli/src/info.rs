@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use pml::backend::Backend;
+use pml::bootstrap::Placement;
 use pml::{Fabric, FabricKind};
 
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub(crate) struct Arguments {
 pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
     let (config, mut out) = (crate::config(arguments.config.as_deref())?, stdout());
     for &kind in FabricKind::ALL {
-        match Fabric::open(kind, &config, 1) {
+        match Fabric::open(kind, &config, Placement::first_of(1)) {
             Ok(fabric) => {
                 let (about, limits) = (fabric.description(), fabric.limits());
                 writeln!(out, "{}: available", about.name)?;

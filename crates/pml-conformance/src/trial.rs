@@ -14,18 +14,24 @@ const SIZES: [usize; 14] =
 /// A threshold above this is crossed by every case only with [`Effort::long`].
 const ROUTINE: usize = 2 << 20;
 
+/// Where a library's own thread competes for the cores, every hop can cost a time slice. Loops are
+/// then shorter by this factor, and only the fabric's own thresholds add to a few sizes.
+const SLOW: usize = 25;
+const FEW_SIZES: [usize; 4] = [0, 41, 2049, 262_145];
+
 pub(crate) struct Trial<B: Backend> {
     pml: Option<Pml<B>>,
     pub(crate) world: Comm<B>,
     /// For the tests' own signals, which no wildcard under test should see.
     pub(crate) side: Comm<B>,
     pub(crate) effort: Effort,
+    slow: bool,
 }
 
 impl<B: Backend> Trial<B> {
     pub(crate) fn new(pml: Pml<B>, effort: Effort) -> Result<Self> {
         let world = pml.world();
-        Ok(Self { side: world.dup()?, world, pml: Some(pml), effort })
+        Ok(Self { side: world.dup()?, world, slow: pml.description().spins_a_thread, pml: Some(pml), effort })
     }
 
     pub(crate) fn pml(&self) -> &Pml<B> {
@@ -70,7 +76,7 @@ impl<B: Backend> Trial<B> {
 
     /// How often a loop runs.
     pub(crate) fn rounds(&self, usual: usize, long: usize) -> usize {
-        if self.effort.long { long } else { usual }
+        (if self.effort.long { long } else { usual }).div_ceil(if self.slow { SLOW } else { 1 })
     }
 
     /// The lengths at which, and just past which, this fabric changes its protocol.
@@ -79,8 +85,11 @@ impl<B: Backend> Trial<B> {
     }
 
     pub(crate) fn sizes(&self) -> Vec<usize> {
-        let mut sizes: Vec<usize> =
-            self.thresholds().filter(|&size| size <= ROUTINE || self.effort.long).chain(SIZES).collect();
+        let mut sizes: Vec<usize> = self
+            .thresholds()
+            .filter(|&size| size <= ROUTINE || self.effort.long)
+            .chain(if self.slow { &FEW_SIZES[..] } else { &SIZES }.iter().copied())
+            .collect();
         sizes.sort_unstable();
         sizes.dedup();
         sizes

@@ -39,6 +39,23 @@ pub trait Bootstrap: Send + 'static {
     fn abort(&mut self, code: i32) -> !;
 }
 
+/// What a fabric needs to know of a job before it is opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Placement {
+    /// How many ranks the job has.
+    pub size: u32,
+    /// This rank's position among those on its host.
+    pub local_rank: u32,
+}
+
+impl Placement {
+    /// The first rank on its host, in a job of `size`.
+    pub fn first_of(size: u32) -> Self {
+        Self { size, local_rank: 0 }
+    }
+}
+
 /// A job whose ranks know where the others run.
 pub struct Job {
     pub(crate) bootstrap: Box<dyn Bootstrap>,
@@ -101,9 +118,9 @@ impl Job {
         self.bootstrap.size()
     }
 
-    /// This rank's position among those on its host.
-    pub fn local_rank(&self) -> u32 {
-        self.local_rank
+    /// Where this rank is in the job.
+    pub fn placement(&self) -> Placement {
+        Placement { size: self.size(), local_rank: self.local_rank }
     }
 
     /// How many ranks run on this host.
@@ -111,7 +128,7 @@ impl Job {
         self.local_size
     }
 
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.local_size > self.cores
+    pub(crate) fn is_crowded(&self, threads_each: u32) -> bool {
+        self.local_size * threads_each > self.cores
     }
 }

@@ -18,6 +18,9 @@ pub enum Error {
     /// The provider cannot run here. The text says what would help.
     #[error("{0}")]
     Unavailable(String),
+    /// The provider cannot do this.
+    #[error("it cannot {0}")]
+    Unsupported(&'static str),
     /// Anything else, by name.
     #[error("{0}")]
     Failed(String),

@@ -9,6 +9,8 @@ mod error;
 mod model;
 mod provider;
 pub mod queues;
+#[cfg(feature = "portals4-system")]
+mod system;
 
 pub use embedded::{Bell, Embedded};
 pub use error::{Error, Result};
@@ -17,3 +19,5 @@ pub use model::{
     Put, Search, Sent, Unlinked,
 };
 pub use provider::{Armed, Info, Provider};
+#[cfg(feature = "portals4-system")]
+pub use system::System;

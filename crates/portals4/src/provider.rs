@@ -18,6 +18,12 @@ pub unsafe trait Provider: 'static {
     /// Names the provider, and gives what it granted.
     fn info(&self) -> Info;
 
+    /// Whether every put must ask for an ack, so that the window bounds them all.
+    #[inline(always)]
+    fn needs_acks(&self) -> bool {
+        false
+    }
+
     /// What another process's [`add_processes`](Self::add_processes) needs to reach this one.
     fn address(&self) -> Vec<u8>;
 
@@ -57,13 +63,15 @@ pub unsafe trait Provider: 'static {
     /// The memory must stay writable until the get's event.
     unsafe fn get(&mut self, get: Get) -> Result<()>;
 
-    /// Lets a provider without a processor of its own move data, and says whether any moved.
+    /// Moves data, if the provider has no processor of its own, and gathers events. Says whether
+    /// anything happened.
     fn progress(&mut self) -> Result<bool>;
 
-    /// Takes the next event (`PtlEQGet`).
+    /// Takes the next of the events that have been gathered (`PtlEQGet`).
     fn event(&mut self) -> Result<Option<&Event>>;
 
-    /// Prepares to sleep until there is work, as `PtlEQWait` does.
+    /// Prepares to sleep until there is work, as `PtlEQWait` does. A provider that can wait only
+    /// inside its library does so here, for at most a millisecond.
     fn arm(&mut self) -> Armed;
 
     /// Stops the interface. No other call follows but `info` and `address`.
@@ -85,6 +93,13 @@ pub struct Info {
     pub limits: Limits,
     /// How many puts and gets may safely await their events at once.
     pub window: usize,
+    /// Whether addressing is logical. The first processes that are added are then the only ones,
+    /// must be the same for all, and must be added before any entry is appended.
+    pub has_rank_map: bool,
+    /// Whether an entry can be unlinked while a message may be about to match it.
+    pub unlinks_safely: bool,
+    /// Whether it has a thread that keeps a core busy.
+    pub spins_a_thread: bool,
 }
 
 /// The answer to [`Provider::arm`].

@@ -50,7 +50,7 @@ impl<P: Provider> Portals4<P> {
             portal,
             bits: Protocol::of_short(buffer.len()).mark(bits),
             header: Header { len: buffer.len(), id: None }.pack(),
-            ack: false,
+            ack: self.provider.needs_acks(),
             user: Subject::ShortPut(target, token).pack(),
         };
         // SAFETY: the caller's promise.

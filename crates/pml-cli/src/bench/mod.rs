@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use pml::bootstrap::{Job, detect};
+use pml::bootstrap::{Job, Placement, detect};
 use pml::{Config, Error, Fabric, FabricKind, Pml, Rank};
 
 use self::measure::{MEASURES, Runner};
@@ -107,7 +107,7 @@ fn entrants(arguments: &Arguments) -> Result<(Vec<Entrant>, Vec<String>)> {
     if entrants.is_empty() {
         let config = Config::from_env()?;
         for kind in FabricKind::allowed_by(&config) {
-            match Fabric::open(kind, &config, 2) {
+            match Fabric::open(kind, &config, Placement::first_of(2)) {
                 Ok(_) => entrants.push(Entrant { file: None, config: config.clone().with_fabric(kind) }),
                 Err(Error::Unavailable(why)) => absent.push(format!("{kind} is absent: {why}")),
                 Err(error) => return Err(error.into()),

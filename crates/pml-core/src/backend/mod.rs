@@ -116,6 +116,8 @@ pub struct Description {
     pub transports: Vec<String>,
     /// Message lengths at which the protocol changes, as far as they are known.
     pub thresholds: Vec<usize>,
+    /// Whether its library has a thread that keeps a core busy.
+    pub spins_a_thread: bool,
 }
 
 impl Description {
@@ -127,6 +129,7 @@ impl Description {
             version: String::new(),
             transports: Vec::new(),
             thresholds: Vec::new(),
+            spins_a_thread: false,
         }
     }
 }

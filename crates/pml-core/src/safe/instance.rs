@@ -23,7 +23,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     /// Connects the ranks of `job` over `backend`. Every rank must call it.
     pub fn start(backend: B, mut job: Job, config: &CoreConfig) -> Result<Self> {
         let mut engine = Engine::new(backend, config);
-        engine.set_crowded(job.is_crowded());
+        engine.set_crowded(job.is_crowded(1 + u32::from(engine.description().spins_a_thread)));
         let addresses: Vec<Address> =
             job.exchange(engine.address().as_bytes())?.into_iter().map(Address::from_bytes).collect();
         let peers: Arc<[_]> = engine.add_peers(&addresses)?.into();

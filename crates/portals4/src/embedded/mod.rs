@@ -97,6 +97,9 @@ unsafe impl Provider for Embedded {
             transport: "shared memory".into(),
             limits: self.limits,
             window: 1 << 20,
+            has_rank_map: false,
+            unlinks_safely: true,
+            spins_a_thread: false,
         }
     }
 

@@ -1,0 +1,3 @@
+#include "wrapper.h"
+
+ptl_handle_ct_t pml_ct_none(void) { return PTL_CT_NONE; }

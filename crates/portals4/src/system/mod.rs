@@ -1,0 +1,349 @@
+//! The system provider: the site's `libportals`. `docs/portals4.md` lists each library's traps.
+
+// The library's integer types are whatever its header says, so a cast that is needless for one is
+// needed for another.
+#![allow(clippy::unnecessary_cast)]
+
+mod entries;
+mod events;
+mod greeter;
+mod interface;
+mod library;
+mod processes;
+mod resources;
+mod transfers;
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::time::{Duration, Instant};
+
+use portals4_sys::*;
+use rustc_hash::FxHashMap;
+
+use self::entries::Entries;
+use self::greeter::Greeter;
+use self::interface::{Physical, Share};
+use self::library::{VENDOR, check};
+use self::processes::Processes;
+use self::resources::Resources;
+use self::transfers::Transfer;
+use crate::{
+    Armed, Criteria, Entry, EntryHandle, Error, Event, EventKind, Get, Info, Limits, List, Options, Portal,
+    Process, Provider, Put, Result, Search, Sent, Unlinked,
+};
+
+/// How long closing waits for transfers that are under way.
+const CLOSING: Duration = Duration::from_secs(2);
+
+/// Portals on the library that this program was built against.
+pub struct System {
+    /// `None` once closed.
+    live: Option<Live>,
+    info: Info,
+    address: Physical,
+    processes: Processes,
+    /// By process: whether its connection is known to be safe. The others' transfers are held.
+    connected: Vec<bool>,
+    held: FxHashMap<Process, VecDeque<Transfer>>,
+    /// Puts and gets whose events have yet to come.
+    in_flight: usize,
+    /// Events that have left the library's queue, and the one that the caller is looking at.
+    events: VecDeque<Event>,
+    current: Event,
+    /// What went wrong in a call that could not say so.
+    failure: Option<Error>,
+}
+
+/// In the order of their release.
+struct Live {
+    entries: Entries,
+    /// With logical addressing, nothing can be allocated before the rank map is set.
+    resources: Option<Resources>,
+    queue_size: usize,
+    share: Share,
+}
+
+// SAFETY: the library's calls are thread-safe, and the pointers in events belong to no thread.
+unsafe impl Send for System {}
+
+impl Live {
+    #[inline]
+    fn library(&self) -> &'static Portals {
+        self.share.interface.portals
+    }
+
+    #[inline]
+    fn resources(&self) -> &Resources {
+        self.resources.as_ref().expect("the portals are open, and any rank map is set")
+    }
+
+    #[inline]
+    fn queue(&self) -> ptl_handle_eq_t {
+        self.resources().queue
+    }
+
+    fn allocate(&mut self) -> Result<()> {
+        let interface = &self.share.interface;
+        let resources =
+            self.resources.insert(Resources::allocate(interface, &self.share.portals, self.queue_size)?);
+        let mut greeter = interface.greeter();
+        if PML_IS_BULL && greeter.is_none() {
+            *greeter =
+                Some(Greeter::new(interface, Processes::new(interface.logical).id(None), resources.user_id)?);
+        }
+        Ok(())
+    }
+}
+
+impl System {
+    /// Opens `interface`, or the default one, and takes as much of `wishes` as is left on it. Unless
+    /// `logical` says, addressing is physical where the library has that.
+    pub fn open(wishes: Limits, interface: Option<u32>, logical: Option<bool>) -> Result<Self> {
+        if PML_IS_SANDIA && logical == Some(false) {
+            return Err(Error::Unsupported(
+                "use physical addressing: on Sandia's library it reaches no other local process",
+            ));
+        }
+        let logical = logical.unwrap_or(PML_IS_SANDIA);
+        let share = Share::take(interface, logical, wishes)?;
+        let addressing = if logical { "logical" } else { "physical" };
+        let info = Info {
+            name: VENDOR.into(),
+            wire: format!("{VENDOR}-{addressing}"),
+            version: LIBRARY.into(),
+            transport: format!(
+                "{} with {addressing} addressing",
+                interface.map_or("the default interface".into(), |number| format!("interface {number}"))
+            ),
+            limits: share.limits,
+            // Sandia's calls spin for ever once two processes have used up their send buffers.
+            window: if PML_IS_SANDIA { 64 } else { 1024 },
+            has_rank_map: logical,
+            // Sandia's unlink may abort, or claim an entry that a message has just consumed.
+            unlinks_safely: !PML_IS_SANDIA,
+            spins_a_thread: PML_IS_SANDIA,
+        };
+        Ok(Self {
+            info,
+            address: share.interface.address,
+            processes: Processes::new(logical),
+            connected: Vec::new(),
+            held: FxHashMap::default(),
+            in_flight: 0,
+            events: VecDeque::new(),
+            current: Event::default(),
+            failure: None,
+            live: Some(Live { entries: Entries::default(), resources: None, queue_size: 0, share }),
+        })
+    }
+
+    #[inline]
+    fn live(&mut self) -> &mut Live {
+        self.live.as_mut().expect("the provider has been closed")
+    }
+
+    #[inline]
+    fn match_entry(&mut self, criteria: Criteria, options: Options) -> ptl_me_t {
+        ptl_me_t {
+            ct_handle: pml_ct_none(),
+            uid: self.live().resources().user_id,
+            options: entries::options(options),
+            match_id: self.processes.id(criteria.source),
+            match_bits: criteria.bits,
+            ignore_bits: criteria.ignore,
+            ..Default::default()
+        }
+    }
+
+    /// Takes our entries and unexpected headers off the portals, so that they can be freed.
+    fn vacate(&mut self) -> Result<()> {
+        let start = Instant::now();
+        while (self.in_flight > 0 || !self.live().entries.users().is_empty()) && start.elapsed() < CLOSING {
+            for portal in self.live().share.portals.clone() {
+                self.events.clear();
+                while self.events.iter().all(|event| event.kind != EventKind::NotFound)
+                    && start.elapsed() < CLOSING
+                {
+                    self.events.clear();
+                    self.search(portal, Criteria::ALL, Search::Delete, 0)?;
+                    self.pull_until_empty()?;
+                }
+            }
+            self.live()
+                .entries
+                .users()
+                .into_iter()
+                .try_for_each(|user| self.unlink(EntryHandle(user)).map(drop))?;
+        }
+        Ok(())
+    }
+}
+
+// SAFETY: the library keeps to the specification, and closing takes every entry off its lists.
+unsafe impl Provider for System {
+    fn info(&self) -> Info {
+        self.info.clone()
+    }
+
+    /// On Sandia's library a put holds a send buffer until the target has seen it.
+    #[inline]
+    fn needs_acks(&self) -> bool {
+        PML_IS_SANDIA
+    }
+
+    fn address(&self) -> Vec<u8> {
+        bytemuck::bytes_of(&self.address).to_vec()
+    }
+
+    fn add_processes(&mut self, addresses: &[&[u8]]) -> Result<Vec<Process>> {
+        let addresses: Result<Vec<Physical>, _> =
+            addresses.iter().map(|address| bytemuck::try_pod_read_unaligned(address)).collect();
+        let addresses =
+            addresses.map_err(|_| Error::Address("the system provider cannot parse it".into()))?;
+        if !self.processes.logical {
+            return Ok(addresses.into_iter().map(|address| self.processes.number(address)).collect());
+        }
+        for address in self.live().share.interface.map(&addresses)? {
+            self.processes.number(address);
+        }
+        if self.live().resources.is_none() {
+            self.live().allocate()?;
+        }
+        let known: Option<Vec<Process>> =
+            addresses.into_iter().map(|address| self.processes.known(address)).collect();
+        known.ok_or(Error::Unsupported("add a peer that is not in the rank map: use physical addressing"))
+    }
+
+    fn open_portals(&mut self, first: Portal, count: usize, events: usize) -> Result<Vec<Portal>> {
+        let live = self.live();
+        live.queue_size = events;
+        live.share.reserve_portals(first, count)?;
+        if !live.share.interface.logical {
+            live.allocate()?;
+        }
+        Ok(live.share.portals.clone())
+    }
+
+    #[inline]
+    unsafe fn append(&mut self, portal: Portal, list: List, entry: Entry) -> Result<EntryHandle> {
+        let raw = ptl_me_t {
+            start: entry.start.cast(),
+            length: entry.len as _,
+            min_free: entry.min_free as _,
+            ..self.match_entry(entry.criteria, entry.options)
+        };
+        let list = if list == List::Priority { PML_PRIORITY_LIST } else { PML_OVERFLOW_LIST };
+        let (live, mut handle) = (self.live(), Default::default());
+        let interface = &live.share.interface;
+        let _no_unlink = interface.ledger();
+        // SAFETY: the caller's promise.
+        match unsafe {
+            interface.portals.PtlMEAppend(
+                interface.handle,
+                portal.0 as _,
+                &raw,
+                list as _,
+                entry.user as *mut c_void,
+                &mut handle,
+            )
+        } {
+            PML_NO_SPACE | PML_LIST_TOO_LONG => return Err(Error::NoSpace),
+            code => check("PtlMEAppend", code)?,
+        }
+        live.entries.appended(&entry, handle);
+        Ok(EntryHandle(entry.user))
+    }
+
+    fn unlink(&mut self, EntryHandle(user): EntryHandle) -> Result<Unlinked> {
+        let interface = self.live().share.interface.clone();
+        // While no instance appends, a handle that the queue does not show consumed is not reused.
+        let _no_append = interface.ledger();
+        self.pull_until_empty()?;
+        let Some(handle) = self.live().entries.handle(user) else { return Ok(Unlinked::InUse) };
+        // SAFETY: the handle names our entry, or nothing.
+        match unsafe { interface.portals.PtlMEUnlink(handle) } {
+            PML_IN_USE | PML_ARG_INVALID => return Ok(Unlinked::InUse),
+            code => check("PtlMEUnlink", code)?,
+        }
+        self.live().entries.unlinked(user);
+        Ok(Unlinked::Yes)
+    }
+
+    fn search(&mut self, portal: Portal, criteria: Criteria, search: Search, user: u64) -> Result<()> {
+        let raw = self.match_entry(criteria, Options::PUT | Options::USE_ONCE | Options::REPORT_PUTS);
+        let search = if search == Search::Only { PML_SEARCH_ONLY } else { PML_SEARCH_DELETE };
+        let interface = &self.live().share.interface;
+        // SAFETY: a search has no memory.
+        check("PtlMESearch", unsafe {
+            interface.portals.PtlMESearch(
+                interface.handle,
+                portal.0 as _,
+                &raw,
+                search as _,
+                user as *mut c_void,
+            )
+        })
+    }
+
+    #[inline]
+    unsafe fn put(&mut self, put: Put) -> Result<Sent> {
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer(put.target, Transfer::Put(put)) }
+    }
+
+    unsafe fn get(&mut self, get: Get) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer(get.target, Transfer::Get(get)) }.map(drop)
+    }
+
+    #[inline]
+    fn progress(&mut self) -> Result<bool> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        if !self.held.is_empty() {
+            self.release_held()?;
+        }
+        // On Bull's library, finding the queue empty is what moves data, and costs a system call.
+        // So the caller gets the first event at once, and the rest on its next turns.
+        if PML_IS_BULL { self.pull() } else { self.pull_until_empty() }
+    }
+
+    #[inline]
+    fn event(&mut self) -> Result<Option<&Event>> {
+        Ok(self.events.pop_front().map(|event| {
+            self.current = event;
+            &self.current
+        }))
+    }
+
+    fn arm(&mut self) -> Armed {
+        if !self.events.is_empty() {
+            return Armed::Busy;
+        }
+        if PML_IS_SANDIA {
+            // Its wait spins.
+            return Armed::Unable;
+        }
+        // A library may move data only while we are inside it, and no event shows that.
+        self.failure = self.pull_within(true).err().or(self.failure.take());
+        Armed::Busy
+    }
+
+    fn close(&mut self) {
+        if self.live.as_ref().is_some_and(|live| live.resources.is_some()) {
+            if let Err(error) = self.vacate() {
+                tracing::debug!(%error, "cannot empty the portals");
+            }
+            let live = self.live();
+            if !live.resources.as_mut().is_some_and(Resources::free_portals) {
+                live.share.abandon_portals();
+            }
+        }
+        self.live = None;
+    }
+}
+
+impl Drop for System {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,120 @@
+//! Puts and gets, and holding them back until their connection is safe.
+
+use std::ffi::c_void;
+
+use portals4_sys::*;
+
+use super::System;
+use super::library::check;
+use super::resources::Descriptor;
+use crate::{Get, Process, Put, Result, Sent};
+
+#[derive(Clone, Copy)]
+pub(super) enum Transfer {
+    Put(Put),
+    Get(Get),
+}
+
+impl System {
+    /// # Safety
+    ///
+    /// As for the provider's `put` and `get`.
+    #[inline]
+    pub(super) unsafe fn transfer(&mut self, target: Process, transfer: Transfer) -> Result<Sent> {
+        if PML_IS_BULL && self.connected.get(target.index()) != Some(&true) {
+            self.held.entry(target).or_default().push_back(transfer);
+            self.failure = self.release_held().err().or(self.failure.take());
+            return Ok(Sent::Later);
+        }
+        // SAFETY: the caller's promise.
+        let sent = unsafe { self.issue(transfer, true)? };
+        // Bull's library has only queued it, and the caller may not be back for a long time.
+        if PML_IS_BULL && let Err(error) = self.pull_until_empty() {
+            self.failure = Some(error);
+        }
+        Ok(sent)
+    }
+
+    /// Issues what waited for connections that are now safe.
+    #[cold]
+    pub(super) fn release_held(&mut self) -> Result<()> {
+        for target in self.held.keys().copied().collect::<Vec<Process>>() {
+            let id = self.processes.id(Some(target));
+            if self
+                .live()
+                .share
+                .interface
+                .greeter()
+                .as_mut()
+                .map_or(Ok(true), |greeter| greeter.is_safe(id))?
+            {
+                self.connected.resize(self.connected.len().max(target.index() + 1), false);
+                self.connected[target.index()] = true;
+                // SAFETY: their memory is lent until their events.
+                self.held
+                    .remove(&target)
+                    .into_iter()
+                    .flatten()
+                    .try_for_each(|transfer| unsafe { self.issue(transfer, false) }.map(drop))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As for `transfer`. In a descriptor of all memory, an address is an offset.
+    #[inline]
+    unsafe fn issue(&mut self, transfer: Transfer, may_finish_now: bool) -> Result<Sent> {
+        let (Transfer::Put(Put { target, .. }) | Transfer::Get(Get { target, .. })) = transfer;
+        let (target, live) = (self.processes.id(Some(target)), self.live());
+        let (library, resources) = (live.library(), live.resources());
+        let sent = match transfer {
+            Transfer::Put(Put { start, len, portal, bits, header, ack, user, .. }) => {
+                let (descriptor, ack, sent) = if ack {
+                    (Descriptor::Answered, PML_ACK_REQ, Sent::Later)
+                } else if may_finish_now && len <= live.share.interface.granted.max_volatile_size as usize {
+                    (Descriptor::Volatile, PML_NO_ACK_REQ, Sent::Now)
+                } else {
+                    (Descriptor::Plain, PML_NO_ACK_REQ, Sent::Later)
+                };
+                let (descriptor, user) = (resources.descriptor(descriptor), user as *mut c_void);
+                // SAFETY: the caller's promise.
+                check("PtlPut", unsafe {
+                    library.PtlPut(
+                        descriptor,
+                        start as _,
+                        len as _,
+                        ack as _,
+                        target,
+                        portal.0 as _,
+                        bits,
+                        0,
+                        user,
+                        header,
+                    )
+                })?;
+                sent
+            }
+            Transfer::Get(Get { start, len, portal, bits, offset, user, .. }) => {
+                let (descriptor, user) = (resources.descriptor(Descriptor::Answered), user as *mut c_void);
+                // SAFETY: the caller's promise.
+                check("PtlGet", unsafe {
+                    library.PtlGet(
+                        descriptor,
+                        start as _,
+                        len as _,
+                        target,
+                        portal.0 as _,
+                        bits,
+                        offset as _,
+                        user,
+                    )
+                })?;
+                Sent::Later
+            }
+        };
+        self.in_flight += usize::from(sent == Sent::Later);
+        Ok(sent)
+    }
+}
