@@ -10,7 +10,7 @@ use pml_core::{CoreConfig, Error, Result};
 use serde::de::IntoDeserializer;
 use serde::de::value::{Error as ValueError, StrDeserializer};
 use serde::{Deserialize, Serialize};
-use toml::de::{DeTable, DeValue};
+use toml::de::DeTable;
 
 use crate::FabricKind;
 
@@ -74,9 +74,12 @@ impl Config {
         }
     }
 
-    /// Reads a TOML file of at most 1 MiB.
+    /// Reads a TOML file of at most 1 MiB. A pipe is refused, since every rank must read the same.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let name = path.as_ref().display().to_string();
+        if path.as_ref().metadata().is_ok_and(|file| !file.is_file()) {
+            return Err(Error::Config(format!("{name} is not a regular file, which every rank could read")));
+        }
         let text = std::fs::File::open(path)
             .and_then(|file| std::io::read_to_string(std::io::Read::take(file, LONGEST_FILE + 1)));
         match text {
@@ -116,27 +119,42 @@ impl Config {
     fn parse(name: String, text: String) -> Result<Self> {
         match toml::from_str(&text) {
             Ok(settings) => Ok(Self { settings, origin: Some((name, text)) }),
-            Err(error) => Err(blame(&name, &text, error.span().map(|span| span.start), error.message())),
+            Err(error) => {
+                Err(Error::Config(blame(&name, &text, error.span().map(|span| span.start), error.message())))
+            }
         }
     }
 
-    /// Adds the file and line of the setting at `path` to an error about it.
-    pub(crate) fn locate<'a>(&self, path: impl IntoIterator<Item = &'a str>, error: Error) -> Error {
-        let Some((name, text)) = &self.origin else { return error };
+    /// Adds the file and line of a setting in `table` to an error about it: the setting at `path` or,
+    /// if that is empty, the first whose key the error mentions.
+    pub(crate) fn locate(&self, table: &str, path: &[String], error: Error) -> Error {
+        let (Error::Config(problem) | Error::Unavailable(problem), Some((name, text))) =
+            (&error, &self.origin)
+        else {
+            return error;
+        };
         let Ok(root) = DeTable::parse(text) else { return error };
-        let root = toml::Spanned::new(root.span(), DeValue::Table(root.into_inner()));
-        let setting = path.into_iter().try_fold(&root, |table, key| table.get_ref().get(key));
-        blame(name, text, setting.map(|value| value.span().start), &error.to_string())
+        let Some(table) = root.get_ref().get(table) else { return error };
+        let setting = if path.is_empty() {
+            let advice: Vec<&str> =
+                problem.rsplit("see ").next().unwrap_or_default().split([' ', ',']).collect();
+            advice.into_iter().find_map(|word| table.get_ref().get(word))
+        } else {
+            path.iter().try_fold(table, |table, key| table.get_ref().get(key.as_str()))
+        };
+        let Some(setting) = setting else { return error };
+        let located = blame(name, text, Some(setting.span().start), problem);
+        if matches!(error, Error::Config(_)) { Error::Config(located) } else { Error::Unavailable(located) }
     }
 }
 
-fn blame(name: &str, text: &str, offset: Option<usize>, problem: &str) -> Error {
+fn blame(name: &str, text: &str, offset: Option<usize>, problem: &str) -> String {
     let Some(before) = offset.and_then(|offset| text.get(..offset)) else {
-        return Error::Config(format!("{name}: {problem}"));
+        return format!("{name}: {problem}");
     };
     let index = before.matches('\n').count();
     let line: String = text.lines().nth(index).unwrap_or_default().trim().chars().take(100).collect();
-    Error::Config(format!("{name}, line {} (`{line}`): {problem}", index + 1))
+    format!("{name}, line {} (`{line}`): {problem}", index + 1)
 }
 
 impl FromStr for Config {

@@ -1,11 +1,11 @@
 //! `PML_LOG`.
 
 use pml_core::{Error, Result};
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 /// Sends the library's log, and UCX's, to standard error, filtered by `PML_LOG`: a level, or a list
-/// such as `warn,ucx=debug`. The default is `warn`.
+/// such as `warn,ucx=debug`. What it does not name is at `warn`.
 ///
 /// [`init`](crate::init) calls this. It does nothing if the program has a `tracing` subscriber of
 /// its own, so install that first.
@@ -16,8 +16,9 @@ pub fn log_to_stderr() -> Result<()> {
         .unwrap_or("warn")
         .parse()
         .map_err(|error| Error::Config(format!("PML_LOG: {error}")))?;
+    let level = filter.default_level().unwrap_or(LevelFilter::WARN);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time();
     // An error says that there is a subscriber already.
-    let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
+    let _ = tracing_subscriber::registry().with(lines).with(filter.with_default(level)).try_init();
     Ok(())
 }

@@ -38,11 +38,12 @@ impl Fabric {
 
         let mut passed_over = Vec::new();
         for kind in allowed {
-            let opened = if kind == FabricKind::EmbeddedPortals && job.local_size() < job.size() {
-                Err(Error::Unavailable("it reaches one host, and the job spans several".into()))
-            } else {
-                Self::open(kind, config, job.placement())
-            };
+            let obstacle =
+                if kind == FabricKind::EmbeddedPortals { why_memory_is_not_shared(job)? } else { None };
+            let opened = obstacle.map_or_else(
+                || Self::open(kind, config, job.placement()),
+                |why| Err(Error::Unavailable(why.into())),
+            );
             match unanimous(job, opened)? {
                 Ok(fabric) => {
                     let why = if passed_over.is_empty() {
@@ -63,6 +64,18 @@ impl Fabric {
         }
         Err(Error::Unavailable(passed_over.join("; ")))
     }
+}
+
+fn why_memory_is_not_shared(job: &mut Job) -> Result<Option<&'static str>> {
+    if job.local_size() < job.size() {
+        return Ok(Some("it reaches one host, and the job spans several"));
+    }
+    let namespaces =
+        exchange(job, &std::fs::read_link("/proc/self/ns/pid").unwrap_or_default().to_string_lossy())?;
+    Ok(namespaces
+        .iter()
+        .any(|theirs| *theirs != namespaces[0])
+        .then_some("the ranks are in different PID namespaces"))
 }
 
 fn exchange(job: &mut Job, text: &str) -> Result<Vec<String>> {

@@ -39,7 +39,11 @@ impl FabricKind {
         let allowed = |kind: &Self| match kind {
             Self::EmbeddedPortals => backend != BackendChoice::Ucx && provider != ProviderChoice::System,
             Self::SystemPortals => backend != BackendChoice::Ucx && provider != ProviderChoice::Embedded,
-            Self::Ucx => backend != BackendChoice::Portals4,
+            // To name a provider is to name Portals.
+            Self::Ucx => {
+                backend == BackendChoice::Ucx
+                    || (backend, provider) == (BackendChoice::Auto, ProviderChoice::Auto)
+            }
         };
         Self::ALL.iter().copied().filter(allowed).collect()
     }
@@ -59,28 +63,24 @@ impl Fabric {
     /// Opens one fabric, here alone, with `config`'s settings for it and room for its job.
     pub fn open(kind: FabricKind, config: &Config, placement: Placement) -> Result<Self> {
         let (settings, ranks) = (&config.settings, placement.size as usize);
-        match kind {
+        let portals = |error| config.locate("portals4", &[], error);
+        Ok(Self(match kind {
             FabricKind::EmbeddedPortals => {
-                Portals4::embedded(&settings.portals4, ranks).map(|backend| Self(backend.into()))
+                Portals4::embedded(&settings.portals4, ranks).map_err(portals)?.into()
             }
             #[cfg(feature = "portals4-system")]
             FabricKind::SystemPortals => {
-                Portals4::system(&settings.portals4, placement).map(|backend| Self(backend.into()))
+                Portals4::system(&settings.portals4, placement).map_err(portals)?.into()
             }
             #[cfg(not(feature = "portals4-system"))]
-            FabricKind::SystemPortals => Err(pml_core::Error::Unavailable(
-                "build with `--features portals4-system`, and PORTALS4_DIR set to the library's prefix"
-                    .into(),
-            )),
-            FabricKind::Ucx => Ucx::open(&settings.ucx, ranks).map(|backend| Self(backend.into())).map_err(
-                |OpenError { error, key }| {
-                    if key.is_empty() {
-                        error
-                    } else {
-                        config.locate(["ucx"].into_iter().chain(key.iter().map(String::as_str)), error)
-                    }
-                },
-            ),
-        }
+            FabricKind::SystemPortals => {
+                let remedy =
+                    "build with `--features portals4-system`, and PORTALS4_DIR set to the library's prefix";
+                return Err(pml_core::Error::Unavailable(remedy.into()));
+            }
+            FabricKind::Ucx => Ucx::open(&settings.ucx, ranks)
+                .map_err(|OpenError { error, key }| config.locate("ucx", &key, error))?
+                .into(),
+        }))
     }
 }

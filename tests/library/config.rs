@@ -28,11 +28,21 @@ fn the_reference_file_has_every_key_at_its_default() {
 }
 
 fn each_shipped_file_allows_the_fabric_of_its_name() {
-    for (name, kind) in
-        [("ucx", FabricKind::Ucx), ("ucx-tcp", FabricKind::Ucx), ("portals4", FabricKind::EmbeddedPortals)]
-    {
+    for (name, kind) in [
+        ("ucx", FabricKind::Ucx),
+        ("ucx-tcp", FabricKind::Ucx),
+        ("portals4", FabricKind::EmbeddedPortals),
+        ("portals4-system", FabricKind::SystemPortals),
+    ] {
         assert_eq!(FabricKind::allowed_by(&Config::from_file(shipped(name)).unwrap()), [kind]);
     }
+}
+
+fn naming_a_provider_rules_out_any_fallback() {
+    assert_eq!(
+        FabricKind::allowed_by(&"portals4.provider = 'system'".parse().unwrap()),
+        [FabricKind::SystemPortals]
+    );
 }
 
 fn what_is_displayed_reads_back_the_same() {
@@ -83,7 +93,7 @@ fn a_bad_setting_is_refused_with_file_line_and_what_is_allowed() {
 fn a_file_that_cannot_be_read_is_named_with_the_cause() {
     let message = |result: pml::Result<Config>| result.unwrap_err().to_string();
     assert!(message(Config::from_file("/no/such.toml")).contains("/no/such.toml: No such file"));
-    assert!(message(Config::from_file("/dev/zero")).contains("over 1 MiB"));
+    assert!(message(from_bytes(&vec![b'#'; 2 << 20])).contains("over 1 MiB"));
     assert!(message(from_bytes(b"\xff\xfeb\0a\0")).contains("UTF-8"));
 }
 
@@ -101,7 +111,10 @@ fn a_job_that_cannot_fit_portals_is_refused_with_the_numbers() {
         [("headers = 8", "need 9 unexpected headers, and there are 8"), ("entries = 10", "and there are 10")]
     {
         let error = pml::open(&format!("[portals4]\n{setting}").parse().unwrap()).err().unwrap();
-        assert!(matches!(&error, Error::Config(message) if message.contains(numbers)), "{error}");
+        assert!(
+            matches!(&error, Error::Config(message) if message.contains(numbers) && message.contains("line 2")),
+            "{error}"
+        );
     }
 }
 
@@ -109,6 +122,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     tests![
         the_reference_file_has_every_key_at_its_default,
         each_shipped_file_allows_the_fabric_of_its_name,
+        naming_a_provider_rules_out_any_fallback,
         what_is_displayed_reads_back_the_same,
         a_file_as_people_save_it_gives_the_clean_ones_result,
         a_bad_setting_is_refused_with_file_line_and_what_is_allowed,

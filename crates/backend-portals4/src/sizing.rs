@@ -82,8 +82,12 @@ impl Sizing {
             (Self::share(config, peers) / credits).min((config.short_limit + 1).next_power_of_two()).ilog2();
         let max_transfer = wished.message.min(granted.message);
         let block_size = config.overflow_block;
-        let short_limit =
-            config.short_limit.min((credits << unit_shift) - 1).min(max_transfer).min(block_size / 2);
+        let short_limit = config
+            .short_limit
+            .min((credits << unit_shift) - 1)
+            .min(max_transfer)
+            .min(block_size / 2)
+            .min(provider.unaided_put);
         let blocks = (peers * (credits << unit_shift)).div_ceil(block_size - short_limit) + SPARE_BLOCKS;
 
         let entries = wished.entries.min(granted.entries);

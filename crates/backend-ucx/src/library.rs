@@ -35,7 +35,7 @@ pub fn load(config: &UcxConfig) -> Result<&'static Ucp> {
     let ucp = unsafe { Ucp::new(path) }.map_err(|error| {
         let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
         Error::Unavailable(format!(
-            "cannot load UCX ({cause}): install it (apt install libucx0, or conda-forge's ucx), or set library in [ucx]"
+            "cannot load UCX ({cause}): install it (apt install libucx0, or conda-forge's ucx), or see library in [ucx]"
         ))
     })?;
     let ucp: &'static Ucp = Box::leak(Box::new(ucp));

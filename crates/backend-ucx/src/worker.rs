@@ -75,7 +75,7 @@ impl Worker {
             Err(error) => {
                 let causes: String = complaints.iter().map(|text| format!("; {text}")).collect();
                 return Err(Error::Unavailable(format!(
-                    "{error}{causes}; see transports and devices in [ucx]"
+                    "{error}{causes}; see options, transports and devices in [ucx]"
                 ))
                 .into());
             }

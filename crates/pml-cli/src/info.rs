@@ -30,6 +30,10 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
                     "  largest      tag {}, rank {}, context {}, message {} bytes",
                     limits.max_tag, limits.max_rank, limits.max_context, limits.max_message
                 )?;
+                if !about.thresholds.is_empty() {
+                    let thresholds: Vec<String> = about.thresholds.iter().map(usize::to_string).collect();
+                    writeln!(out, "  protocols    change above {} bytes", thresholds.join(" and "))?;
+                }
                 let answer = |yes: bool| if yes { "yes" } else { "no" };
                 writeln!(
                     out,

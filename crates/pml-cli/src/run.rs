@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
-use pml_bootstrap::launch::{Failure, Launch};
+use pml_bootstrap::launch::{Failure, Launch, Signaller};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
@@ -41,7 +41,8 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
 
 /// Runs a job to its end, forwarding signals, and says which rank failed.
 pub(crate) fn supervise(ranks: usize, bind: bool, command: impl FnMut() -> Command) -> Result<ExitCode> {
-    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT])?;
+    let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT];
+    let mut signals = Signals::new(forwarded.into_iter().filter(|&signal| !Signaller::is_ignored(signal)))?;
     let outcome: Result<(), Failure> = Launch::start(ranks, bind, command).and_then(|launch| {
         let signaller = launch.signaller();
         std::thread::spawn(move || {

@@ -7,7 +7,7 @@ use crate::{Context, Rank, Status, Tag};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. The instance stays usable unless the variant says otherwise.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The message was longer than the buffer. It is consumed, and its sender succeeds.
@@ -99,4 +99,11 @@ pub enum Error {
     /// The instance has been finalized.
     #[error("the instance has been finalized")]
     Finalized,
+}
+
+/// The same sentence, because this is what a `main` that returns the error prints.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.to_string())
+    }
 }

@@ -93,6 +93,9 @@ pub struct Info {
     pub limits: Limits,
     /// How many puts and gets may safely await their events at once.
     pub window: usize,
+    /// The longest put that lands without further calls by its sender. Deleting a longer one's header
+    /// would wait for them.
+    pub unaided_put: usize,
     /// Whether addressing is logical. The first processes that are added are then the only ones,
     /// must be the same for all, and must be added before any entry is appended.
     pub has_rank_map: bool,

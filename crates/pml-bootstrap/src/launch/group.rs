@@ -1,46 +1,68 @@
-//! A process group that cannot outlive this process.
+//! Process groups that cannot outlive this process.
+//!
+//! Each rank leads a group of its own, which holds its children too. A wrapper that makes itself a
+//! leader, as `timeout` does, then changes nothing.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// The group's leader waits for the end of a pipe that only we hold, and then kills the group. So
-/// the ranks and their children die with us, even of `SIGKILL`.
-const KEEPER: &str = "trap '' HUP INT QUIT TERM USR1 USR2 TSTP; echo; read _; kill -KILL 0";
+/// The keeper reads group ids from a pipe that only we hold, and kills the groups at its end. So the
+/// ranks and their children die with us, even of `SIGKILL`.
+const KEEPER: &str =
+    r#"trap '' HUP INT QUIT TERM; echo; g=; while read id; do g="$g -$id"; done; kill -KILL $g"#;
 
-pub(super) struct Group {
+/// No leader may be reaped until this has been dropped, so that its id stays ours.
+pub(super) struct Groups {
     keeper: Child,
     signaller: Signaller,
 }
 
 /// Sends signals to the ranks of a job, for as long as it runs.
-#[derive(Clone)]
-pub struct Signaller(Arc<Mutex<Option<i32>>>);
+#[derive(Clone, Default)]
+pub struct Signaller(Arc<Mutex<Vec<i32>>>);
 
 impl Signaller {
+    fn groups(&self) -> MutexGuard<'_, Vec<i32>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Sends the signal that has this number.
     pub fn send(&self, signal: i32) {
-        if let Some(group) = *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            // SAFETY: it touches no memory. The id is still our group's: its leader is not reaped.
+        for &group in self.groups().iter() {
+            // SAFETY: it touches no memory.
             unsafe { libc::killpg(group, signal) };
+        }
+    }
+
+    /// Whether this process ignores the signal, as under `nohup`. Its ranks then do too.
+    pub fn is_ignored(signal: i32) -> bool {
+        // SAFETY: zero is a valid `sigaction`, and the call only fills it in.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+                && action.sa_sigaction == libc::SIG_IGN
         }
     }
 }
 
-impl Group {
+impl Groups {
     pub(super) fn new() -> io::Result<Self> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", KEEPER]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let keeper = command.process_group(0).spawn()?;
-        let mut group = Self { signaller: Signaller(Arc::new(Mutex::new(Some(keeper.id() as i32)))), keeper };
+        let mut groups = Self { keeper: command.process_group(0).spawn()?, signaller: Signaller::default() };
         // It speaks once signals can no longer harm it.
-        group.keeper.stdout.take().map_or(Ok(()), |mut ready| ready.read_exact(&mut [0]))?;
-        Ok(group)
+        groups.keeper.stdout.take().map_or(Ok(()), |mut ready| ready.read_exact(&mut [0]))?;
+        Ok(groups)
     }
 
-    pub(super) fn id(&self) -> i32 {
-        self.keeper.id() as i32
+    pub(super) fn add(&mut self, leader: &Child) -> io::Result<()> {
+        self.signaller.groups().push(leader.id() as i32);
+        self.keeper
+            .stdin
+            .as_mut()
+            .map_or(Ok(()), |pipe| pipe.write_all(format!("{}\n", leader.id()).as_bytes()))
     }
 
     pub(super) fn signaller(&self) -> Signaller {
@@ -48,9 +70,10 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for Groups {
     fn drop(&mut self) {
-        *self.signaller.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        self.signaller.send(libc::SIGKILL);
+        self.signaller.groups().clear();
         // Waiting closes the pipe. It fails only if the keeper has been reaped behind our back.
         let _ = self.keeper.wait();
     }

@@ -2,19 +2,20 @@
 
 mod cores;
 mod group;
+mod terminal;
 
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use group::Group;
+use group::Groups;
 pub use group::Signaller;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, waitid};
 use rustix::thread::sched_setaffinity;
 
 use crate::pmi::{Server, Stop};
@@ -76,9 +77,10 @@ struct Rank {
 
 /// The running ranks. Dropping this, or this process's death, kills them and their children.
 pub struct Launch {
+    /// First: it kills the ranks, which are then reaped.
+    groups: Groups,
     ranks: Vec<Rank>,
     server: Server,
-    group: Group,
 }
 
 impl Launch {
@@ -87,7 +89,7 @@ impl Launch {
     /// If there are enough cores, and `bind` is set, each rank gets an equal share of them. Rank 0
     /// reads this process's input.
     pub fn start(size: usize, bind: bool, mut command: impl FnMut() -> Command) -> Result<Self, Failure> {
-        let mut launch = Self { ranks: Vec::new(), server: Server::new(size), group: Group::new()? };
+        let mut launch = Self { ranks: Vec::new(), server: Server::new(size), groups: Groups::new()? };
         let mut shares = if bind { cores::shares(size) } else { Vec::new() }.into_iter();
         for rank in 0..size {
             let (ours, theirs) = UnixStream::pair()?;
@@ -96,7 +98,6 @@ impl Launch {
                 .env("PMI_RANK", rank.to_string())
                 .env("PMI_SIZE", size.to_string())
                 .env("PMI_FD", theirs.as_raw_fd().to_string());
-            // The ranks are not the terminal's foreground group, so they may not read it themselves.
             let relay = rank == 0 && io::stdin().is_terminal();
             command.stdin(if relay {
                 Stdio::piped()
@@ -111,12 +112,13 @@ impl Launch {
                 Ok(share.as_ref().map_or(Ok(()), |cores| sched_setaffinity(None, cores))?)
             };
             // SAFETY: it makes only system calls, which are safe between fork and exec.
-            unsafe { command.pre_exec(prepare) }.process_group(launch.group.id());
+            unsafe { command.pre_exec(prepare) }.process_group(0);
 
             let mut child =
                 command.spawn().map_err(|error| Failure::Start(command.get_program().into(), error))?;
-            if let Some(mut input) = child.stdin.take() {
-                std::thread::spawn(move || io::copy(&mut io::stdin(), &mut input));
+            launch.groups.add(&child)?;
+            if let Some(input) = child.stdin.take() {
+                terminal::relay(input);
             }
             let exit = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).map_err(io::Error::from)?;
             launch.ranks.push(Rank { child, exit, socket: Some(ours), exited: false });
@@ -126,7 +128,7 @@ impl Launch {
 
     /// Sends signals to all the ranks, from any thread.
     pub fn signaller(&self) -> Signaller {
-        self.group.signaller()
+        self.groups.signaller()
     }
 
     /// Serves the ranks until all have exited. The first failure ends the rest, and is returned.
@@ -187,7 +189,7 @@ impl Launch {
             .collect();
         ready
             .into_iter()
-            .try_for_each(|(rank, exited)| if exited { self.reap(rank) } else { self.answer(rank) })
+            .try_for_each(|(rank, exited)| if exited { self.note_exit(rank) } else { self.answer(rank) })
     }
 
     fn answer(&mut self, rank: usize) -> Result<(), Failure> {
@@ -202,15 +204,22 @@ impl Launch {
             Stop::Malformed(line) => Failure::Malformed(rank, line),
         })?;
         for (rank, line) in replies {
-            // A rank that cannot be written to is about to be reaped.
+            // A rank that cannot be written to is about to exit.
             let _ = self.ranks[rank].socket.as_mut().map(|socket| socket.write_all(line.as_bytes()));
         }
         Ok(())
     }
 
-    fn reap(&mut self, rank: usize) -> Result<(), Failure> {
+    fn note_exit(&mut self, rank: usize) -> Result<(), Failure> {
         self.ranks[rank].exited = true;
-        match self.ranks[rank].child.wait()? {
+        let status = waitid(
+            WaitId::PidFd(self.ranks[rank].exit.as_fd()),
+            WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+        )
+        .map_err(io::Error::from)?;
+        let status = status
+            .and_then(|status| status.exit_status().map(|code| code << 8).or(status.terminating_signal()));
+        match ExitStatus::from_raw(status.unwrap_or_default()) {
             status if !status.success() => Err(Failure::Rank(rank, status)),
             _ if self.server.is_midway(rank) => Err(Failure::Unfinished(rank)),
             _ => Ok(()),
@@ -218,12 +227,9 @@ impl Launch {
     }
 }
 
-impl Drop for Launch {
+impl Drop for Rank {
     fn drop(&mut self) {
-        self.signaller().send(Signal::KILL.as_raw());
-        for Rank { child, .. } in &mut self.ranks {
-            // By its own id too, in case it has left the group. It may have exited already.
-            let _ = child.kill().and_then(|()| child.wait());
-        }
+        // It has been killed, so this fails only if it has been reaped behind our back.
+        let _ = self.child.wait();
     }
 }

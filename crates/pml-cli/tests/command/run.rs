@@ -113,12 +113,28 @@ fn signals_are_forwarded() {
 
 fn no_rank_or_child_of_one_outlives_the_launcher() {
     for ending in [libc::SIGKILL, libc::SIGTERM] {
-        let (mut launcher, ids) =
-            spawn(&["run", "-n", "2", "--", "sh", "-c", "sleep 60 & echo $!; echo $$; wait"], "", 4);
+        let (mut launcher, ids) = spawn(
+            &["run", "-n", "2", "--", "timeout", "60", "sh", "-c", "sleep 60 & echo $!; echo $$; wait"],
+            "",
+            4,
+        );
         signal(launcher.id() as i32, ending);
         assert!(!launcher.wait().unwrap().success());
         assert_all_end(&ids);
     }
+}
+
+fn a_signal_that_was_ignored_at_start_stays_ignored() {
+    let script = r#"trap '' HUP; exec "$0" run -n 2 -- sh -c 'kill -HUP $PPID $$; sleep 0.2; echo alive'"#;
+    assert_eq!(expect(limited("sh").args(["-c", script, PML]), 0, &[]), "alive\nalive\n");
+}
+
+fn a_configuration_that_only_one_process_could_read_is_refused() {
+    expect(
+        limited("sh").args(["-c", r#"echo 'backend = "ucx"' | "$0" run -n 2 --config /dev/stdin true"#, PML]),
+        1,
+        &["not a regular file"],
+    );
 }
 
 fn ranks_that_disagree_all_fail_and_name_both_choices() {
@@ -143,7 +159,9 @@ fn a_fabric_that_one_rank_lacks_fails_them_all() {
         .env("PML_TEST_ROLE", "hello")
         .env("PML_CONFIG", good);
     assert_eq!(
-        expect(&mut command, 1, &[]).matches("on rank 1, 2 ranks and 8 spare peers do not fit").count(),
+        expect(&mut command, 1, &[])
+            .matches("line 2 (`portals4.headers = 1`): 2 ranks and 8 spare peers do not fit")
+            .count(),
         2
     );
 }
@@ -179,6 +197,8 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_failing_rank_is_named_and_ends_the_rest,
         a_rank_that_never_joins_does_not_hang_the_others,
         signals_are_forwarded,
+        a_signal_that_was_ignored_at_start_stays_ignored,
+        a_configuration_that_only_one_process_could_read_is_refused,
         no_rank_or_child_of_one_outlives_the_launcher,
         ranks_that_disagree_all_fail_and_name_both_choices,
         a_fabric_that_one_rank_lacks_fails_them_all,

@@ -160,6 +160,22 @@ pub(crate) fn closing_reports_what_was_never_received_and_releases_its_sender<B:
     Ok(())
 }
 
+pub(crate) fn a_send_to_a_rank_that_has_closed_is_released_and_reported<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    if t.world.size() == 1 {
+        return t.skip("it takes two ranks");
+    }
+    let comm = Some(t.world.dup()?).filter(|_| t.rank() != 1);
+    t.side.barrier()?;
+    if let Some(comm) = comm.as_ref().filter(|_| t.rank() == 0) {
+        comm.send_as(Mode::Synchronous, &pattern(0, 100_000), 1, 0)?;
+    }
+    t.side.barrier()?;
+    assert_eq!(t.finalize()?.total(), u64::from(t.rank() == 1));
+    Ok(())
+}
+
 /// How many ids the next two cases have. The trial's own communicator takes one.
 pub(crate) const FEW_IDS: u32 = 6;
 

@@ -91,6 +91,7 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             a_message_may_arrive_before_its_communicator_exists,
             closing_lets_pending_operations_finish,
             closing_reports_what_was_never_received_and_releases_its_sender,
+            a_send_to_a_rank_that_has_closed_is_released_and_reported,
             running_out_of_contexts_fails_on_every_rank_until_some_are_closed
                 needs Needs::FreeContexts(communicators::FEW_IDS),
             a_reused_context_holds_no_message_of_its_last_life

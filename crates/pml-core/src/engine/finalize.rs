@@ -12,6 +12,8 @@ impl<B: Backend> Engine<B> {
     /// that are still posted; the rest is discarded, which releases its senders, and reported.
     /// Receives that got nothing are cancelled. Requests can still be completed afterwards.
     ///
+    /// The hook is removed first, since it could send after the peers have stopped listening.
+    ///
     /// `fence` must return once every peer has entered it, and keep calling its argument meanwhile,
     /// as [`Bootstrap::fence`](crate::bootstrap::Bootstrap::fence) does.
     pub fn finalize(&mut self, mut fence: impl FnMut(&mut dyn FnMut()) -> Result<()>) -> Result<Report> {

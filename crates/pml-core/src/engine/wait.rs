@@ -92,9 +92,9 @@ impl<B: Backend> Engine<B> {
         self.requests.is_pending(request)
     }
 
-    /// Whether the request is one that `wait_any` has to consider.
+    /// Whether the request is neither null nor an inactive persistent one.
     #[inline]
-    pub(crate) fn is_active(&self, request: Request) -> bool {
+    pub fn is_active(&self, request: Request) -> bool {
         !matches!(self.requests.state(request), Ok(State::Inactive))
     }
 

@@ -117,6 +117,8 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     /// Ends the instance, together with every other rank. Whatever was sent is delivered to the
     /// receives that are still posted, and the rest is reported. Requests that outlive the instance
     /// can still be waited for; other handles give [`Error::Finalized`](crate::Error::Finalized).
+    ///
+    /// The hook does not run meanwhile. If other ranks rely on it, pass a barrier first.
     pub fn finalize(self) -> Result<Report> {
         self.world.handle.enter(|Instance { engine, job, .. }| {
             let report = engine.finalize(|progress| job.bootstrap.fence(progress))?;

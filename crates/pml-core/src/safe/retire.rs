@@ -50,9 +50,11 @@ impl Retiring {
     fn count<B: Backend>(&mut self, engine: &mut Engine<B>) -> Result<Option<i64>> {
         let children = 2 * self.rank + 1..self.size.min(2 * self.rank + 3);
         let parent = self.rank.saturating_sub(1) / 2;
+        // A sender that is blocked on us cannot close until its message has been discarded.
+        let balance = engine.final_balance(self.closed)?;
         let total = loop {
             self.stage = match self.stage {
-                Stage::Draining => match engine.final_balance(self.closed)? {
+                Stage::Draining => match balance {
                     Some(sum) => Stage::Summing { sum, next: children.start },
                     None => return Ok(None),
                 },

@@ -97,6 +97,7 @@ unsafe impl Provider for Embedded {
             transport: "shared memory".into(),
             limits: self.limits,
             window: 1 << 20,
+            unaided_put: self.segment.largest_chunk(),
             has_rank_map: false,
             unlinks_safely: true,
             spins_a_thread: false,

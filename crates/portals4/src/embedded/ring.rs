@@ -76,7 +76,7 @@ impl Geometry {
     }
 
     /// Small enough that the two sides' copies overlap.
-    fn largest_chunk(self) -> usize {
+    pub(super) fn largest_chunk(self) -> usize {
         (self.data as usize / 2).min(32 << 10)
     }
 }

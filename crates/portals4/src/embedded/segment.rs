@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::param::page_size;
+use rustix::process::{self, DumpableBehavior};
 
 use super::ring::{Consumer, Geometry, Producer};
 use crate::{Error, Result};
@@ -110,6 +111,12 @@ fn layout(rings: usize) -> (Geometry, usize) {
 
 impl Segment {
     pub(super) fn create(rings: usize) -> Result<Self> {
+        // The kernel closes such a process's /proc/<pid>/fd to everyone but root.
+        if process::dumpable_behavior() != Ok(DumpableBehavior::Dumpable) && !process::geteuid().is_root() {
+            return Err(Error::Unavailable(
+                "peers cannot open the memory of a process that is not dumpable, such as a setuid one".into(),
+            ));
+        }
         Self::try_create(rings)
             .map_err(|error| Error::Unavailable(format!("cannot create shared memory: {error}")))
     }
@@ -143,6 +150,11 @@ impl Segment {
         // SAFETY: the mapping is at least a page, and nobody else has it yet.
         unsafe { mapping.start.cast().write(header) };
         Ok(Self { mapping, identity, rings, _file: file })
+    }
+
+    /// The longest put that arrives in one piece.
+    pub(super) fn largest_chunk(&self) -> usize {
+        layout(self.rings).0.largest_chunk()
     }
 
     pub(super) fn identity(&self) -> Identity {

@@ -118,6 +118,8 @@ impl System {
             limits: share.limits,
             // Sandia's calls spin for ever once two processes have used up their send buffers.
             window: if PML_IS_SANDIA { 64 } else { 1024 },
+            // Bull's library sends one packet of the loopback device's size in each call.
+            unaided_put: if PML_IS_BULL { 32 << 10 } else { usize::MAX },
             has_rank_map: logical,
             // Sandia's unlink may abort, or claim an entry that a message has just consumed.
             unlinks_safely: !PML_IS_SANDIA,
