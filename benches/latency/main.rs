@@ -3,8 +3,11 @@
 //!
 //! ```sh
 //! cargo bench --bench latency
+//! cargo bench --bench latency --features portals4-system   # also beside a bare Portals loop
 //! ```
 
+#[cfg(feature = "portals4-system")]
+mod bare_portals;
 mod bare_ucp;
 
 use std::process::Command;
@@ -124,7 +127,29 @@ fn play() -> Outcome<()> {
         ],
     );
     ucx.finalize().and(embedded.finalize())?;
+    #[cfg(feature = "portals4-system")]
+    beside_bare_portals(&mut job)?;
     Ok(job.finish()?)
+}
+
+#[cfg(feature = "portals4-system")]
+fn beside_bare_portals(job: &mut Job) -> Outcome<()> {
+    let (first, system) =
+        (job.rank() == Rank(0), pml::open(&Config::from_env()?.with_fabric(FabricKind::SystemPortals))?);
+    if system.limits().adds_peers_later {
+        system.world().barrier()?;
+        let mut bare = bare_portals::BarePortals::connect(job)?;
+        compare(
+            first,
+            &mut [
+                ("bare Portals".into(), &mut || ping_pong(&mut bare, first, TRIPS / 20)),
+                (system.description().name, &mut || through(&system, TRIPS / 20)),
+            ],
+        );
+    } else if first {
+        println!("bare Portals: skipped: the loop needs physical addressing");
+    }
+    Ok(system.finalize().map(drop)?)
 }
 
 fn main() -> Outcome<()> {

@@ -2,8 +2,10 @@
 
 mod allocations;
 mod config;
+#[path = "../harness/mod.rs"]
 mod harness;
 mod peers;
+mod system;
 mod ucx;
 
 use libtest_mimic::{Arguments, Trial};
@@ -31,10 +33,25 @@ fn on_both_fabrics(name: &str, body: fn(FabricKind)) -> [Trial; 2] {
     [on(FabricKind::EmbeddedPortals, "portals4"), needing("ucx", has_ucx(), on(FabricKind::Ucx, "ucx"))]
 }
 
+/// Plays `role` in a process that has yet to load any library, and returns what it printed.
+fn fresh(role: &str, variables: &[(&str, &str)]) -> String {
+    let output = std::process::Command::new("timeout")
+        .arg("120")
+        .arg(std::env::current_exe().unwrap())
+        .env("PTL_IFACE_NAME", "lo")
+        .env("PML_TEST_ROLE", role)
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(output.status.success(), "{text}");
+    text
+}
+
 fn main() {
     if let Ok(role) = std::env::var("PML_TEST_ROLE") {
-        return ucx::play(&role);
+        return role.strip_prefix("system ").map_or_else(|| ucx::play(&role), system::play);
     }
-    let trials = [allocations::trials(), config::trials(), peers::trials(), ucx::trials()];
+    let trials = [allocations::trials(), config::trials(), peers::trials(), system::trials(), ucx::trials()];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
 }

@@ -1,7 +1,5 @@
 //! What loading and configuring UCX does, and does not do, to a process.
 
-use std::process::Command;
-
 use libtest_mimic::Trial;
 use pml::backend::Backend;
 use pml::bootstrap::Placement;
@@ -9,19 +7,7 @@ use pml::{Fabric, FabricKind};
 
 use crate::config::from_bytes;
 use crate::harness::{needing, tests};
-use crate::{has_ucx, loopback};
-
-/// Plays `role` in a process that has yet to load UCX, and returns what it printed.
-fn fresh(role: &str, variables: &[(&str, &str)]) -> String {
-    let output = Command::new(std::env::current_exe().unwrap())
-        .env("PML_TEST_ROLE", role)
-        .envs(variables.iter().copied())
-        .output()
-        .unwrap();
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    assert!(output.status.success(), "{text}");
-    text
-}
+use crate::{fresh, has_ucx, loopback};
 
 fn signal_handling() -> (Vec<(usize, i32)>, usize) {
     // SAFETY: the calls only fill in the structs, for which zero is valid.

@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use pml::backend::Backend;
 use pml::bootstrap::{Job, Placement, detect};
-use pml::{Config, Error, Fabric, FabricKind, Pml, Rank};
+use pml::{Config, Error, Fabric, FabricKind, Rank};
 
 use self::measure::{MEASURES, Runner};
 use self::table::Column;
@@ -37,6 +38,7 @@ struct Entrant {
     /// The file's name, if it came from one.
     file: Option<String>,
     config: Config,
+    spins_a_thread: bool,
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
@@ -44,31 +46,49 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
     if !arguments.play {
         return crate::run::supervise(2, true, crate::as_rank(&["--play"])?);
     }
-    let mut runners = Vec::new();
-    for Entrant { file, config } in &entrants {
-        let mut job = Job::join(detect()?)?;
-        let fabric = Fabric::agree(config, &mut job).with_context(|| file.clone().unwrap_or_default())?;
-        runners.push(Runner::new(Pml::start(fabric, job, config.core())?));
-    }
-    let reporter = runners[0].pml.world().rank() == Rank(0);
-    let mut columns: Vec<Column> = entrants
-        .into_iter()
-        .zip(&runners)
-        .map(|(entrant, runner)| Column::new(entrant.file, runner.pml.description()))
-        .collect();
-
-    let steps = ROUNDS * MEASURES.len() * runners.len();
+    let start = Instant::now();
+    let steps = ROUNDS * MEASURES.len() * entrants.len();
     let slice = Duration::from_secs(arguments.seconds.into()) / steps as u32;
+    let job = Job::join(detect()?)?;
+    let reporter = job.rank() == Rank(0);
     let bar = if reporter { ProgressBar::new(steps as u64) } else { ProgressBar::hidden() };
     bar.set_style(ProgressStyle::with_template("{bar:40} {msg}")?);
-    let start = Instant::now();
+
+    // A library's spinning thread would slow whatever is open beside it.
+    let (apart, together): (Vec<Entrant>, Vec<Entrant>) =
+        entrants.into_iter().partition(|entrant| entrant.spins_a_thread);
+    let mut columns = measure_together(together, slice, &bar)?;
+    for entrant in apart {
+        columns.extend(measure_together(vec![entrant], slice, &bar)?);
+    }
+    bar.finish_and_clear();
+    job.finish()?;
+
+    if reporter {
+        let (mut out, seconds) = (stdout(), start.elapsed().as_secs_f64());
+        writeln!(out, "{}", table::render(&columns))?;
+        writeln!(
+            out,
+            "Two ranks on this host: medians of {ROUNDS} alternating rounds in {seconds:.0} s, with the data checked after each."
+        )?;
+        absent.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn measure_together(entrants: Vec<Entrant>, slice: Duration, bar: &ProgressBar) -> Result<Vec<Column>> {
+    let (mut runners, mut columns) = (Vec::new(), Vec::new());
+    for Entrant { file, config, .. } in entrants {
+        let pml = pml::open(&config).with_context(|| file.clone().unwrap_or_default())?;
+        columns.push(Column::new(file, pml.description()));
+        runners.push(Runner::new(pml));
+    }
+    let count = runners.len();
     for round in 0..ROUNDS {
         for (row, measure) in MEASURES.iter().enumerate() {
+            bar.set_message(measure.to_string());
             // Who goes first changes too.
-            for column in
-                (0..runners.len()).map(|turn| (turn + round) % columns.len()).collect::<Vec<usize>>()
-            {
-                bar.set_message(measure.to_string());
+            for column in (0..count).map(|turn| (turn + round) % count) {
                 let figure = runners[column]
                     .measure(row, slice)
                     .with_context(|| format!("{measure} on {}", columns[column].name()))?;
@@ -77,20 +97,8 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
             }
         }
     }
-    bar.finish_and_clear();
-
     runners.into_iter().try_for_each(|runner| runner.pml.finalize().map(drop))?;
-    if reporter {
-        let mut out = stdout();
-        writeln!(out, "{}", table::render(&columns))?;
-        writeln!(
-            out,
-            "Two ranks on this host: medians of {ROUNDS} alternating rounds in {:.0} s, with the data checked after each.",
-            start.elapsed().as_secs_f64()
-        )?;
-        absent.iter().try_for_each(|line| writeln!(out, "{line}"))?;
-    }
-    Ok(ExitCode::SUCCESS)
+    Ok(columns)
 }
 
 /// What to measure, and a line about each fabric that is absent.
@@ -99,16 +107,22 @@ fn entrants(arguments: &Arguments) -> Result<(Vec<Entrant>, Vec<String>)> {
     for path in &arguments.config {
         let (file, config) =
             (path.file_name().unwrap_or_default().to_string_lossy().into_owned(), Config::from_file(path)?);
-        if !arguments.play {
-            crate::open_alone(&config).with_context(|| file.clone())?;
-        }
-        entrants.push(Entrant { file: Some(file), config });
+        let spins_a_thread =
+            crate::open_alone(&config).with_context(|| file.clone())?.description().spins_a_thread;
+        entrants.push(Entrant { file: Some(file), config, spins_a_thread });
     }
     if entrants.is_empty() {
         let config = Config::from_env()?;
         for kind in FabricKind::allowed_by(&config) {
             match Fabric::open(kind, &config, Placement::first_of(2)) {
-                Ok(_) => entrants.push(Entrant { file: None, config: config.clone().with_fabric(kind) }),
+                Ok(fabric) => {
+                    let spins_a_thread = fabric.description().spins_a_thread;
+                    entrants.push(Entrant {
+                        file: None,
+                        config: config.clone().with_fabric(kind),
+                        spins_a_thread,
+                    });
+                }
                 Err(Error::Unavailable(why)) => absent.push(format!("{kind} is absent: {why}")),
                 Err(error) => return Err(error.into()),
             }

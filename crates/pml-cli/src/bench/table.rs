@@ -26,12 +26,9 @@ impl Column {
     }
 
     fn heading(&self) -> String {
-        [Some(&self.fabric.name), Some(&self.fabric.version), self.file.as_ref()]
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect::<Vec<String>>()
-            .join("\n")
+        let apart = self.fabric.spins_a_thread.then_some("unpaired: it spins a thread");
+        let lines = [Some(self.name()), Some(&self.fabric.version), self.file.as_deref(), apart];
+        lines.into_iter().flatten().collect::<Vec<&str>>().join("\n")
     }
 }
 
@@ -55,7 +52,11 @@ pub(super) fn render(columns: &[Column]) -> Table {
         let cells = columns.iter().enumerate().map(|(index, column)| {
             let (samples, first) = (&column.samples[row], &columns[0].samples[row]);
             let ratio = median(samples.iter().zip(first).map(|(ours, first)| ours / first));
-            let ratio = if index == 0 { String::new() } else { format!(" ({}×)", figure(ratio)) };
+            let ratio = if index == 0 || column.fabric.spins_a_thread {
+                String::new()
+            } else {
+                format!(" ({}×)", figure(ratio))
+            };
             figure(median(samples.iter().copied())) + &ratio
         });
         table.add_row([measure.to_string(), measure.unit().into()].into_iter().chain(cells));

@@ -7,6 +7,8 @@ use libtest_mimic::Trial;
 use crate::harness::{needing, test};
 use crate::{HAS_UCX, PML, config_file, expect, long, pml};
 
+/// Sandia's library prints this whenever it starts.
+const SANDIAS_NOTICE: &str = "mmunotify";
 const EXAMPLES: [&str; 1] = ["ring"];
 
 struct Fabric {
@@ -30,6 +32,13 @@ fn fabrics() -> Vec<Fabric> {
     let latest = std::env::var("PML_TEST_UCX_LATEST").ok();
     let on_latest = format!("backend = 'ucx'\nucx.library = {:?}\n", latest.as_deref().unwrap_or_default());
     let (ucx, ucx_latest) = (("ucx", *HAS_UCX), ("ucx-latest", latest.is_some()));
+    let library = (
+        "portals4",
+        pml(&["info", "--config", "config/portals4-system.toml"]).output().unwrap().status.success(),
+    );
+    let system = |name: &str, settings: &str| {
+        variant(name, &format!("[portals4]\nprovider = 'system'\n{settings}"), library)
+    };
     vec![
         file("config/portals4", ("", true)),
         file("tests/configs/portals4-tiny", ("", true)),
@@ -45,39 +54,54 @@ fn fabrics() -> Vec<Fabric> {
             "portals4-sleepy",
             "[core]\nspin_micros = 0\nyield_micros = 0\nrequests_initial = 1\nrequests_growth = 1",
         ),
+        file("config/portals4-system", library),
+        system(
+            "portals4-system-logical",
+            "addressing = 'logical'\nlong_protocol = 'eager'\nfirst_portal = 20\ninterfaces = [0]",
+        ),
+        system(
+            "portals4-system-scarce",
+            "entries = 32\nheaders = 48\nspare_peers = 0\noverflow_size = '64 KiB'\noverflow_block = '16 KiB'\nmax_transfer = '64 KiB'",
+        ),
         variant("ucx-wakeups", "backend = 'ucx'\nucx.wakeups = true\ncore.yield_micros = 50", ucx),
         variant("ucx-latest", &on_latest, ucx_latest),
         variant("ucx-latest-tcp", &format!("{on_latest}ucx.transports = ['tcp']"), ucx_latest),
     ]
 }
 
-fn check(config: &str, ranks: u32) {
+fn check(config: &str, ranks: u32, long: bool) {
     let mut command = pml(&["check", "--config", config, "-n", &ranks.to_string()]);
-    let text = expect(command.args(long().then_some("--long")), 0, &[" passed, 0 failed"]);
+    let text = expect(command.args(long.then_some("--long")), 0, &[" passed, 0 failed"]);
     let lines: Vec<&str> = text.lines().collect();
-    let chatter =
-        lines.windows(2).find(|pair| pair[0].starts_with("ok") && pair[1].trim_start().starts_with('|'));
+    let chatter = lines.windows(2).find(|pair| {
+        pair[0].starts_with("ok")
+            && pair[1].trim_start().starts_with('|')
+            && !pair[1].contains(SANDIAS_NOTICE)
+    });
     assert_eq!(chatter, None, "a library complained:\n{text}");
 }
 
 fn example(name: &str, config: &str) {
     let program = Path::new(PML).with_file_name("examples").join(name);
     assert!(program.exists(), "build the examples first, as `cargo test` does for the whole workspace");
-    assert_eq!(expect(pml(&["run", "-n", "4", "--config", config]).arg(program), 0, &[]), "ok\n");
+    let text = expect(pml(&["run", "-n", "4", "--config", config]).arg(program), 0, &[]);
+    assert!(text.lines().filter(|line| !line.contains(SANDIAS_NOTICE)).eq(["ok"]), "{text}");
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
     let mut trials = Vec::new();
     for Fabric { name, config, ranks, needs: (what, present) } in fabrics() {
+        let is_main = ranks.len() > 1;
         for &ranks in ranks {
-            let config = config.clone();
+            // The variants are there for their settings, and stay short.
+            let (config, long) = (config.clone(), long() && is_main);
             trials.push(needing(
                 what,
                 present,
-                test(format!("conformance::{name}::{ranks}_ranks"), move || check(&config, ranks)),
+                test(format!("conformance::{name}::{ranks}_ranks"), move || check(&config, ranks, long)),
             ));
         }
-        for program in EXAMPLES.into_iter().filter(|_| ranks.len() > 1) {
+        for program in EXAMPLES.into_iter().filter(|_| is_main) {
             let config = config.clone();
             trials.push(needing(
                 what,

@@ -1,7 +1,7 @@
 //! The `pml` command, and whole jobs in real processes.
 
 mod conformance;
-#[path = "../../../../tests/library/harness.rs"]
+#[path = "../../../../tests/harness/mod.rs"]
 mod harness;
 mod reports;
 mod roles;
@@ -23,7 +23,7 @@ static HAS_UCX: LazyLock<bool> =
 fn limited(program: &str) -> Command {
     let mut command = Command::new("timeout");
     command
-        .args(["-k", "5", if long() { "3000" } else { "400" }, program])
+        .args(["-k", "5", if long() { "3000" } else { "900" }, program])
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
     command.env("UCX_NET_DEVICES", "lo").env("PTL_IFACE_NAME", "lo");
     command.env_remove("PML_CONFIG").env_remove("PML_BACKEND").env_remove("PML_LOG");

@@ -19,7 +19,7 @@ pub(crate) fn a_flood_arrives_in_order_though_its_last_message_is_awaited_first<
     t: &mut Trial<B>,
 ) -> Result<()> {
     let senders: Vec<u32> = (t.world.size().min(2) - 1..t.world.size()).collect();
-    let each = t.rounds(40_000, 200_000) / senders.len();
+    let each = if t.effort.long { 200_000 } else { t.rounds(40_000, 0) } / senders.len();
     let tag = |n: usize| u32::from(n + 1 == each);
     let count = if senders.contains(&t.rank()) { each } else { 0 };
     let sends = (0..count)

@@ -50,12 +50,10 @@ impl System {
             {
                 self.connected.resize(self.connected.len().max(target.index() + 1), false);
                 self.connected[target.index()] = true;
-                // SAFETY: their memory is lent until their events.
-                self.held
-                    .remove(&target)
-                    .into_iter()
-                    .flatten()
-                    .try_for_each(|transfer| unsafe { self.issue(transfer, false) }.map(drop))?;
+                for transfer in self.held.remove(&target).unwrap_or_default() {
+                    // SAFETY: its memory is lent until its event.
+                    unsafe { self.issue(transfer, false)? };
+                }
             }
         }
         Ok(())
