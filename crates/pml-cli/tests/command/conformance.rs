@@ -5,7 +5,7 @@ use std::path::Path;
 use libtest_mimic::Trial;
 
 use crate::harness::{needing, test};
-use crate::{HAS_UCX, PML, config_file, expect, long, pml};
+use crate::{HAS_PORTALS, HAS_UCX, PML, config_file, expect, long, pml};
 
 /// Sandia's library prints this whenever it starts.
 const SANDIAS_NOTICE: &str = "mmunotify";
@@ -32,10 +32,7 @@ fn fabrics() -> Vec<Fabric> {
     let latest = std::env::var("PML_TEST_UCX_LATEST").ok();
     let on_latest = format!("backend = 'ucx'\nucx.library = {:?}\n", latest.as_deref().unwrap_or_default());
     let (ucx, ucx_latest) = (("ucx", *HAS_UCX), ("ucx-latest", latest.is_some()));
-    let library = (
-        "portals4",
-        pml(&["info", "--config", "config/portals4-system.toml"]).output().unwrap().status.success(),
-    );
+    let library = ("portals4", *HAS_PORTALS);
     let system = |name: &str, settings: &str| {
         variant(name, &format!("[portals4]\nprovider = 'system'\n{settings}"), library)
     };

@@ -3,6 +3,7 @@
 mod conformance;
 #[path = "../../../../tests/harness/mod.rs"]
 mod harness;
+mod portals;
 mod reports;
 mod roles;
 mod run;
@@ -16,8 +17,12 @@ use libtest_mimic::Arguments;
 
 const PML: &str = env!("CARGO_BIN_EXE_pml");
 
-static HAS_UCX: LazyLock<bool> =
-    LazyLock::new(|| pml(&["info", "--config", "config/ucx.toml"]).output().unwrap().status.success());
+static HAS_UCX: LazyLock<bool> = LazyLock::new(|| opens("config/ucx.toml"));
+static HAS_PORTALS: LazyLock<bool> = LazyLock::new(|| opens("config/portals4-system.toml"));
+
+fn opens(config: &str) -> bool {
+    pml(&["info", "--config", config]).output().unwrap().status.success()
+}
 
 /// `program`, in the repository, on loopback, with a time limit and none of the caller's settings.
 fn limited(program: &str) -> Command {
@@ -74,7 +79,8 @@ fn main() {
     if let Ok(role) = std::env::var("PML_TEST_ROLE") {
         return roles::play(&role).unwrap();
     }
-    let trials = [conformance::trials(), reports::trials(), run::trials(), shared_memory::trials()];
+    let trials =
+        [conformance::trials(), portals::trials(), reports::trials(), run::trials(), shared_memory::trials()];
     // Each job wants all the cores.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit();

@@ -1,8 +1,9 @@
 //! The programs that the tests run as ranks.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use pml::{Rank, RequestSet, Result};
+use pml::{Mode, Rank, RequestSet, Result};
 
 pub(crate) fn play(role: &str) -> Result<()> {
     let pml = pml::init().unwrap_or_else(|error| {
@@ -35,7 +36,38 @@ pub(crate) fn play(role: &str) -> Result<()> {
             }
             println!("done");
         }
+        // Whoever finishes first then waits for the other without calling in, as if in another library.
+        "exchange and leave" => {
+            let folder = PathBuf::from(std::env::var_os("PML_TEST_FOLDER").unwrap());
+            for (len, mode) in [8, 1000, 100_000]
+                .into_iter()
+                .flat_map(|len| [(len, Mode::Standard), (len, Mode::Synchronous)])
+            {
+                let mut buffer = vec![0_u8; len];
+                if last {
+                    world.send_as(mode, &buffer, 0, 0)
+                } else {
+                    world.recv(&mut buffer, 1, 0).map(drop)
+                }?;
+                let flag = |side: bool| folder.join(format!("{len}-{mode:?}-{side}"));
+                std::fs::write(flag(last), []).unwrap();
+                while !flag(!last).exists() {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+            }
+        }
+        // Long enough for a library to send its first packets again, several times.
+        "answer late" if last => {
+            std::thread::sleep(Duration::from_millis(500));
+            for expected in 0..3_u8 {
+                let mut byte = [9];
+                world.recv(&mut byte, 0, 0)?;
+                assert_eq!(byte, [expected]);
+            }
+        }
+        "answer late" => (0..3_u8).try_for_each(|byte| world.send_as(Mode::Synchronous, &[byte], 1, 0))?,
         other => panic!("no role {other}"),
     }
-    pml.finalize().map(drop)
+    assert_eq!(pml.finalize()?.total(), 0);
+    Ok(())
 }

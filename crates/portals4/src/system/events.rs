@@ -32,6 +32,15 @@ fn kind(event: &ptl_event_t) -> Result<EventKind> {
 }
 
 impl System {
+    /// Has Bull's library send what it has queued, since the caller may not be back for a long time.
+    #[inline]
+    pub(super) fn flush(&mut self) -> Result<()> {
+        while PML_IS_BULL && self.unsent > 0 {
+            self.pull()?;
+        }
+        Ok(())
+    }
+
     /// Moves them all, and says whether there were any.
     #[inline]
     pub(super) fn pull_until_empty(&mut self) -> Result<bool> {
@@ -80,7 +89,10 @@ impl System {
         drop(guard);
         match code {
             PML_EQ_DROPPED => return Err(Error::EventsDropped),
-            _ if code == PML_EQ_EMPTY || !ours => return Ok(false),
+            _ if code == PML_EQ_EMPTY || !ours => {
+                self.unsent = self.unsent.saturating_sub(1);
+                return Ok(false);
+            }
             code => check("PtlEQGet", code)?,
         }
 
@@ -100,6 +112,10 @@ impl System {
             // A volatile put that fails was never counted.
             self.in_flight = self.in_flight.saturating_sub(1);
         }
+        // The other side's event waits for our transport's ack, unless its put was volatile.
+        let awaited = matches!(event.kind, EventKind::Ack(_) | EventKind::Reply)
+            || event.sent > live.share.interface.granted.max_volatile_size as usize;
+        self.unsent += usize::from(PML_IS_BULL && awaited);
         self.events.push_back(event);
         Ok(true)
     }

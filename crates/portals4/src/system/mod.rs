@@ -47,6 +47,9 @@ pub struct System {
     held: FxHashMap<Process, VecDeque<Transfer>>,
     /// Puts and gets whose events have yet to come.
     in_flight: usize,
+    /// Packets that Bull's library has queued and a peer may be waiting for. It sends one in each
+    /// call that finds the event queue empty.
+    unsent: usize,
     /// Events that have left the library's queue, and the one that the caller is looking at.
     events: VecDeque<Event>,
     current: Event,
@@ -132,6 +135,7 @@ impl System {
             connected: Vec::new(),
             held: FxHashMap::default(),
             in_flight: 0,
+            unsent: 0,
             events: VecDeque::new(),
             current: Event::default(),
             failure: None,
@@ -304,9 +308,12 @@ unsafe impl Provider for System {
         if !self.held.is_empty() {
             self.release_held()?;
         }
-        // On Bull's library, finding the queue empty is what moves data, and costs a system call.
-        // So the caller gets the first event at once, and the rest on its next turns.
-        if PML_IS_BULL { self.pull() } else { self.pull_until_empty() }
+        if !PML_IS_BULL {
+            return self.pull_until_empty();
+        }
+        // Finding the queue empty costs a system call there, so a lone event goes up at once.
+        let pulled = self.pull()?;
+        self.flush().map(|()| pulled)
     }
 
     #[inline]
@@ -326,7 +333,7 @@ unsafe impl Provider for System {
             return Armed::Unable;
         }
         // A library may move data only while we are inside it, and no event shows that.
-        self.failure = self.pull_within(true).err().or(self.failure.take());
+        self.failure = self.pull_within(true).and_then(|_| self.flush()).err().or(self.failure.take());
         Armed::Busy
     }
 

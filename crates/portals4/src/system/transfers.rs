@@ -7,7 +7,7 @@ use portals4_sys::*;
 use super::System;
 use super::library::check;
 use super::resources::Descriptor;
-use crate::{Get, Process, Put, Result, Sent};
+use crate::{Event, EventKind, Get, Process, Put, Result, Sent};
 
 #[derive(Clone, Copy)]
 pub(super) enum Transfer {
@@ -27,9 +27,8 @@ impl System {
             return Ok(Sent::Later);
         }
         // SAFETY: the caller's promise.
-        let sent = unsafe { self.issue(transfer, true)? };
-        // Bull's library has only queued it, and the caller may not be back for a long time.
-        if PML_IS_BULL && let Err(error) = self.pull_until_empty() {
+        let sent = unsafe { self.issue(transfer)? };
+        if let Err(error) = self.flush() {
             self.failure = Some(error);
         }
         Ok(sent)
@@ -52,7 +51,9 @@ impl System {
                 self.connected[target.index()] = true;
                 for transfer in self.held.remove(&target).unwrap_or_default() {
                     // SAFETY: its memory is lent until its event.
-                    unsafe { self.issue(transfer, false)? };
+                    if let (Sent::Now, Transfer::Put(put)) = (unsafe { self.issue(transfer)? }, transfer) {
+                        self.events.push_back(Event::bare(EventKind::Sent, put.user));
+                    }
                 }
             }
         }
@@ -63,7 +64,7 @@ impl System {
     ///
     /// As for `transfer`. In a descriptor of all memory, an address is an offset.
     #[inline]
-    unsafe fn issue(&mut self, transfer: Transfer, may_finish_now: bool) -> Result<Sent> {
+    unsafe fn issue(&mut self, transfer: Transfer) -> Result<Sent> {
         let (Transfer::Put(Put { target, .. }) | Transfer::Get(Get { target, .. })) = transfer;
         let (target, live) = (self.processes.id(Some(target)), self.live());
         let (library, resources) = (live.library(), live.resources());
@@ -71,7 +72,7 @@ impl System {
             Transfer::Put(Put { start, len, portal, bits, header, ack, user, .. }) => {
                 let (descriptor, ack, sent) = if ack {
                     (Descriptor::Answered, PML_ACK_REQ, Sent::Later)
-                } else if may_finish_now && len <= live.share.interface.granted.max_volatile_size as usize {
+                } else if len <= live.share.interface.granted.max_volatile_size as usize {
                     (Descriptor::Volatile, PML_NO_ACK_REQ, Sent::Now)
                 } else {
                     (Descriptor::Plain, PML_NO_ACK_REQ, Sent::Later)
@@ -112,6 +113,7 @@ impl System {
                 Sent::Later
             }
         };
+        self.unsent += usize::from(PML_IS_BULL);
         self.in_flight += usize::from(sent == Sent::Later);
         Ok(sent)
     }
