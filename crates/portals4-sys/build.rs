@@ -61,6 +61,12 @@ mod site {
             .trim()
             .into(),
         };
+        if library.is_relative() {
+            return Err(
+                "the compiler finds portals4.h but not libportals.so: set PORTALS4_DIR to the prefix of both"
+                    .into(),
+            );
+        }
         println!("cargo::rustc-env=PORTALS4_LIBRARY={}", library.canonicalize().unwrap_or(library).display());
         Ok(())
     }

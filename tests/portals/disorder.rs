@@ -18,6 +18,7 @@ const CONFIG: &str = "entries = 200\ncredits = 32\noverflow_size = '256 KiB'\nov
 
 struct Disordered {
     inner: Embedded,
+    acks: bool,
     random: fastrand::Rng,
     /// Events that can be taken, in any order, and those that are held for a later turn.
     ready: Vec<Event>,
@@ -29,7 +30,7 @@ struct Disordered {
 // SAFETY: it only delays and reorders what the embedded provider reports.
 unsafe impl Provider for Disordered {
     fn info(&self) -> Info {
-        self.inner.info()
+        Info { acks_are_free: self.acks, ..self.inner.info() }
     }
 
     fn address(&self) -> Vec<u8> {
@@ -115,6 +116,8 @@ pub(crate) fn play(name: &str) {
     let ranks = job.size() as usize;
     let provider = Disordered {
         inner: Embedded::open(Sizing::wishes(&config, ranks), ranks).unwrap(),
+        // Half the cases run as on a library whose acks cannot be used.
+        acks: name.len().is_multiple_of(2),
         random: fastrand::Rng::with_seed(job.rank().0.into()),
         ready: Vec::new(),
         late: Vec::new(),

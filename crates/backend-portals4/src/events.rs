@@ -2,7 +2,7 @@
 
 use pml_core::backend::Outcome;
 use pml_core::{Error, Result};
-use portals4::{Event, EventKind, Provider};
+use portals4::{Event, EventKind, List, Provider};
 
 use crate::wire::Subject;
 use crate::{Portals4, lift};
@@ -26,6 +26,10 @@ impl<P: Provider> Portals4<P> {
             (EventKind::Ack(list), Some(Subject::AckedPut(target, token))) => {
                 self.leave_window(target);
                 self.on_ack(token, list);
+            }
+            (EventKind::Sent, Some(Subject::AckedPut(target, token))) => {
+                self.leave_window(target);
+                self.on_ack(token, List::Overflow);
             }
             (EventKind::Reply, Some(Subject::Get(target, token))) => {
                 self.leave_window(target);

@@ -36,6 +36,8 @@ pub struct Sizing {
     pub(crate) receive_entries: usize,
     pub(crate) exposure_entries: usize,
     pub(crate) staging_entries: usize,
+    /// Whether a send that waits for its receiver asks for an ack. If not, the receiver always speaks.
+    pub(crate) acks: bool,
     pub(crate) window: usize,
     /// One peer's part of the window, so that one that is not answering cannot take it all.
     pub(crate) peer_window: usize,
@@ -125,6 +127,7 @@ impl Sizing {
             receive_entries,
             exposure_entries,
             staging_entries,
+            acks: provider.acks_are_free,
             window,
             peer_window: (window / 4).clamp(1, 4096),
             events,

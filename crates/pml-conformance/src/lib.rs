@@ -18,7 +18,7 @@ pub use verdict::{Verdict, judge};
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Effort {
-    /// Whether to run the long loops and the largest sizes.
+    /// Whether to run the long loops.
     pub long: bool,
     /// The seed of the random programs.
     pub seed: u64,

@@ -11,7 +11,7 @@ use crate::verdict::SKIPPED;
 /// Lengths on both sides of where fabrics like to change their ways, for those that do not say.
 const SIZES: [usize; 14] =
     [0, 1, 40, 41, 100, 129, 1000, 2049, 4096, 8193, 20_000, 65_537, 262_145, (1 << 20) + 3];
-/// A threshold above this is crossed by every case only with [`Effort::long`].
+/// A threshold above this is crossed by one case, and not by all.
 const ROUTINE: usize = 2 << 20;
 
 /// Where a library's own thread competes for the cores, every hop can cost a time slice. Loops are
@@ -87,7 +87,7 @@ impl<B: Backend> Trial<B> {
     pub(crate) fn sizes(&self) -> Vec<usize> {
         let mut sizes: Vec<usize> = self
             .thresholds()
-            .filter(|&size| size <= ROUTINE || self.effort.long)
+            .filter(|&size| size <= ROUTINE)
             .chain(if self.slow { &FEW_SIZES[..] } else { &SIZES }.iter().copied())
             .collect();
         sizes.sort_unstable();

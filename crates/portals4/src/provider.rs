@@ -96,6 +96,8 @@ pub struct Info {
     /// The longest put that lands without further calls by its sender. Deleting a longer one's header
     /// would wait for them.
     pub unaided_put: usize,
+    /// Whether a put can ask for an ack without making its target depend on the sender's calls.
+    pub acks_are_free: bool,
     /// Whether addressing is logical. The first processes that are added are then the only ones,
     /// must be the same for all, and must be added before any entry is appended.
     pub has_rank_map: bool,

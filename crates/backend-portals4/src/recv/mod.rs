@@ -153,7 +153,7 @@ impl<P: Provider> Portals4<P> {
             bits: event.bits,
             header,
             landed: event.kept,
-            sender_knows: event.sent == header.len,
+            sender_knows: self.sizing.acks && event.sent == header.len,
         };
         self.on_matched(token, buffer, matched)
     }

@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 
 use pml_core::backend::{Buffer, MatchBits, Outcome, Posted, Token};
 use pml_core::{Error, Result};
-use portals4::{List, Portal, Process, Provider, Put};
+use portals4::{List, Portal, Process, Provider, Put, Sent};
 use rustc_hash::FxHashMap;
 
 use self::long::{Ending, Exposure};
@@ -247,16 +247,20 @@ impl<P: Provider> Portals4<P> {
             portal,
             bits: protocol.mark(bits),
             header,
-            ack: true,
+            ack: self.sizing.acks,
             user,
         };
         // SAFETY: the buffer is ours until the send finishes, which is after the ack.
-        unsafe { self.provider.put(put) }.map_err(lift)?;
-        self.enter_window(target);
+        let sent = unsafe { self.provider.put(put) }.map_err(lift)?;
         self.sends.get(token).stage = Stage::OnWire;
+        match sent {
+            Sent::Now => self.on_ack(token, List::Overflow),
+            Sent::Later => self.enter_window(target),
+        }
         Ok(())
     }
 
+    /// Where acks are not used, a put that has left is taken to be in the overflow list.
     pub(crate) fn on_ack(&mut self, token: Token, list: List) {
         let send = self.sends.get(token);
         let whole = send.payload(self.links[send.target.index()].terms.short_limit) == send.buffer.len();

@@ -90,13 +90,21 @@ pub(crate) fn trials() -> Vec<Trial> {
     for Fabric { name, config, ranks, needs: (what, present) } in fabrics() {
         let is_main = ranks.len() > 1;
         for &ranks in ranks {
-            // The variants are there for their settings, and stay short.
-            let (config, long) = (config.clone(), long() && is_main);
+            // The variants are there for their settings, and five ranks for their races.
+            let (config, long) = (config.clone(), long() && is_main && ranks == 2);
             trials.push(needing(
                 what,
                 present,
                 test(format!("conformance::{name}::{ranks}_ranks"), move || check(&config, ranks, long)),
             ));
+        }
+        if is_main {
+            let mut flood =
+                pml(&["check", "--config", &config, "-n", "6", "--long", "a_flood_arrives_in_order"]);
+            let trial = test(format!("conformance::{name}::five_ranks_flood_one"), move || {
+                _ = expect(&mut flood, 0, &["1 passed"])
+            });
+            trials.push(needing(what, present, trial));
         }
         for program in EXAMPLES.into_iter().filter(|_| is_main) {
             let config = config.clone();

@@ -66,6 +66,42 @@ pub(crate) fn play(role: &str) -> Result<()> {
             }
         }
         "answer late" => (0..3_u8).try_for_each(|byte| world.send_as(Mode::Synchronous, &[byte], 1, 0))?,
+        // Rank 0 stays away until rank 1 has probed, received and sent to it without blocking.
+        "send and leave" => {
+            let flag = PathBuf::from(std::env::var_os("PML_TEST_FOLDER").unwrap()).join("done");
+            let send = if last { None } else { Some(world.isend(vec![0_u8; 100_000], 1, 0)?) };
+            if last {
+                world.probe(0, 0)?;
+                let recv = world.irecv(vec![0_u8; 100_000], 0, 0)?;
+                let mut sends =
+                    (0..5000).map(|_| world.isend(vec![0_u8], 0, 1)).collect::<Result<Vec<_>, _>>()?;
+                std::fs::write(&flag, []).unwrap();
+                recv.wait()?;
+                assert!(sends.wait_all().iter().all(Result::is_ok));
+            }
+            while !flag.exists() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            if let Some(send) = send {
+                send.wait()?;
+                (0..5000).try_for_each(|_| world.recv(&mut [0_u8], 1, 1).map(drop))?;
+            }
+        }
+        "fail in mid-transfer" => {
+            let request = if last {
+                world.irecv(vec![0_u8; 8 << 20], 0, 0)
+            } else {
+                world.isend(vec![0_u8; 8 << 20], 1, 0)
+            }?;
+            if last {
+                world.probe(0, 1)?;
+                world.send(&[0_u8], 0, 1)?;
+                std::thread::sleep(Duration::from_secs(1000));
+            }
+            world.sendrecv((&[0_u8], 1, 1), (&mut [0_u8], 1, 1))?;
+            drop(request);
+            return Err(pml::Error::Closed);
+        }
         other => panic!("no role {other}"),
     }
     assert_eq!(pml.finalize()?.total(), 0);

@@ -98,6 +98,7 @@ unsafe impl Provider for Embedded {
             limits: self.limits,
             window: 1 << 20,
             unaided_put: self.segment.largest_chunk(),
+            acks_are_free: true,
             has_rank_map: false,
             unlinks_safely: true,
             spins_a_thread: false,

@@ -61,6 +61,7 @@ impl System {
         let Some(live) = self.live.as_mut().filter(|live| live.resources.is_some()) else { return Ok(false) };
         // Held, so that no other instance makes progress between a hello and its answer.
         let mut guard = PML_IS_BULL.then(|| live.share.interface.greeter());
+        live.share.interface.check_usable()?;
         let greeter = guard.as_deref_mut().and_then(Option::as_mut);
         // A library need fill in only the fields that an event's type has.
         let (mut raw, mut which) = (ptl_event_t::default(), 0);
@@ -103,6 +104,11 @@ impl System {
                 (event.bits, event.header, event.start, event.sent) =
                     (raw.match_bits, raw.hdr_data, raw.start.cast(), raw.rlength as usize);
                 live.entries.landed(&event);
+                if let Some(unanswered) =
+                    self.unanswered.get_mut(event.initiator.index()).filter(|_| event.kind == EventKind::Put)
+                {
+                    *unanswered = 0;
+                }
             }
             // The event that disables a portal belongs to no entry.
             EventKind::Failed(_) if raw.type_ as i64 == PML_EVENT_PT_DISABLED => event.user = 0,

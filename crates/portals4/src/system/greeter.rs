@@ -2,8 +2,8 @@
 //!
 //! Until a connection is synchronised, a bare transport ack resets it and loses messages, and a
 //! retransmitted packet is delivered twice, which is fatal if it asked for an ack. So a connection
-//! starts with *hellos*: puts that mean nothing, ask for no ack, and are answered with a hello before
-//! the library gets the chance to send a bare ack. Once one of ours is reported sent, it is safe.
+//! starts with *hellos*: puts that mean nothing and ask for no ack. A greeting is answered before the
+//! library gets the chance to send a bare ack, and whoever has had an answer is synchronised.
 
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -17,6 +17,9 @@ use crate::Result;
 /// Repeats of a hello pile up while its target is busy, at ever longer intervals.
 const EVENTS: ptl_size_t = 16384;
 
+const GREETING: u64 = 0;
+const ANSWER: u64 = 1;
+
 /// One for each interface. It lasts as long as the process, as Bull's interface does.
 pub(super) struct Greeter {
     library: &'static Portals,
@@ -28,7 +31,7 @@ pub(super) struct Greeter {
     knocked: &'static AtomicU8,
     /// Whether each connection that has been started is safe, by [`key`](Self::key).
     safe: FxHashMap<u64, bool>,
-    starting: usize,
+    unsent: usize,
 }
 
 impl Greeter {
@@ -47,7 +50,7 @@ impl Greeter {
             let knock = ptl_md_t {
                 start: std::ptr::from_ref(&1_u8).cast_mut().cast(),
                 length: 1,
-                options: 0,
+                options: PML_MD_EVENT_SUCCESS_DISABLE,
                 eq_handle: queue,
                 ct_handle: pml_ct_none(),
             };
@@ -81,7 +84,7 @@ impl Greeter {
             logical: interface.logical,
             knocked,
             safe: FxHashMap::default(),
-            starting: 0,
+            unsent: 0,
         })
     }
 
@@ -94,13 +97,15 @@ impl Greeter {
     pub(super) fn is_safe(&mut self, id: ptl_process_t) -> Result<bool> {
         match self.safe.get(&self.key(id)) {
             Some(&safe) => Ok(safe),
-            None => self.say_hello(id).map(|()| false),
+            None => {
+                self.safe.insert(self.key(id), false);
+                self.say_hello(id, GREETING).and_then(|()| self.answer()).map(|()| false)
+            }
         }
     }
 
-    fn say_hello(&mut self, id: ptl_process_t) -> Result<()> {
-        let key = self.key(id);
-        self.starting += usize::from(self.safe.insert(key, false).is_none());
+    fn say_hello(&mut self, id: ptl_process_t, kind: u64) -> Result<()> {
+        self.unsent += 1;
         // SAFETY: the descriptor's byte lives for ever.
         check("PtlPut", unsafe {
             self.library.PtlPut(
@@ -112,38 +117,36 @@ impl Greeter {
                 self.portal,
                 0,
                 0,
-                key as *mut _,
-                0,
+                std::ptr::null_mut(),
+                kind,
             )
         })
     }
 
-    /// Must follow every call that may make the library progress.
+    /// Must follow every call that may make the library progress. It returns once the answers have
+    /// left, since a retransmission must not get ahead of them.
     #[inline]
     pub(super) fn answer(&mut self) -> Result<()> {
-        let mut look = self.starting > 0;
-        // The call that finds the queue empty makes progress, and may bring more.
-        while std::mem::take(&mut look) | (self.knocked.load(Ordering::Relaxed) != 0) {
+        while self.unsent > 0 || self.knocked.swap(0, Ordering::Relaxed) != 0 {
             let mut event = ptl_event_t::default();
             loop {
-                self.knocked.store(0, Ordering::Relaxed);
                 // SAFETY: the queue is ours, and the event is valid for the call.
                 match unsafe { self.library.PtlEQGet(self.queue, &mut event) } {
                     PML_EQ_EMPTY => break,
-                    code => check("PtlEQGet", code)?,
+                    code => check("PtlEQGet", code).and_then(|()| self.handle(&event))?,
                 }
-                self.handle(&event)?;
             }
+            // The call that found the queue empty sent a packet, and may have brought more.
+            self.unsent = self.unsent.saturating_sub(1);
         }
         Ok(())
     }
 
     pub(super) fn handle(&mut self, event: &ptl_event_t) -> Result<()> {
-        if event.type_ as i64 == PML_EVENT_SEND {
-            self.starting -= usize::from(self.safe.insert(event.user_ptr as u64, true) == Some(false));
-        } else if self.safe.get(&self.key(event.initiator)) != Some(&true) {
-            self.say_hello(event.initiator)?;
+        if event.hdr_data == GREETING {
+            return self.say_hello(event.initiator, ANSWER);
         }
+        self.safe.insert(self.key(event.initiator), true);
         Ok(())
     }
 }

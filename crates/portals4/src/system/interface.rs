@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use portals4_sys::*;
@@ -56,6 +57,7 @@ pub(super) struct Interface {
     pub(super) granted: ptl_ni_limits_t,
     ledger: Mutex<Ledger>,
     greeter: Mutex<Option<Greeter>>,
+    wedged: AtomicBool,
 }
 
 // SAFETY: the specification makes every call thread-safe (§3.1), and a handle is only a name.
@@ -125,6 +127,7 @@ impl Interface {
             granted,
             ledger: Mutex::new(ledger),
             greeter: Mutex::new(None),
+            wedged: AtomicBool::new(false),
         };
         // SAFETY: the interface is open, and the call gives a physical id.
         unsafe {
@@ -142,6 +145,22 @@ impl Interface {
     #[inline]
     pub(super) fn greeter(&self) -> MutexGuard<'_, Option<Greeter>> {
         self.greeter.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Keeps every instance from letting the library make progress again.
+    pub(super) fn wedge(&self) {
+        let _nobody_is_polling = self.greeter();
+        self.wedged.store(true, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn check_usable(&self) -> Result<()> {
+        if self.wedged.load(Ordering::Relaxed) {
+            return Err(Error::Failed(
+                "another instance was dropped in mid-transfer, which leaves the interface unusable".into(),
+            ));
+        }
+        Ok(())
     }
 
     /// The index that is kept for hellos. Bull's library takes its limit as the table's size.

@@ -32,8 +32,8 @@ use crate::{
     Process, Provider, Put, Result, Search, Sent, Unlinked,
 };
 
-/// How long closing waits for transfers that are under way.
-const CLOSING: Duration = Duration::from_secs(2);
+/// How long greeting waits for its answers, and closing for transfers that are under way.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Portals on the library that this program was built against.
 pub struct System {
@@ -45,6 +45,8 @@ pub struct System {
     /// By process: whether its connection is known to be safe. The others' transfers are held.
     connected: Vec<bool>,
     held: FxHashMap<Process, VecDeque<Transfer>>,
+    /// By process: our transfers to it since its last put to us.
+    unanswered: Vec<usize>,
     /// Puts and gets whose events have yet to come.
     in_flight: usize,
     /// Packets that Bull's library has queued and a peer may be waiting for. It sends one in each
@@ -123,6 +125,8 @@ impl System {
             window: if PML_IS_SANDIA { 64 } else { 1024 },
             // Bull's library sends one packet of the loopback device's size in each call.
             unaided_put: if PML_IS_BULL { 32 << 10 } else { usize::MAX },
+            // On Bull's, an append or search that meets an acked put waits for its sender to call in.
+            acks_are_free: !PML_IS_BULL,
             has_rank_map: logical,
             // Sandia's unlink may abort, or claim an entry that a message has just consumed.
             unlinks_safely: !PML_IS_SANDIA,
@@ -134,6 +138,7 @@ impl System {
             processes: Processes::new(logical),
             connected: Vec::new(),
             held: FxHashMap::default(),
+            unanswered: Vec::new(),
             in_flight: 0,
             unsent: 0,
             events: VecDeque::new(),
@@ -161,14 +166,31 @@ impl System {
         }
     }
 
+    /// Looks addresses up in the rank map, which the first of them set.
+    fn ranks_of(&mut self, addresses: &[Physical]) -> Result<Vec<Process>> {
+        for address in self.live().share.interface.map(addresses)? {
+            self.processes.number(address);
+        }
+        if self.live().resources.is_none() {
+            self.live().allocate()?;
+        }
+        let known: Option<Vec<Process>> =
+            addresses.iter().map(|&address| self.processes.known(address)).collect();
+        known.ok_or(Error::Unsupported("add a peer that is not in the rank map: use physical addressing"))
+    }
+
+    fn is_vacant(&mut self) -> bool {
+        self.in_flight == 0 && self.live().entries.users().is_empty()
+    }
+
     /// Takes our entries and unexpected headers off the portals, so that they can be freed.
     fn vacate(&mut self) -> Result<()> {
         let start = Instant::now();
-        while (self.in_flight > 0 || !self.live().entries.users().is_empty()) && start.elapsed() < CLOSING {
+        while !self.is_vacant() && start.elapsed() < PATIENCE {
             for portal in self.live().share.portals.clone() {
                 self.events.clear();
                 while self.events.iter().all(|event| event.kind != EventKind::NotFound)
-                    && start.elapsed() < CLOSING
+                    && start.elapsed() < PATIENCE
                 {
                     self.events.clear();
                     self.search(portal, Criteria::ALL, Search::Delete, 0)?;
@@ -206,18 +228,15 @@ unsafe impl Provider for System {
             addresses.iter().map(|address| bytemuck::try_pod_read_unaligned(address)).collect();
         let addresses =
             addresses.map_err(|_| Error::Address("the system provider cannot parse it".into()))?;
-        if !self.processes.logical {
-            return Ok(addresses.into_iter().map(|address| self.processes.number(address)).collect());
+        let processes = if self.processes.logical {
+            self.ranks_of(&addresses)?
+        } else {
+            addresses.into_iter().map(|address| self.processes.number(address)).collect()
+        };
+        if PML_IS_BULL {
+            self.greet(&processes)?;
         }
-        for address in self.live().share.interface.map(&addresses)? {
-            self.processes.number(address);
-        }
-        if self.live().resources.is_none() {
-            self.live().allocate()?;
-        }
-        let known: Option<Vec<Process>> =
-            addresses.into_iter().map(|address| self.processes.known(address)).collect();
-        known.ok_or(Error::Unsupported("add a peer that is not in the rank map: use physical addressing"))
+        Ok(processes)
     }
 
     fn open_portals(&mut self, first: Portal, count: usize, events: usize) -> Result<Vec<Portal>> {
@@ -241,7 +260,7 @@ unsafe impl Provider for System {
         let list = if list == List::Priority { PML_PRIORITY_LIST } else { PML_OVERFLOW_LIST };
         let (live, mut handle) = (self.live(), Default::default());
         let interface = &live.share.interface;
-        let _no_unlink = interface.ledger();
+        let _no_unlink = interface.check_usable().map(|()| interface.ledger())?;
         // SAFETY: the caller's promise.
         match unsafe {
             interface.portals.PtlMEAppend(
@@ -279,6 +298,7 @@ unsafe impl Provider for System {
         let raw = self.match_entry(criteria, Options::PUT | Options::USE_ONCE | Options::REPORT_PUTS);
         let search = if search == Search::Only { PML_SEARCH_ONLY } else { PML_SEARCH_DELETE };
         let interface = &self.live().share.interface;
+        interface.check_usable()?;
         // SAFETY: a search has no memory.
         check("PtlMESearch", unsafe {
             interface.portals.PtlMESearch(
@@ -341,6 +361,12 @@ unsafe impl Provider for System {
         if self.live.as_ref().is_some_and(|live| live.resources.is_some()) {
             if let Err(error) = self.vacate() {
                 tracing::debug!(%error, "cannot empty the portals");
+            }
+            if PML_IS_BULL && !self.is_vacant() {
+                // The library still has our memory. Freeing would wait for ever, and any further
+                // progress, by any instance, could touch that memory.
+                self.live().share.interface.wedge();
+                return std::mem::forget(self.live.take());
             }
             let live = self.live();
             if !live.resources.as_mut().is_some_and(Resources::free_portals) {

@@ -1,12 +1,14 @@
 //! Puts and gets, and holding them back until their connection is safe.
 
+use std::collections::VecDeque;
 use std::ffi::c_void;
+use std::time::Instant;
 
 use portals4_sys::*;
 
-use super::System;
 use super::library::check;
 use super::resources::Descriptor;
+use super::{PATIENCE, System};
 use crate::{Event, EventKind, Get, Process, Put, Result, Sent};
 
 #[derive(Clone, Copy)]
@@ -15,7 +17,18 @@ pub(super) enum Transfer {
     Get(Get),
 }
 
+/// No event tells when Bull's library is done with a volatile put, and its calls block when too many
+/// wait. So only this many go to a process that has not been heard from since.
+const UNANSWERED: usize = 16;
+
 impl System {
+    #[inline]
+    fn count_unanswered(&mut self, target: Process) -> usize {
+        self.unanswered.resize(self.unanswered.len().max(target.index() + 1), 0);
+        self.unanswered[target.index()] += 1;
+        self.unanswered[target.index()]
+    }
+
     /// # Safety
     ///
     /// As for the provider's `put` and `get`.
@@ -34,11 +47,31 @@ impl System {
         Ok(sent)
     }
 
+    /// Opens the connections now, while a starting job's ranks are all calling in. Later, a hello
+    /// could arrive while the library waits inside another call, and go unanswered.
+    pub(super) fn greet(&mut self, processes: &[Process]) -> Result<()> {
+        let start = Instant::now();
+        self.held.extend(
+            processes
+                .iter()
+                .filter(|process| !self.held.contains_key(process))
+                .map(|&process| (process, VecDeque::new()))
+                .collect::<Vec<_>>(),
+        );
+        while !self.held.is_empty() && start.elapsed() < PATIENCE {
+            self.release_held()?;
+            self.pull()?;
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
     /// Issues what waited for connections that are now safe.
     #[cold]
     pub(super) fn release_held(&mut self) -> Result<()> {
         for target in self.held.keys().copied().collect::<Vec<Process>>() {
             let id = self.processes.id(Some(target));
+            self.live().share.interface.check_usable()?;
             if self
                 .live()
                 .share
@@ -66,13 +99,15 @@ impl System {
     #[inline]
     unsafe fn issue(&mut self, transfer: Transfer) -> Result<Sent> {
         let (Transfer::Put(Put { target, .. }) | Transfer::Get(Get { target, .. })) = transfer;
+        let may_be_volatile = !PML_IS_BULL || self.count_unanswered(target) <= UNANSWERED;
         let (target, live) = (self.processes.id(Some(target)), self.live());
+        live.share.interface.check_usable()?;
         let (library, resources) = (live.library(), live.resources());
         let sent = match transfer {
             Transfer::Put(Put { start, len, portal, bits, header, ack, user, .. }) => {
                 let (descriptor, ack, sent) = if ack {
                     (Descriptor::Answered, PML_ACK_REQ, Sent::Later)
-                } else if len <= live.share.interface.granted.max_volatile_size as usize {
+                } else if may_be_volatile && len <= live.share.interface.granted.max_volatile_size as usize {
                     (Descriptor::Volatile, PML_NO_ACK_REQ, Sent::Now)
                 } else {
                     (Descriptor::Plain, PML_NO_ACK_REQ, Sent::Later)
