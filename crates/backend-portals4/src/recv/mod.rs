@@ -200,6 +200,10 @@ impl<P: Provider> Portals4<P> {
     }
 
     pub(crate) fn cancel_receive(&mut self, token: Token) -> Result<()> {
+        // Had it been given an entry, it would have taken a message that is waiting in Portals.
+        if matches!(self.receives.places[token.index()], Place::Backlog(..)) {
+            self.drain()?;
+        }
         // The handle of an entry that has been consumed may name another by now.
         self.handle_all()?;
         match self.receives.places[token.index()] {

@@ -60,6 +60,23 @@ pub(crate) fn a_receive_that_has_matched_is_delivered_and_cancels_no_other<B: Ba
     })
 }
 
+pub(crate) fn a_receive_behind_many_others_has_matched_what_had_arrived<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    t.scenes_of(&[8], &[Timing::Unexpected], |s| {
+        let (send, recv) = s.start(
+            || s.isend(0, 0),
+            || {
+                // Enough to use up a small fabric's entries.
+                let _others = (0..300).map(|_| s.irecv(1)).collect::<Result<Vec<_>>>()?;
+                let recv = s.irecv(0)?;
+                recv.cancel().map(|()| recv)
+            },
+        )?;
+        s.expect(recv, 0, 0).and(complete(send))
+    })
+}
+
 pub(crate) fn a_cancel_that_races_a_message_loses_nothing<B: Backend>(t: &mut Trial<B>) -> Result<()> {
     let ((left, right), sizes) = (t.neighbours(), t.sizes());
     let mut random = fastrand::Rng::with_seed(t.effort.seed + u64::from(t.rank()));
