@@ -129,7 +129,7 @@ impl Sizing {
             staging_entries,
             acks: provider.acks_are_free,
             window,
-            peer_window: (window / 4).clamp(1, 4096),
+            peer_window: (window / 4).clamp(1, provider.peer_window),
             events,
             first_portal: Portal(config.first_portal as u32),
         })

@@ -93,6 +93,8 @@ pub struct Info {
     pub limits: Limits,
     /// How many puts and gets may safely await their events at once.
     pub window: usize,
+    /// How many of those may be with one process.
+    pub peer_window: usize,
     /// The longest put that lands without further calls by its sender. Deleting a longer one's header
     /// would wait for them.
     pub unaided_put: usize,

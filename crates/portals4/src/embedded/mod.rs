@@ -97,6 +97,7 @@ unsafe impl Provider for Embedded {
             transport: "shared memory".into(),
             limits: self.limits,
             window: 1 << 20,
+            peer_window: 4096,
             unaided_put: self.segment.largest_chunk(),
             acks_are_free: true,
             has_rank_map: false,

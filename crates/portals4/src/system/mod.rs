@@ -35,6 +35,10 @@ use crate::{
 /// How long greeting waits for its answers, and closing for transfers that are under way.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// What fits one packet of Bull's library. More than two at a time overflow the peer's socket, and
+/// each loss costs a timeout of at least 20 ms.
+const PACKET: usize = 60 << 10;
+
 /// Portals on the library that this program was built against.
 pub struct System {
     /// `None` once closed.
@@ -120,11 +124,14 @@ impl System {
                 "{} with {addressing} addressing",
                 interface.map_or("the default interface".into(), |number| format!("interface {number}"))
             ),
-            limits: share.limits,
+            limits: Limits {
+                message: share.limits.message.min(if PML_IS_BULL { PACKET } else { usize::MAX }),
+                ..share.limits
+            },
             // Sandia's calls spin for ever once two processes have used up their send buffers.
             window: if PML_IS_SANDIA { 64 } else { 1024 },
-            // Bull's library sends one packet of the loopback device's size in each call.
-            unaided_put: if PML_IS_BULL { 32 << 10 } else { usize::MAX },
+            peer_window: if PML_IS_BULL { 2 } else { 256 },
+            unaided_put: usize::MAX,
             // On Bull's, an append or search that meets an acked put waits for its sender to call in.
             acks_are_free: !PML_IS_BULL,
             has_rank_map: logical,
