@@ -125,7 +125,7 @@ impl System {
                 interface.map_or("the default interface".into(), |number| format!("interface {number}"))
             ),
             limits: Limits {
-                message: share.limits.message.min(if PML_IS_BULL { PACKET } else { usize::MAX }),
+                message: if PML_IS_BULL { share.limits.message.min(PACKET) } else { share.limits.message },
                 ..share.limits
             },
             // Sandia's calls spin for ever once two processes have used up their send buffers.
