@@ -27,12 +27,14 @@ mod start;
 pub use config::Config;
 pub use fabric::{Fabric, FabricKind};
 pub use log::log_to_stderr;
+pub use pml_bootstrap::testing;
 pub use pml_core::{
-    Activity, Completed, Context, CoreConfig, Dest, Error, Failed, Limits, Mode, Rank, RecvBuffer, Report,
-    RequestSet, Result, SendBuffer, Sharing, Source, Status, Tag, TagFilter, Unreceived, Unshared, backend,
-    raw,
+    Activity, AnyRequest, Completed, Context, CoreConfig, Dest, Dump, Error, Failed, Limits, Mode, Pack,
+    Packed, Pieces, PostedReceive, QueueDump, Rank, RecvBuffer, Report, RequestSet, Result, SendBuffer,
+    Shared, Sharing, Source, Status, Strided, Tag, TagFilter, UnfinishedSend, Uninit, UninitVec, Unpack,
+    Unreceived, Unshared, backend, raw,
 };
-pub use start::{init, open};
+pub use start::{init, init_shared, open, open_with};
 
 /// How the ranks of a job find each other.
 pub mod bootstrap {
@@ -48,6 +50,10 @@ pub type Comm<B = Fabric, S = Unshared> = pml_core::Comm<B, S>;
 pub type Request<T, B = Fabric, S = Unshared> = pml_core::Request<T, B, S>;
 /// A request that starts many times: see [`pml_core::Persistent`].
 pub type Persistent<T, B = Fabric, S = Unshared> = pml_core::Persistent<T, B, S>;
+/// Starts operations on borrowed buffers: see [`pml_core::Scope`].
+pub type Scope<'env, B = Fabric, S = Unshared> = pml_core::Scope<'env, B, S>;
+/// A send or receive in a scope: see [`pml_core::Scoped`].
+pub type Scoped<'scope, T, B = Fabric, S = Unshared> = pml_core::Scoped<'scope, T, B, S>;
 /// What a matched probe took: see [`pml_core::Message`].
 pub type Message<B = Fabric, S = Unshared> = pml_core::Message<B, S>;
 

@@ -17,7 +17,7 @@ pub fn log_to_stderr() -> Result<()> {
         .parse()
         .map_err(|error| Error::Config(format!("PML_LOG: {error}")))?;
     let level = filter.default_level().unwrap_or(LevelFilter::WARN);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).without_time();
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(false).without_time();
     // An error says that there is a subscriber already.
     let _ = tracing_subscriber::registry().with(lines).with(filter.with_default(level)).try_init();
     Ok(())

@@ -1,8 +1,8 @@
 //! Agreeing on a fabric, and opening it on every rank.
 
 use pml_core::backend::Backend;
-use pml_core::bootstrap::Job;
-use pml_core::{Error, Result};
+use pml_core::bootstrap::{Bootstrap, Job};
+use pml_core::{Error, Result, Shared, Sharing};
 
 use crate::{Config, Fabric, FabricKind, Pml};
 
@@ -17,7 +17,20 @@ pub fn init() -> Result<Pml> {
 
 /// Starts this rank with `config`. Every rank must call it, and they all succeed or all fail.
 pub fn open(config: &Config) -> Result<Pml> {
-    let mut job = Job::join(pml_bootstrap::detect()?)?;
+    open_with(config, pml_bootstrap::detect()?)
+}
+
+/// [`init`], for an instance that any thread may use.
+pub fn init_shared() -> Result<Pml<Fabric, Shared>> {
+    crate::log_to_stderr()?;
+    open_with(&Config::from_env()?, pml_bootstrap::detect()?)
+}
+
+/// [`open`], shared or not, among the ranks of any `bootstrap`: the launcher's
+/// ([`detect`](crate::bootstrap::detect)), [a communicator](pml_core::Comm::into_bootstrap), or
+/// the embedder's own.
+pub fn open_with<S: Sharing>(config: &Config, bootstrap: Box<dyn Bootstrap>) -> Result<Pml<Fabric, S>> {
+    let mut job = Job::join(bootstrap)?;
     let fabric = Fabric::agree(config, &mut job)?;
     Pml::start(fabric, job, config.core())
 }

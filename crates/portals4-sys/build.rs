@@ -32,6 +32,7 @@ mod site {
             .clang_args(include.iter().map(|include| format!("-I{}", include.display())))
             .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
             .allowlist_function(FUNCTIONS)
+            .allowlist_type("ptl_iovec_t")
             .allowlist_var("PML_.*")
             .dynamic_library_name("Portals")
             .dynamic_link_require_all(true)

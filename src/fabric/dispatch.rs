@@ -4,7 +4,8 @@ use backend_portals4::{Embedded, Portals4};
 use backend_ucx::Ucx;
 use enum_dispatch::enum_dispatch;
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, Pattern, Peer, Posted, RecvOp, SendOp, Token,
+    Armed, Backend, Claim, Description, Envelope, Events, Inspection, Pattern, Peer, Posted, RecvOp, SendOp,
+    Token,
 };
 use pml_core::{Activity, Limits, Result};
 
@@ -33,6 +34,8 @@ mod signatures {
         fn cancel_send(&mut self, token: Token) -> Result<()>;
         fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity>;
         fn arm(&mut self) -> Armed;
+        fn doze(&mut self) -> bool;
+        fn inspect(&mut self) -> Result<Inspection>;
         fn close(&mut self);
     }
 }
@@ -127,6 +130,14 @@ unsafe impl Backend for Fabric {
 
     fn arm(&mut self) -> Armed {
         self.0.arm()
+    }
+
+    fn doze(&mut self) -> bool {
+        self.0.doze()
+    }
+
+    fn inspect(&mut self) -> Result<Inspection> {
+        self.0.inspect()
     }
 
     fn close(&mut self) {

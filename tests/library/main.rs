@@ -5,6 +5,7 @@ mod config;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod peers;
+mod soundness;
 mod system;
 mod ucx;
 
@@ -52,6 +53,13 @@ fn main() {
     if let Ok(role) = std::env::var("PML_TEST_ROLE") {
         return role.strip_prefix("system ").map_or_else(|| ucx::play(&role), system::play);
     }
-    let trials = [allocations::trials(), config::trials(), peers::trials(), system::trials(), ucx::trials()];
+    let trials = [
+        allocations::trials(),
+        config::trials(),
+        peers::trials(),
+        soundness::trials(),
+        system::trials(),
+        ucx::trials(),
+    ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
 }

@@ -192,6 +192,35 @@ fn an_append_takes_the_oldest_unexpected_header_and_copies_nothing(side: &mut Si
     });
 }
 
+fn an_entry_of_iovecs_is_written_and_read_from_any_offset(side: &mut Side) {
+    if side.provider.info().iovecs == 0 {
+        // The backend then never asks for one.
+        return side
+            .target(|side| assert!(side.provider.info().spins_a_thread, "only Sandia's library has none"));
+    }
+    let (stretches, copy) = ([memory(3), memory(40_000), memory(1), memory(996)], memory(40_990));
+    let iovecs =
+        stretches.each_ref().map(|stretch| IoVec { start: stretch.as_ptr().cast_mut(), len: stretch.len() });
+    side.target(|side| {
+        let options = Options::PUT | Options::GET | Options::IOVEC | Options::REPORT_LINK;
+        let start = iovecs.to_vec().leak().as_mut_ptr().cast();
+        let entry = Entry { start, len: 4, criteria: Criteria::ALL, options, min_free: 0, user: 0 };
+        // SAFETY: the memory and the list are leaked.
+        unsafe { side.provider.append(side.portal, List::Priority, entry) }.unwrap();
+        assert_eq!(side.event().kind, EventKind::Link);
+    });
+    side.initiator(|side| {
+        assert_eq!(side.put(41_000, 0, 0), EventKind::Ack(List::Priority));
+        let (start, len) = (copy.as_ptr().cast_mut(), copy.len());
+        let get = Get { start, len, target: side.other, portal: side.portal, bits: 0, offset: 7, user: 0 };
+        // SAFETY: the memory is leaked.
+        unsafe { side.provider.get(get) }.unwrap();
+        assert_eq!(side.event().kept, len);
+        assert!(*copy == data(41_000)[7..7 + len]);
+    });
+    side.target(|_| assert!(stretches.each_ref().map(|stretch| &**stretch).concat() == data(41_000)));
+}
+
 fn a_block_is_unlinked_once_less_than_its_minimum_is_free(side: &mut Side) {
     let blocks = [memory(1000), memory(1000)];
     side.target(|side| (0..2).for_each(|index| side.link_block(blocks[index], 400, index as u64)));
@@ -356,6 +385,7 @@ const RULES: &[Rule] = rules![
     puts_are_matched_in_order_whatever_their_length,
     a_get_reads_at_its_offset_from_an_entry_that_stays_until_unlinked,
     an_unlinked_entry_takes_no_message,
+    an_entry_of_iovecs_is_written_and_read_from_any_offset,
     running_out_of_entries_is_an_answer_and_passes,
     a_message_that_nothing_accepts_disables_the_portal_and_both_sides_hear,
     an_overflowing_event_queue_is_reported,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, Pattern, Peer, Posted, RecvOp, SendOp, Sleeper,
-    Token,
+    Armed, Backend, Claim, Description, Envelope, Events, Inspection, Pattern, Peer, Posted, RecvOp, SendOp,
+    Sleeper, Token,
 };
 use pml_core::{Activity, Limits, Result};
 use portals4::{Bell, Provider};
@@ -118,6 +118,24 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
             portals4::Armed::Busy => Armed::Busy,
             portals4::Armed::Unable => Armed::Unable,
         }
+    }
+
+    fn doze(&mut self) -> bool {
+        self.provider.doze()
+    }
+
+    /// A search shows only the oldest match, so the messages are first drained into the backlog.
+    fn inspect(&mut self) -> Result<Inspection> {
+        self.drain()?;
+        let mut inspection = Inspection::default();
+        let envelope = |&key: &usize| self.backlog.message(key).envelope();
+        inspection.unexpected = Some(self.backlog.messages.iter().map(envelope).collect());
+        inspection.counters = vec![
+            ("portals4.credit_stalls", self.credit_stalls),
+            ("portals4.queued_sends", self.links.iter().map(|link| link.sends.len() as u64).sum()),
+            ("portals4.bounce_bytes", self.bounces.bytes() as u64),
+        ];
+        Ok(inspection)
     }
 
     fn close(&mut self) {

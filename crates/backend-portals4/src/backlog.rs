@@ -100,9 +100,8 @@ impl<P: Provider> Portals4<P> {
     /// `buffer` must be ours until the receive finishes.
     pub(crate) unsafe fn deliver_stored(&mut self, key: usize, token: Token, buffer: Buffer) -> Result<()> {
         let Stored { from, bits, header, mut payload } = self.backlog.stored.remove(key);
-        let landed = payload.len().min(buffer.len());
-        // SAFETY: `landed` is within both.
-        unsafe { std::ptr::copy_nonoverlapping(payload.as_ptr(), buffer.start(), landed) };
+        // SAFETY: the caller's promise.
+        let landed = unsafe { buffer.unpack(0, &payload) };
         if self.backlog.spares.len() < Backlog::SPARES {
             payload.clear();
             self.backlog.spares.push(payload);

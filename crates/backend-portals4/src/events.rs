@@ -12,9 +12,10 @@ impl<P: Provider> Portals4<P> {
     #[inline(never)]
     pub(crate) fn handle(&mut self, event: Event) -> Result<()> {
         match (event.kind, Subject::unpack(event.user)) {
-            (EventKind::Put | EventKind::PutOverflow, Some(Subject::Receive(token))) => {
-                self.on_message(token, &event)?
-            }
+            (
+                EventKind::Put | EventKind::PutOverflow,
+                Some(Subject::Receive(token) | Subject::BouncedReceive(token)),
+            ) => self.on_message(token, &event)?,
             (EventKind::Put, Some(Subject::ControlEntry)) => self.on_control(&event)?,
             (EventKind::Sent | EventKind::Ack(_), Some(Subject::ShortPut(target, token))) => {
                 self.leave_window(target);

@@ -17,6 +17,7 @@ mod credits;
 mod events;
 mod link;
 mod overflow;
+mod packing;
 mod peers;
 mod probe;
 mod recv;
@@ -50,7 +51,10 @@ pub struct Portals4<P: Provider> {
     receives: recv::Receives,
     overflow: overflow::Overflow,
     backlog: backlog::Backlog,
+    bounces: packing::Bounces,
     chores: chores::Chores,
+    /// How often a send has had to ask its receiver for credits.
+    credit_stalls: u64,
     /// The answer to the search that is under way.
     searched: Option<Event>,
     /// What has finished outside the short path, for the next `progress` to report.
@@ -105,6 +109,8 @@ impl<P: Provider> Portals4<P> {
             overflow: overflow::Overflow::new(&sizing)?,
             backlog: backlog::Backlog::default(),
             chores: chores::Chores::default(),
+            bounces: packing::Bounces::default(),
+            credit_stalls: 0,
             searched: None,
             finished: Vec::new(),
             sizing,
@@ -128,6 +134,7 @@ impl<P: Provider> Portals4<P> {
     }
 
     fn finish(&mut self, token: Token, outcome: Outcome) {
+        self.bounces.give_back(token);
         self.finished.push((token, outcome));
         self.chores.due = true;
     }

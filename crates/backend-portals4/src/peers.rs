@@ -20,6 +20,7 @@ impl<P: Provider> Portals4<P> {
             unit_shift: self.sizing.unit_shift,
             control_credits: self.sizing.control_credits,
             short_limit: self.sizing.short_limit as u32,
+            longest_put: self.sizing.longest_put() as u32,
             max_transfer: self.sizing.max_transfer as u32,
         }
     }
@@ -63,6 +64,7 @@ impl<P: Provider> Portals4<P> {
                 let max_transfer = theirs.max_transfer.min(ours.max_transfer);
                 link.terms = Terms {
                     max_transfer,
+                    longest_put: theirs.longest_put.min(ours.longest_put).min(max_transfer),
                     short_limit: theirs.short_limit.min(ours.short_limit).min(max_transfer),
                     ..theirs
                 };

@@ -30,6 +30,7 @@ pub struct Sizing {
     pub(crate) long_protocol: LongProtocol,
     pub(crate) eager_limit: usize,
     pub(crate) max_transfer: usize,
+    pub(crate) iovecs: usize,
     pub(crate) blocks: usize,
     pub(crate) block_size: usize,
     /// Entries for posted receives, for whole long messages, and for staged chunks.
@@ -122,6 +123,7 @@ impl Sizing {
             long_protocol: config.long_protocol,
             eager_limit: config.eager_limit.min(max_transfer),
             max_transfer,
+            iovecs: provider.iovecs,
             blocks,
             block_size,
             receive_entries,
@@ -153,6 +155,11 @@ impl Sizing {
     /// The longest message that is one put.
     pub fn short_limit(&self) -> usize {
         self.short_limit
+    }
+
+    /// The most that a peer's put may carry.
+    pub(crate) fn longest_put(&self) -> usize {
+        self.short_limit.max(if self.long_protocol == LongProtocol::Eager { self.eager_limit } else { 0 })
     }
 
     /// The overflow space that peers hold credits for.

@@ -187,6 +187,7 @@ pub(crate) struct Terms {
     pub(crate) unit_shift: u32,
     pub(crate) control_credits: u32,
     pub(crate) short_limit: u32,
+    pub(crate) longest_put: u32,
     pub(crate) max_transfer: u32,
 }
 
@@ -213,6 +214,8 @@ impl Terms {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subject {
     Receive(Token),
+    /// A receive whose entry is a bounce buffer.
+    BouncedReceive(Token),
     /// A put that needs nothing more once it has left.
     ShortPut(Process, Token),
     /// The put of a send that waits for its receiver.
@@ -241,6 +244,7 @@ impl Subject {
             Self::HeaderOnlyEntry => (8, nobody, 0),
             Self::ControlEntry => (9, nobody, 0),
             Self::Search => (10, nobody, 0),
+            Self::BouncedReceive(token) => (11, nobody, token.index()),
         };
         (number as u64) << 32 | u64::from(process.0 << 8) | kind
     }
@@ -266,6 +270,7 @@ impl Subject {
             8 => Self::HeaderOnlyEntry,
             9 => Self::ControlEntry,
             10 => Self::Search,
+            11 => Self::BouncedReceive(token),
             _ => return None,
         })
     }

@@ -47,11 +47,12 @@ impl Endpoints {
     #[inline(always)]
     pub(crate) fn get(&mut self, ucp: &Ucp, worker: ucp_worker_h, peer: Peer) -> Result<ucp_ep_h> {
         let handle = self.handles[peer.index()];
-        if handle.is_null() { self.create(ucp, worker, peer) } else { Ok(handle) }
+        if handle.is_null() { self.create(ucp, worker, peer).map_err(|error| *error) } else { Ok(handle) }
     }
 
     #[cold]
-    fn create(&mut self, ucp: &Ucp, worker: ucp_worker_h, peer: Peer) -> Result<ucp_ep_h> {
+    #[inline(never)]
+    fn create(&mut self, ucp: &Ucp, worker: ucp_worker_h, peer: Peer) -> Result<ucp_ep_h, Box<Error>> {
         tracing::debug!(peer = peer.index(), "creating an endpoint");
         let parameters = ucp_ep_params_t {
             field_mask: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS.into(),

@@ -5,6 +5,7 @@
 
 mod alarm;
 mod config;
+mod datatypes;
 mod endpoints;
 mod library;
 mod log;
@@ -30,7 +31,7 @@ use worker::Worker;
 
 /// While completions keep coming from inside our own calls, the worker is polled once in this many
 /// turns.
-const POLL_EVERY: u8 = 16;
+const POLL_EVERY: u32 = 16;
 
 /// A [`Backend`] on one UCP worker.
 pub struct Ucx {
@@ -61,7 +62,7 @@ impl Ucx {
             ucp,
             handle: worker.handle,
             endpoints: Endpoints::default(),
-            requests: Requests::new(worker.request_size()?),
+            requests: Requests::new(ucp, worker.request_size()?, datatypes::Generic::new(ucp)?),
             turns: 0,
             address: worker.address()?,
             description,
@@ -75,14 +76,14 @@ impl Ucx {
         match result as isize {
             0 => Ok(Posted::Done),
             1.. => Ok(Posted::Pending),
-            status => Err(failure(self.ucp, call, status as ucx_sys::ucs_status_t)),
+            status => Err(*failure(self.ucp, call, status as ucx_sys::ucs_status_t)),
         }
     }
 
     #[inline(always)]
     fn has_skipped_enough(&mut self) -> bool {
-        self.turns = self.turns.wrapping_add(1);
-        self.turns.is_multiple_of(POLL_EVERY)
+        self.turns = self.turns.wrapping_add((256 / POLL_EVERY) as u8);
+        self.turns == 0
     }
 
     fn search(&mut self, pattern: Pattern, remove: bool) -> Option<(Envelope, ucp_tag_message_h)> {
@@ -131,23 +132,24 @@ unsafe impl Backend for Ucx {
 
     #[inline(always)]
     unsafe fn send(&mut self, op: SendOp) -> Result<Posted> {
-        let (endpoint, buffer) = (self.endpoints.get(self.ucp, self.handle, op.peer())?, op.buffer());
+        let endpoint = self.endpoints.get(self.ucp, self.handle, op.peer())?;
         let call =
             if op.is_synchronous() { self.ucp.ucp_tag_send_sync_nbx } else { self.ucp.ucp_tag_send_nbx };
-        let parameters = self.requests.for_send(op.token());
         // SAFETY: the caller's promise, and the request's memory is this token's.
-        let result =
-            unsafe { call(endpoint, buffer.start().cast(), buffer.len(), op.bits().get(), parameters) };
+        let result = unsafe {
+            let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), true);
+            call(endpoint, start, count, op.bits().get(), parameters)
+        };
         self.posted("send", result)
     }
 
     #[inline(always)]
     unsafe fn recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()> {
-        let (buffer, parameters) = (op.buffer(), self.requests.for_recv(op.token()));
         let (tag, mask) = (pattern.bits().get(), !pattern.ignore());
         // SAFETY: the caller's promise, and the request's memory is this token's.
         let result = unsafe {
-            self.ucp.ucp_tag_recv_nbx(self.handle, buffer.start().cast(), buffer.len(), tag, mask, parameters)
+            let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), false);
+            self.ucp.ucp_tag_recv_nbx(self.handle, start, count, tag, mask, parameters)
         };
         self.posted("receive", result).map(drop)
     }
@@ -161,16 +163,10 @@ unsafe impl Backend for Ucx {
     }
 
     unsafe fn recv_claimed(&mut self, Claim(message): Claim, op: RecvOp) -> Result<()> {
-        let (buffer, parameters) = (op.buffer(), self.requests.for_recv(op.token()));
         // SAFETY: the caller's promise, and the request's memory is this token's.
         let result = unsafe {
-            self.ucp.ucp_tag_msg_recv_nbx(
-                self.handle,
-                buffer.start().cast(),
-                buffer.len(),
-                message as ucp_tag_message_h,
-                parameters,
-            )
+            let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), false);
+            self.ucp.ucp_tag_msg_recv_nbx(self.handle, start, count, message as ucp_tag_message_h, parameters)
         };
         self.posted("receive", result).map(drop)
     }
@@ -191,10 +187,7 @@ unsafe impl Backend for Ucx {
                 busy |= self.endpoints.finish_closing(self.ucp, events.reborrow());
             }
         }
-        while let Some((token, outcome)) = self.requests.next_completed(self.ucp) {
-            events.finish(token, outcome);
-            busy = true;
-        }
+        busy |= self.requests.report_completed(events);
         Ok(Activity::when(busy))
     }
 

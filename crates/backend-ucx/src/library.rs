@@ -60,13 +60,15 @@ pub(crate) fn version(ucp: &Ucp) -> String {
     unsafe { CStr::from_ptr(ucp.ucp_get_version_string()) }.to_string_lossy().into_owned()
 }
 
+/// Boxed, so that the short path's results need no memory.
 #[cold]
-pub(crate) fn failure(ucp: &Ucp, call: &str, status: ucs_status_t) -> Error {
+#[inline(never)]
+pub(crate) fn failure(ucp: &Ucp, call: &str, status: ucs_status_t) -> Box<Error> {
     // SAFETY: it returns a static string.
     let reason = unsafe { CStr::from_ptr(ucp.ucs_status_string(status)) }.to_string_lossy();
-    Error::Fabric(format!("UCX cannot {call}: {reason}"))
+    Box::new(Error::Fabric(format!("UCX cannot {call}: {reason}")))
 }
 
 pub(crate) fn check(ucp: &Ucp, call: &str, status: ucs_status_t) -> Result<()> {
-    if status == ucx_sys::UCS_OK { Ok(()) } else { Err(failure(ucp, call, status)) }
+    if status == ucx_sys::UCS_OK { Ok(()) } else { Err(*failure(ucp, call, status)) }
 }

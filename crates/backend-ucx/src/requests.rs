@@ -15,9 +15,10 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::rc::Rc;
 
-use pml_core::backend::{Envelope, MatchBits, Outcome, Token};
+use pml_core::backend::{Buffer, Envelope, Events, MatchBits, Outcome, Token};
 use ucx_sys::*;
 
+use crate::datatypes::{Described, Generic};
 use crate::library::failure;
 
 /// How many requests are allocated at a time.
@@ -34,6 +35,8 @@ pub(crate) struct Request {
     status: ucs_status_t,
     received: bool,
     info: ucp_tag_recv_info_t,
+    /// Kept here for the generic datatype, if it is not contiguous.
+    buffer: Buffer,
 }
 
 /// The completed requests, oldest first.
@@ -53,10 +56,17 @@ pub(crate) struct Requests {
     completed: Rc<Completed>,
     send: ucp_request_param_t,
     recv: ucp_request_param_t,
+    /// A copy of one of those, with a datatype.
+    laid_out: ucp_request_param_t,
+    generic: Generic,
+    ucp: &'static Ucp,
 }
 
+/// The memory and the parameters of a UCP call.
+pub(crate) type Arguments = (*mut c_void, usize, *const ucp_request_param_t);
+
 impl Requests {
-    pub(crate) fn new(front: usize) -> Self {
+    pub(crate) fn new(ucp: &'static Ucp, front: usize, generic: Generic) -> Self {
         let completed = Rc::new(Completed { first: Cell::new(null_mut()), last: Cell::new(null_mut()) });
         let mut send = ucp_request_param_t {
             op_attr_mask: UCP_OP_ATTR_FIELD_REQUEST
@@ -76,6 +86,9 @@ impl Requests {
             completed,
             send,
             recv,
+            laid_out: send,
+            generic,
+            ucp,
         }
     }
 
@@ -107,16 +120,25 @@ impl Requests {
         self.table[token.index()]
     }
 
+    /// # Safety
+    ///
+    /// The buffer's layout must live until the operation finishes.
     #[inline(always)]
-    pub(crate) fn for_send(&mut self, token: Token) -> *const ucp_request_param_t {
-        self.send.request = self.get(token).cast();
-        &self.send
-    }
-
-    #[inline(always)]
-    pub(crate) fn for_recv(&mut self, token: Token) -> *const ucp_request_param_t {
-        self.recv.request = self.get(token).cast();
-        &self.recv
+    pub(crate) unsafe fn prepare(&mut self, token: Token, buffer: Buffer, sending: bool) -> Arguments {
+        let request = self.get(token);
+        let parameters = if sending { &mut self.send } else { &mut self.recv };
+        parameters.request = request.cast();
+        if let Some(start) = buffer.contiguous() {
+            return (start.cast(), buffer.len(), parameters);
+        }
+        // SAFETY: the request is this operation's, and the caller promises the layout.
+        let Described(start, count, datatype) = unsafe {
+            (*request).buffer = buffer;
+            self.generic.describe(&raw mut (*request).buffer)
+        };
+        let op_attr_mask = parameters.op_attr_mask | UCP_OP_ATTR_FIELD_DATATYPE;
+        self.laid_out = ucp_request_param_t { op_attr_mask, datatype, ..*parameters };
+        (start, count, &self.laid_out)
     }
 
     #[inline(always)]
@@ -124,12 +146,22 @@ impl Requests {
         !self.completed.first.get().is_null()
     }
 
+    /// Empties the list, and says whether there was anything on it.
     #[inline(always)]
-    pub(crate) fn next_completed(&mut self, ucp: &Ucp) -> Option<(Token, Outcome)> {
+    pub(crate) fn report_completed(&mut self, events: &mut Events<'_>) -> bool {
+        let first = self.completed.first.replace(null_mut());
+        let mut next = first;
         // SAFETY: the list holds only our requests, which UCP is done with.
-        let request = unsafe { self.completed.first.get().as_ref()? };
-        self.completed.first.set(request.next);
-        let outcome = match (request.status, request.received) {
+        while let Some(request) = unsafe { next.as_ref() } {
+            next = request.next;
+            events.finish(request.token, self.outcome(request));
+        }
+        !first.is_null()
+    }
+
+    #[inline(always)]
+    fn outcome(&self, request: &Request) -> Outcome {
+        match (request.status, request.received) {
             (UCS_OK | UCS_ERR_MESSAGE_TRUNCATED, true) => Outcome::Received(Envelope::new(
                 MatchBits::from_wire(request.info.sender_tag),
                 request.info.length,
@@ -137,10 +169,9 @@ impl Requests {
             (UCS_OK, false) => Outcome::Done,
             (UCS_ERR_CANCELED, true) => Outcome::Cancelled,
             (status, received) => {
-                Outcome::Failed(Box::new(failure(ucp, if received { "receive" } else { "send" }, status)))
+                Outcome::Failed(failure(self.ucp, if received { "receive" } else { "send" }, status))
             }
-        };
-        Some((request.token, outcome))
+        }
     }
 }
 
@@ -159,7 +190,7 @@ unsafe fn complete(request: *mut Request, status: ucs_status_t, received: bool, 
 }
 
 unsafe extern "C" fn on_sent(request: *mut c_void, status: ucs_status_t, completed: *mut c_void) {
-    // SAFETY: UCP passes back what `for_send` gave it, once.
+    // SAFETY: UCP passes back what `prepare` gave it, once.
     unsafe { complete(request.cast(), status, false, completed) }
 }
 
@@ -169,7 +200,7 @@ unsafe extern "C" fn on_received(
     info: *const ucp_tag_recv_info_t,
     completed: *mut c_void,
 ) {
-    // SAFETY: UCP passes back what `for_recv` gave it, once, and `info` lies in its request.
+    // SAFETY: UCP passes back what `prepare` gave it, once, and `info` lies in its request.
     unsafe {
         // Field by field: UCP has just stored them so, and one wide load would stall on that.
         let (sender_tag, length) = ((&raw const (*info).sender_tag).read_volatile(), (*info).length);

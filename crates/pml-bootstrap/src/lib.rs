@@ -4,6 +4,7 @@
 pub mod launch;
 mod pmi;
 mod solo;
+pub mod testing;
 
 use std::env;
 

@@ -3,13 +3,15 @@
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use pml::backend::Backend;
 use pml::bootstrap::{Job, detect};
 use pml::{Config, Fabric};
-use pml_conformance::{Case, Effort, Verdict, judge};
+use pml_conformance::{Case, Effort, judge_all};
+
+const CASE: &str = "PML_CHECK_CASE";
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -30,15 +32,15 @@ pub(crate) struct Arguments {
     /// How long a test may take before it counts as hung [default: 60, or 900 with --long]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
-    /// Play one rank of this test
+    /// Play one rank of the test that the environment names
     #[arg(long, hide = true)]
-    play: Option<String>,
+    play: bool,
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
     let config = crate::config(arguments.config.as_deref())?;
-    if let Some(name) = &arguments.play {
-        return play(name, &config, arguments).map(|()| ExitCode::SUCCESS);
+    if arguments.play {
+        return play(&std::env::var(CASE)?, &config, arguments).map(|()| ExitCode::SUCCESS);
     }
 
     let mut cases = Case::<Fabric>::all();
@@ -53,32 +55,15 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
     writeln!(out, "checking {} {} on {} ranks", fabric.name, fabric.version, arguments.ranks)?;
 
     let timeout = Duration::from_secs(arguments.timeout.unwrap_or(if arguments.long { 900 } else { 60 }));
-    // Some tests leave messages unreceived on purpose.
-    let log = std::env::var_os("PML_LOG").unwrap_or_else(|| "warn,pml_core::engine::finalize=off".into());
-    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
-    for case in cases {
-        let (name, start) = (case.name(), Instant::now());
-        let verdict = if case.is_long() && !arguments.long {
-            Verdict::Skipped("it needs --long".into())
-        } else {
-            let rank = crate::as_rank(&["--play", name])?;
-            judge(arguments.ranks as usize, timeout, || {
-                let mut command = rank();
-                command.env("PML_LOG", &log);
-                command
-            })?
-        };
-        let (word, count, details) = match verdict {
-            Verdict::Passed(output) => ("ok", &mut passed, output),
-            Verdict::Skipped(reason) => ("skipped", &mut skipped, reason),
-            Verdict::Failed(output) => ("FAILED", &mut failed, output),
-        };
-        *count += 1;
-        writeln!(out, "{word:<7} {:>6.2}s  {name}", start.elapsed().as_secs_f64())?;
-        details.lines().try_for_each(|line| writeln!(out, "{:17}| {line}", ""))?;
-    }
-    writeln!(out, "{passed} passed, {failed} failed, {skipped} skipped")?;
-    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    // Some tests leave messages unreceived, or stall, on purpose.
+    let log = std::env::var_os("PML_LOG").unwrap_or_else(|| "warn,pml::unreceived=off,pml::stall=off".into());
+    let rank = crate::as_rank(&["--play"])?;
+    let passed = judge_all(&cases, arguments.ranks as usize, arguments.long, timeout, &mut out, |name| {
+        let mut command = rank();
+        command.env(CASE, name).env("PML_LOG", &log);
+        command
+    })?;
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn play(name: &str, config: &Config, arguments: &Arguments) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The rules of `docs/semantics.md`, as tests that any [`Backend`] can run.
 //!
-//! A [`Case`] is the program of one whole job, of any number of ranks. [`judge`] runs it in
+//! A [`Case`] is the program of one whole job, of any number of ranks. [`judge_all`] runs it in
 //! processes of its own, so that a hang or a crash fails that case alone.
 
 mod cases;
@@ -8,11 +8,12 @@ mod scene;
 mod trial;
 mod verdict;
 
+use std::time::Duration;
+
 use pml_core::backend::Backend;
 use pml_core::bootstrap::Job;
-use pml_core::{CoreConfig, Pml, Result};
-use trial::Trial;
-pub use verdict::{Verdict, judge};
+use pml_core::{CoreConfig, Result};
+pub use verdict::judge_all;
 
 /// How hard the cases try.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,13 +33,17 @@ enum Needs {
     LongEffort,
     /// All but this many context ids kept from `dup` and `split`.
     FreeContexts(u32),
+    /// Context id 1 kept from them.
+    OwnContext,
+    /// Waits that stall after this long.
+    StallAfter(Duration),
 }
 
 /// One rule.
 pub struct Case<B: Backend> {
     name: &'static str,
     needs: Needs,
-    body: fn(&mut Trial<B>) -> Result<()>,
+    body: fn(B, Job, &CoreConfig, Effort) -> Result<()>,
 }
 
 impl<B: Backend> Case<B> {
@@ -67,10 +72,10 @@ impl<B: Backend> Case<B> {
             Needs::FreeContexts(free) => {
                 core.clone().with_reserved_contexts(backend.limits().max_context.0 - free)
             }
+            Needs::OwnContext => core.clone().with_reserved_contexts(1),
+            Needs::StallAfter(time) => core.clone().with_stall_after(time),
             Needs::Nothing | Needs::LongEffort => core.clone(),
         };
-        let mut trial = Trial::new(Pml::start(backend, job, &core)?, effort)?;
-        (self.body)(&mut trial)?;
-        trial.end()
+        (self.body)(backend, job, &core, effort)
     }
 }

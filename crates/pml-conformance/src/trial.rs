@@ -2,7 +2,7 @@
 
 use pml_core::backend::Backend;
 use pml_core::raw::{Engine, Queue};
-use pml_core::{Comm, Pml, Rank, Report, Result};
+use pml_core::{Comm, Pml, Rank, Report, Result, Sharing, Unshared};
 
 use crate::Effort;
 use crate::scene::{Scene, Timing};
@@ -19,22 +19,28 @@ const ROUTINE: usize = 2 << 20;
 const SLOW: usize = 25;
 const FEW_SIZES: [usize; 4] = [0, 41, 2049, 262_145];
 
-pub(crate) struct Trial<B: Backend> {
-    pml: Option<Pml<B>>,
-    pub(crate) world: Comm<B>,
+pub(crate) struct Trial<B: Backend, S: Sharing = Unshared> {
+    pml: Option<Pml<B, S>>,
+    pub(crate) world: Comm<B, S>,
     /// For the tests' own signals, which no wildcard under test should see.
-    pub(crate) side: Comm<B>,
+    pub(crate) side: Comm<B, S>,
     pub(crate) effort: Effort,
     slow: bool,
 }
 
-impl<B: Backend> Trial<B> {
-    pub(crate) fn new(pml: Pml<B>, effort: Effort) -> Result<Self> {
-        let world = pml.world();
-        Ok(Self { side: world.dup()?, world, slow: pml.description().spins_a_thread, pml: Some(pml), effort })
+impl<B: Backend, S: Sharing> Trial<B, S> {
+    /// Plays `body`. Unless that finalizes, it must leave nothing behind.
+    pub(crate) fn play(pml: Pml<B, S>, effort: Effort, body: fn(&mut Self) -> Result<()>) -> Result<()> {
+        let (world, slow) = (pml.world(), pml.description().spins_a_thread);
+        let mut trial = Self { side: world.dup()?, world, slow, pml: Some(pml), effort };
+        body(&mut trial)?;
+        if trial.pml.is_some() {
+            assert_eq!(trial.finalize()?, Report::default(), "the case left messages behind");
+        }
+        Ok(())
     }
 
-    pub(crate) fn pml(&self) -> &Pml<B> {
+    pub(crate) fn pml(&self) -> &Pml<B, S> {
         self.pml.as_ref().expect("the case has finalized")
     }
 
@@ -46,14 +52,6 @@ impl<B: Backend> Trial<B> {
 
     pub(crate) fn finalize(&mut self) -> Result<Report> {
         self.pml.take().expect("a case finalizes once").finalize()
-    }
-
-    /// Unless the case has finalized, it must have left nothing behind.
-    pub(crate) fn end(mut self) -> Result<()> {
-        if self.pml.is_some() {
-            assert_eq!(self.finalize()?, Report::default(), "the case left messages behind");
-        }
-        Ok(())
     }
 
     /// Says that the rule does not apply here.
@@ -94,7 +92,9 @@ impl<B: Backend> Trial<B> {
         sizes.dedup();
         sizes
     }
+}
 
+impl<B: Backend> Trial<B> {
     /// Plays `play` at every size, with the receive first and last, to another rank and to self.
     pub(crate) fn scenes(&self, play: impl FnMut(&Scene<'_, B>) -> Result<()>) -> Result<()> {
         self.scenes_of(&self.sizes(), &[Timing::Expected, Timing::Unexpected], play)

@@ -1,17 +1,19 @@
-//! Running one case's job, and saying how it went.
+//! Running each case's job, and saying how it went.
 
-use std::io::{self, Read, Seek};
+use std::io::{self, Write};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pml_bootstrap::launch::Launch;
+use pml_core::backend::Backend;
+
+use crate::Case;
 
 /// How a line of a case's output starts if it says that the case does not apply.
 pub(crate) const SKIPPED: &str = "skipped: ";
 
 /// How a case went.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+enum Verdict {
     /// The rule holds. This is whatever the ranks or their libraries printed.
     Passed(String),
     /// The rule does not apply, for this reason.
@@ -20,24 +22,42 @@ pub enum Verdict {
     Failed(String),
 }
 
-/// Runs `ranks` processes made by `command`, each of which should call
-/// [`Case::run`](crate::Case::run), and ends them after `timeout`.
-pub fn judge(ranks: usize, timeout: Duration, mut command: impl FnMut() -> Command) -> io::Result<Verdict> {
-    let mut log = tempfile::tempfile()?;
-    let mut streams = (0..2 * ranks).map(|_| log.try_clone()).collect::<io::Result<Vec<_>>>()?;
-    let launch = Launch::start(ranks, true, || {
-        let mut command = command();
-        if let Some((out, err)) = streams.pop().zip(streams.pop()) {
-            command.stdout(out).stderr(err);
-        }
-        command
-    });
-    let outcome = launch.and_then(|launch| launch.wait(Some(timeout)));
+/// Runs each case as a job of `ranks` processes, writes a line for each to `out`, and says whether
+/// none failed. Those that need a long effort are skipped unless `long`.
+///
+/// `command` makes the command for one rank of the named case, which should call [`Case::run`].
+/// A job is ended after `timeout`.
+pub fn judge_all<B: Backend>(
+    cases: &[Case<B>],
+    ranks: usize,
+    long: bool,
+    timeout: Duration,
+    out: &mut dyn Write,
+    mut command: impl FnMut(&str) -> Command,
+) -> io::Result<bool> {
+    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
+    for case in cases {
+        let (name, start) = (case.name(), Instant::now());
+        let verdict = if case.is_long() && !long {
+            Verdict::Skipped("it needs --long".into())
+        } else {
+            judge(ranks, timeout, || command(name))?
+        };
+        let (word, count, details) = match verdict {
+            Verdict::Passed(output) => ("ok", &mut passed, output),
+            Verdict::Skipped(reason) => ("skipped", &mut skipped, reason),
+            Verdict::Failed(output) => ("FAILED", &mut failed, output),
+        };
+        *count += 1;
+        writeln!(out, "{word:<7} {:>6.2}s  {name}", start.elapsed().as_secs_f64())?;
+        details.lines().try_for_each(|line| writeln!(out, "{:17}| {line}", ""))?;
+    }
+    writeln!(out, "{passed} passed, {failed} failed, {skipped} skipped")?;
+    Ok(failed == 0)
+}
 
-    let mut output = Vec::new();
-    log.rewind()?;
-    log.read_to_end(&mut output)?;
-    let output = String::from_utf8_lossy(&output).trim().to_owned();
+fn judge(ranks: usize, timeout: Duration, command: impl FnMut() -> Command) -> io::Result<Verdict> {
+    let (outcome, output) = Launch::capture(ranks, timeout, command)?;
     Ok(match (outcome, output.lines().find_map(|line| line.strip_prefix(SKIPPED))) {
         (Err(failure), _) => Verdict::Failed(format!("{failure}\n{output}")),
         (Ok(()), Some(reason)) => Verdict::Skipped(reason.into()),

@@ -29,6 +29,11 @@ impl Context {
         Self(self.0 | INTERNAL)
     }
 
+    /// The context whose twin this is, or itself.
+    pub(crate) fn public(self) -> Self {
+        Self(self.0 & !INTERNAL)
+    }
+
     pub(crate) fn is_internal(self) -> bool {
         self.0 & INTERNAL != 0
     }
@@ -95,6 +100,12 @@ impl Pattern {
 
     pub(crate) fn all_of(context: Context) -> Self {
         Self { bits: MatchBits::of(context), ignore: ANY_SOURCE | ANY_TAG }
+    }
+
+    /// Whether a message with `bits` is accepted.
+    #[inline]
+    pub fn accepts(self, bits: MatchBits) -> bool {
+        (self.bits.0 ^ bits.0) & !self.ignore == 0
     }
 
     /// What a message must carry, outside the ignored bits.

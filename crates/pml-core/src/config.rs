@@ -17,6 +17,8 @@ pub struct CoreConfig {
     pub(crate) spin_micros: usize,
     #[serde(deserialize_with = "count::<_, 0, 1_000_000_000>")]
     pub(crate) yield_micros: usize,
+    #[serde(deserialize_with = "count::<_, 0, 1_000_000_000>")]
+    pub(crate) stall_millis: usize,
     #[serde(deserialize_with = "count::<_, 0, { MAX_CONTEXT as usize }>")]
     pub(crate) reserved_contexts: usize,
 }
@@ -27,6 +29,12 @@ impl CoreConfig {
     pub fn with_reserved_contexts(self, count: u32) -> Self {
         Self { reserved_contexts: count.min(MAX_CONTEXT) as usize, ..self }
     }
+
+    /// Has a wait log a dump once it has lasted `time`, to the millisecond. Zero never does.
+    #[must_use]
+    pub fn with_stall_after(self, time: std::time::Duration) -> Self {
+        Self { stall_millis: time.as_millis().min(1_000_000_000) as usize, ..self }
+    }
 }
 
 impl Default for CoreConfig {
@@ -36,6 +44,7 @@ impl Default for CoreConfig {
             requests_growth: 256,
             spin_micros: 50,
             yield_micros: 2000,
+            stall_millis: 60_000,
             reserved_contexts: 0,
         }
     }

@@ -18,6 +18,20 @@ pub enum Error {
         /// The buffer's size in bytes.
         capacity: usize,
     },
+    /// The message ended inside an element of the buffer. It is consumed, and its sender succeeds.
+    #[error("a message of {status} is no whole number of {element}-byte elements")]
+    PartialElement {
+        /// The message's source, tag and length.
+        status: Status,
+        /// The element's size in bytes.
+        element: usize,
+    },
+    /// The buffer's layout makes no sense.
+    #[error("bad layout: {0}")]
+    Layout(&'static str),
+    /// There is no memory for a buffer of this many bytes.
+    #[error("cannot allocate {0} bytes")]
+    OutOfMemory(usize),
     /// The communicator has no such rank.
     #[error("there is no rank {rank} among {size}")]
     InvalidRank {
@@ -35,6 +49,9 @@ pub enum Error {
     /// The context is open, or was closed and still has operations pending.
     #[error("context {0} is in use")]
     ContextInUse(Context),
+    /// The context is one that `dup` and `split` may pick.
+    #[error("context {0} is not among the embedder's: see reserved_contexts in [core]")]
+    ContextNotReserved(Context),
     /// No context id is free on every member of the communicator.
     #[error("no context id is free on every rank: close some communicators")]
     OutOfContexts,
@@ -96,9 +113,26 @@ pub enum Error {
     /// The fabric failed. If `progress` returns this, the instance has ended.
     #[error("{0}")]
     Fabric(String),
+    /// A panic unwound through the engine, which ended the instance.
+    #[error("the instance ended when a panic unwound through it")]
+    Panicked,
     /// The instance has been finalized.
     #[error("the instance has been finalized")]
     Finalized,
+}
+
+/// Makes an error out of line. On the short path it is then one word, and stays in a register.
+#[cold]
+#[inline(never)]
+pub(crate) fn boxed(error: impl FnOnce() -> Error) -> Box<Error> {
+    Box::new(error())
+}
+
+impl From<Box<Self>> for Error {
+    #[cold]
+    fn from(boxed: Box<Self>) -> Self {
+        *boxed
+    }
 }
 
 /// The same sentence, because this is what a `main` that returns the error prints.

@@ -33,10 +33,15 @@ impl Activity {
 pub(crate) struct Pace {
     spin: Duration,
     awake: Duration,
+    /// How long a wait may last before it logs a dump.
+    pub(crate) stall: Duration,
     /// More ranks than cores: spinning only delays the rank that we wait for.
     crowded: bool,
     /// How often a wait polls before it first looks at the clock.
     pub(crate) burst: u32,
+    /// The same, or none if there is a hook to run between polls.
+    pub(crate) bare_polls: u32,
+    hooked: bool,
 }
 
 impl Pace {
@@ -45,13 +50,24 @@ impl Pace {
         Self {
             spin,
             awake: spin + Duration::from_micros(config.yield_micros as u64),
+            stall: match config.stall_millis {
+                0 => Duration::MAX,
+                millis => Duration::from_millis(millis as u64),
+            },
             crowded: false,
             burst: POLLS_PER_CLOCK,
+            bare_polls: POLLS_PER_CLOCK,
+            hooked: false,
         }
     }
 
     pub(crate) fn set_crowded(&mut self, crowded: bool) {
         (self.crowded, self.burst) = (crowded, if crowded { 0 } else { POLLS_PER_CLOCK });
+        self.bare_polls = if self.hooked { 0 } else { self.burst };
+    }
+
+    pub(crate) fn set_hooked(&mut self) {
+        (self.hooked, self.bare_polls) = (true, 0);
     }
 
     /// Follows a call that found nothing, since its caller is probably in a loop.
@@ -68,24 +84,53 @@ const POLLS_PER_CLOCK: u32 = 128;
 /// The longest nap on a fabric that cannot wake us.
 const LONGEST_NAP: Duration = Duration::from_millis(1);
 /// The longest sleep on one that can. The hook and background work get a turn this often.
-const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+
+/// How long to nap on a fabric that cannot wake us, when nothing has happened for `idle`.
+pub(crate) fn nap_after(idle: Duration) -> Duration {
+    (idle / 16).min(LONGEST_NAP)
+}
 
 /// One wait's back-off.
 pub(crate) struct Idle {
     pace: Pace,
     deadline: Option<Instant>,
     free_polls: u32,
+    /// The first look at the clock, and the first since anything happened.
+    began: Option<Instant>,
     since: Option<Instant>,
 }
 
-/// The wait's deadline has passed.
-pub(crate) struct Expired;
+/// What a waiter that found nothing does next.
+pub(crate) enum Next {
+    Poll,
+    Sleep(Rest),
+    /// Logs that it has waited this long. It is told so once.
+    Complain(Duration),
+    GiveUp,
+}
+
+pub(crate) struct Rest {
+    idle: Duration,
+    /// The time until the deadline or the complaint.
+    pub(crate) longest: Duration,
+}
+
+impl Rest {
+    pub(crate) fn on(self, armed: Armed) {
+        match armed {
+            Armed::Busy => thread::yield_now(),
+            Armed::Unable => thread::sleep(nap_after(self.idle).min(self.longest)),
+            Armed::Ready(sleeper) => sleeper.sleep(LONGEST_SLEEP.min(self.longest)),
+        }
+    }
+}
 
 impl Idle {
     #[inline]
     pub(crate) fn new(pace: Pace, timeout: Option<Duration>) -> Self {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Self { pace, deadline, free_polls: pace.burst, since: None }
+        Self { pace, deadline, free_polls: pace.burst, began: None, since: None }
     }
 
     /// Whether the wait has outlasted its first burst of polls, and so has time for chores.
@@ -94,26 +139,30 @@ impl Idle {
         self.free_polls == 0
     }
 
-    /// Passes the time between two polls. The sleep happens after `arm` has returned, so whatever
-    /// `arm` locked is free meanwhile.
+    /// Follows a poll. Spinning and yielding happen in here.
     #[inline]
-    pub(crate) fn rest(&mut self, activity: Activity, arm: impl FnOnce() -> Armed) -> Result<(), Expired> {
+    pub(crate) fn rest(&mut self, activity: Activity) -> Next {
         if activity == Activity::Busy {
             self.since = None;
         }
         if self.free_polls > 0 {
             self.free_polls -= 1;
-            return Ok(());
+            return Next::Poll;
         }
-        self.back_off(arm)
+        self.back_off()
     }
 
     #[cold]
-    fn back_off(&mut self, arm: impl FnOnce() -> Armed) -> Result<(), Expired> {
+    fn back_off(&mut self) -> Next {
         let now = Instant::now();
-        let left = match self.deadline {
-            Some(deadline) => deadline.checked_duration_since(now).ok_or(Expired)?,
-            None => Duration::MAX,
+        let Some(left) = self.deadline.map_or(Some(Duration::MAX), |end| end.checked_duration_since(now))
+        else {
+            return Next::GiveUp;
+        };
+        let waited = now - *self.began.get_or_insert(now);
+        let Some(patience) = self.pace.stall.checked_sub(waited) else {
+            self.pace.stall = Duration::MAX;
+            return Next::Complain(waited);
         };
         let idle = now - *self.since.get_or_insert(now);
         if idle < self.pace.spin && !self.pace.crowded {
@@ -121,12 +170,8 @@ impl Idle {
         } else if idle < self.pace.awake {
             thread::yield_now();
         } else {
-            match arm() {
-                Armed::Busy => thread::yield_now(),
-                Armed::Unable => thread::sleep((idle / 16).min(LONGEST_NAP).min(left)),
-                Armed::Ready(sleeper) => sleeper.sleep(LONGEST_SLEEP.min(left)),
-            }
+            return Next::Sleep(Rest { idle, longest: left.min(patience) });
         }
-        Ok(())
+        Next::Poll
     }
 }

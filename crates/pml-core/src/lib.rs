@@ -9,6 +9,8 @@ pub mod backend;
 mod bits;
 pub mod bootstrap;
 mod config;
+mod data;
+mod dump;
 mod engine;
 mod envelope;
 mod error;
@@ -20,6 +22,8 @@ pub mod setting;
 mod status;
 
 pub use config::CoreConfig;
+pub use data::{Pack, Unpack};
+pub use dump::{Dump, PostedReceive, QueueDump, UnfinishedSend};
 pub use engine::Mode;
 pub use envelope::{Context, Dest, Rank, Source, Tag, TagFilter};
 pub use error::{Error, Result};
@@ -27,15 +31,15 @@ pub use idle::Activity;
 pub use limits::Limits;
 pub use report::{Report, Unreceived};
 pub use safe::{
-    Comm, Completed, Failed, Message, Persistent, Pml, RecvBuffer, Request, RequestSet, SendBuffer, Sharing,
-    Unshared,
+    AnyRequest, Comm, Completed, Failed, Message, Packed, Persistent, Pieces, Pml, RecvBuffer, Request,
+    RequestSet, Scope, Scoped, SendBuffer, Shared, Sharing, Strided, Uninit, UninitVec, Unshared,
 };
 pub use status::Status;
 
 /// The raw tier: pointers, lengths and `Copy` handles. This is what an MPI embeds.
 pub mod raw {
     pub use crate::address::Address;
-    pub use crate::backend::Buffer;
+    pub use crate::data::{Buffer, Layout};
     pub use crate::engine::{Completion, Engine, Message, Queue, Request};
     pub use crate::envelope::Peer;
 }

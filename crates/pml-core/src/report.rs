@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::{Context, Rank, Status, Tag};
 
-/// A message that reached this rank and was never handed to the program.
+/// A message that reached this rank and has not been handed to the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Unreceived {
@@ -16,6 +16,13 @@ pub struct Unreceived {
     pub tag: Tag,
     /// Its length.
     pub bytes: usize,
+}
+
+impl Unreceived {
+    pub(crate) fn of(status: Status) -> Option<Self> {
+        let bits = status.message()?;
+        Some(Self { context: bits.context(), source: bits.source(), tag: bits.tag(), bytes: status.bytes() })
+    }
 }
 
 /// What closing a communicator, or finalizing, had to discard.
@@ -40,11 +47,12 @@ impl Report {
     }
 
     pub(crate) fn add(&mut self, status: Status) {
-        let Some(bits) = status.message().filter(|bits| !bits.context().is_internal()) else { return };
+        let Some(message) = Unreceived::of(status).filter(|message| !message.context.is_internal()) else {
+            return;
+        };
         self.total += 1;
         if self.listed.len() < Self::MOST_LISTED {
-            let (context, source, tag) = (bits.context(), bits.source(), bits.tag());
-            self.listed.push(Unreceived { context, source, tag, bytes: status.bytes() });
+            self.listed.push(message);
         }
     }
 

@@ -23,6 +23,12 @@ impl Status {
         Self { bits: envelope.bits.get(), len: envelope.len }
     }
 
+    /// Two words that a pending request keeps where its status will be.
+    #[inline(always)]
+    pub(crate) fn note(bits: MatchBits, word: usize) -> Self {
+        Self { bits: bits.get(), len: word }
+    }
+
     #[inline]
     pub(crate) fn message(self) -> Option<MatchBits> {
         (self.bits & MatchBits::BACKEND == 0).then(|| MatchBits::from_wire(self.bits))
@@ -44,6 +50,12 @@ impl Status {
     #[inline]
     pub fn bytes(self) -> usize {
         self.len
+    }
+
+    /// The message's length in elements of `T`, if that is a whole number.
+    #[inline]
+    pub fn count<T>(self) -> Option<usize> {
+        (self.len.checked_rem(size_of::<T>())? == 0).then(|| self.len / size_of::<T>())
     }
 
     /// Whether the source was the null process.

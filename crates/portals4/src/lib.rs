@@ -15,8 +15,8 @@ mod system;
 pub use embedded::{Bell, Embedded};
 pub use error::{Error, Result};
 pub use model::{
-    Criteria, Entry, EntryHandle, Event, EventKind, Failure, Get, Limits, List, Options, Portal, Process,
-    Put, Search, Sent, Unlinked,
+    Criteria, Entry, EntryHandle, Event, EventKind, Failure, Get, IoVec, Limits, List, Options, Portal,
+    Process, Put, Search, Sent, Unlinked,
 };
 pub use provider::{Armed, Info, Provider};
 #[cfg(feature = "portals4-system")]

@@ -74,7 +74,20 @@ bitflags::bitflags! {
         const REPORT_PUTS = 1 << 4;
         /// Reports when it has been linked.
         const REPORT_LINK = 1 << 5;
+        /// Its `start` points to a list of `len` [`IoVec`]s, which must live as long as its memory.
+        /// Only for the priority list, and up to [`Info::iovecs`](crate::Info::iovecs).
+        const IOVEC = 1 << 6;
     }
+}
+
+/// One stretch of an entry's memory (`ptl_iovec_t`).
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct IoVec {
+    /// Its first byte.
+    pub start: *mut u8,
+    /// Its length.
+    pub len: usize,
 }
 
 /// A match entry (`ptl_me_t`). It is open to our own user id only, and truncates what is too long.
@@ -92,6 +105,19 @@ pub struct Entry {
     pub min_free: usize,
     /// Comes back in its events. Entries that are linked at the same time need different words.
     pub user: u64,
+}
+
+impl Entry {
+    /// # Safety
+    ///
+    /// As for [`Provider::append`](crate::Provider::append).
+    #[inline(always)]
+    pub(crate) unsafe fn iovecs(&self) -> Option<&[IoVec]> {
+        // SAFETY: the caller's promise.
+        self.options
+            .contains(Options::IOVEC)
+            .then(|| unsafe { std::slice::from_raw_parts(self.start.cast(), self.len) })
+    }
 }
 
 /// The name of a linked entry. It may name another as soon as its own has been consumed.
@@ -219,13 +245,16 @@ pub struct Event {
     pub bits: u64,
     /// Its header data.
     pub header: u64,
-    /// Where it landed.
+    /// Where it landed, unless that was in iovecs.
     pub start: *mut u8,
     /// How much of it landed there (`mlength`).
     pub kept: usize,
     /// How long it was (`rlength`).
     pub sent: usize,
 }
+
+// SAFETY: `start` is only an address.
+unsafe impl Send for Event {}
 
 impl Event {
     /// An event about no message.

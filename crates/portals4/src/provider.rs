@@ -14,7 +14,7 @@ use crate::{
 /// A provider must touch memory only within the entries, puts and gets that it was given, only until
 /// their last event or their unlinking, and never after [`close`](Self::close). An event's `start`
 /// and `kept` must lie within the entry that the message landed in.
-pub unsafe trait Provider: 'static {
+pub unsafe trait Provider: Send + 'static {
     /// Names the provider, and gives what it granted.
     fn info(&self) -> Info;
 
@@ -70,9 +70,13 @@ pub unsafe trait Provider: 'static {
     /// Takes the next of the events that have been gathered (`PtlEQGet`).
     fn event(&mut self) -> Result<Option<&Event>>;
 
-    /// Prepares to sleep until there is work, as `PtlEQWait` does. A provider that can wait only
-    /// inside its library does so here, for at most a millisecond.
+    /// Prepares to sleep until there is work, as `PtlEQWait` does.
     fn arm(&mut self) -> Armed;
+
+    /// Waits inside the library for at most a millisecond (`PtlEQPoll`), if it can, and says so.
+    fn doze(&mut self) -> bool {
+        false
+    }
 
     /// Stops the interface. No other call follows but `info` and `address`.
     fn close(&mut self);
@@ -91,6 +95,8 @@ pub struct Info {
     pub transport: String,
     /// What it granted.
     pub limits: Limits,
+    /// The most iovecs in one entry. Zero if the library cannot be trusted with any.
+    pub iovecs: usize,
     /// How many puts and gets may safely await their events at once.
     pub window: usize,
     /// How many of those may be with one process.

@@ -277,6 +277,13 @@ pub const UCP_ATTR_FIELD_THREAD_MODE: ucp_context_attr_field = 2;
 pub const UCP_ATTR_FIELD_MEMORY_TYPES: ucp_context_attr_field = 4;
 pub const UCP_ATTR_FIELD_NAME: ucp_context_attr_field = 8;
 pub type ucp_context_attr_field = ::std::os::raw::c_uint;
+pub const UCP_DATATYPE_CONTIG: ucp_dt_type = 0;
+pub const UCP_DATATYPE_STRIDED: ucp_dt_type = 1;
+pub const UCP_DATATYPE_IOV: ucp_dt_type = 2;
+pub const UCP_DATATYPE_GENERIC: ucp_dt_type = 7;
+pub const UCP_DATATYPE_SHIFT: ucp_dt_type = 3;
+pub const UCP_DATATYPE_CLASS_MASK: ucp_dt_type = 7;
+pub type ucp_dt_type = ::std::os::raw::c_uint;
 pub const UCP_OP_ATTR_FIELD_REQUEST: ucp_op_attr_t = 1;
 pub const UCP_OP_ATTR_FIELD_CALLBACK: ucp_op_attr_t = 2;
 pub const UCP_OP_ATTR_FIELD_USER_DATA: ucp_op_attr_t = 4;
@@ -291,6 +298,59 @@ pub const UCP_OP_ATTR_FLAG_FAST_CMPL: ucp_op_attr_t = 131072;
 pub const UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL: ucp_op_attr_t = 262144;
 pub const UCP_OP_ATTR_FLAG_MULTI_SEND: ucp_op_attr_t = 524288;
 pub type ucp_op_attr_t = ::std::os::raw::c_uint;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct ucp_dt_iov {
+    pub buffer: *mut ::std::os::raw::c_void,
+    pub length: usize,
+}
+impl Default for ucp_dt_iov {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type ucp_dt_iov_t = ucp_dt_iov;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct ucp_generic_dt_ops {
+    pub start_pack: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ::std::os::raw::c_void,
+            buffer: *const ::std::os::raw::c_void,
+            count: usize,
+        ) -> *mut ::std::os::raw::c_void,
+    >,
+    pub start_unpack: ::std::option::Option<
+        unsafe extern "C" fn(
+            context: *mut ::std::os::raw::c_void,
+            buffer: *mut ::std::os::raw::c_void,
+            count: usize,
+        ) -> *mut ::std::os::raw::c_void,
+    >,
+    pub packed_size: ::std::option::Option<unsafe extern "C" fn(state: *mut ::std::os::raw::c_void) -> usize>,
+    pub pack: ::std::option::Option<
+        unsafe extern "C" fn(
+            state: *mut ::std::os::raw::c_void,
+            offset: usize,
+            dest: *mut ::std::os::raw::c_void,
+            max_length: usize,
+        ) -> usize,
+    >,
+    pub unpack: ::std::option::Option<
+        unsafe extern "C" fn(
+            state: *mut ::std::os::raw::c_void,
+            offset: usize,
+            src: *const ::std::os::raw::c_void,
+            length: usize,
+        ) -> ucs_status_t,
+    >,
+    pub finish: ::std::option::Option<unsafe extern "C" fn(state: *mut ::std::os::raw::c_void)>,
+}
+pub type ucp_generic_dt_ops_t = ucp_generic_dt_ops;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct ucp_params {
@@ -515,6 +575,12 @@ pub struct Ucp {
     pub ucp_request_check_status: unsafe extern "C" fn(request: *mut ::std::os::raw::c_void) -> ucs_status_t,
     pub ucp_request_cancel: unsafe extern "C" fn(worker: ucp_worker_h, request: *mut ::std::os::raw::c_void),
     pub ucp_request_free: unsafe extern "C" fn(request: *mut ::std::os::raw::c_void),
+    pub ucp_dt_create_generic: unsafe extern "C" fn(
+        ops: *const ucp_generic_dt_ops_t,
+        context: *mut ::std::os::raw::c_void,
+        datatype_p: *mut ucp_datatype_t,
+    ) -> ucs_status_t,
+    pub ucp_dt_destroy: unsafe extern "C" fn(datatype: ucp_datatype_t),
     pub ucs_debug_disable_signal: unsafe extern "C" fn(signum: ::std::os::raw::c_int),
     pub ucs_log_push_handler: unsafe extern "C" fn(handler: ucs_log_func_t),
 }
@@ -561,6 +627,8 @@ impl Ucp {
             unsafe { __library.get(b"ucp_request_check_status\0") }.map(|sym| *sym)?;
         let ucp_request_cancel = unsafe { __library.get(b"ucp_request_cancel\0") }.map(|sym| *sym)?;
         let ucp_request_free = unsafe { __library.get(b"ucp_request_free\0") }.map(|sym| *sym)?;
+        let ucp_dt_create_generic = unsafe { __library.get(b"ucp_dt_create_generic\0") }.map(|sym| *sym)?;
+        let ucp_dt_destroy = unsafe { __library.get(b"ucp_dt_destroy\0") }.map(|sym| *sym)?;
         let ucs_debug_disable_signal =
             unsafe { __library.get(b"ucs_debug_disable_signal\0") }.map(|sym| *sym)?;
         let ucs_log_push_handler = unsafe { __library.get(b"ucs_log_push_handler\0") }.map(|sym| *sym)?;
@@ -593,6 +661,8 @@ impl Ucp {
             ucp_request_check_status,
             ucp_request_cancel,
             ucp_request_free,
+            ucp_dt_create_generic,
+            ucp_dt_destroy,
             ucs_debug_disable_signal,
             ucs_log_push_handler,
         })
@@ -762,6 +832,17 @@ impl Ucp {
     }
     pub unsafe fn ucp_request_free(&self, request: *mut ::std::os::raw::c_void) {
         unsafe { (self.ucp_request_free)(request) }
+    }
+    pub unsafe fn ucp_dt_create_generic(
+        &self,
+        ops: *const ucp_generic_dt_ops_t,
+        context: *mut ::std::os::raw::c_void,
+        datatype_p: *mut ucp_datatype_t,
+    ) -> ucs_status_t {
+        unsafe { (self.ucp_dt_create_generic)(ops, context, datatype_p) }
+    }
+    pub unsafe fn ucp_dt_destroy(&self, datatype: ucp_datatype_t) {
+        unsafe { (self.ucp_dt_destroy)(datatype) }
     }
     pub unsafe fn ucs_debug_disable_signal(&self, signum: ::std::os::raw::c_int) {
         unsafe { (self.ucs_debug_disable_signal)(signum) }

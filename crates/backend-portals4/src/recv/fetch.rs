@@ -1,14 +1,20 @@
 //! Getting the rest of a long message, in pieces that the interface allows.
 
+use std::ops::Range;
+
 use pml_core::Result;
 use pml_core::backend::{Buffer, Envelope, Outcome, Token};
 use portals4::{Get, Portal, Process, Provider};
 
 use super::Matched;
+use crate::packing::CHUNK;
 use crate::wire::{Control, Protocol, SendId, Subject};
 use crate::{Portals4, lift, violation};
 
-/// All positions are offsets into the message: `arrived ≤ requested ≤ exposed.end ≤ len`.
+/// A stretch of the receive's buffer that is this long is worth a get of its own.
+const WORTH_A_GET: usize = 32 << 10;
+
+/// All positions are offsets into the message: `arrived ≤ requested ≤ batch.end ≤ exposed.end ≤ len`.
 pub(super) struct Fetch {
     from: Process,
     id: SendId,
@@ -16,10 +22,16 @@ pub(super) struct Fetch {
     envelope: Envelope,
     len: usize,
     /// The part that the sender's entry covers.
-    exposed: std::ops::Range<usize>,
+    exposed: Range<usize>,
+    /// The part that is being fetched, and where its first byte goes: the buffer, or a bounce buffer.
+    batch: Range<usize>,
+    into: *mut u8,
     requested: usize,
     arrived: usize,
 }
+
+// SAFETY: the memory that it points to belongs to no thread.
+unsafe impl Send for Fetch {}
 
 impl<P: Provider> Portals4<P> {
     #[inline(never)]
@@ -34,9 +46,14 @@ impl<P: Provider> Portals4<P> {
             envelope: header.envelope(bits),
             len: header.len,
             exposed,
+            batch: landed..landed,
+            into: std::ptr::null_mut(),
             requested: landed,
             arrived: landed,
         };
+        tracing::trace!(process = from.0, bytes = header.len, landed, "fetching");
+        // It may have had one for its entry.
+        self.bounces.give_back(token);
         self.receives.fetches.insert(token, fetch);
         self.continue_fetch(token);
         Ok(())
@@ -48,8 +65,16 @@ impl<P: Provider> Portals4<P> {
 
     /// Takes the next step of a fetch that has no get outstanding.
     fn continue_fetch(&mut self, token: Token) {
-        let &mut Fetch { from, id, envelope, len, arrived, ref exposed, .. } = self.fetch(token);
-        if arrived < exposed.end {
+        let &mut Fetch { from, id, buffer, envelope, len, arrived, ref exposed, .. } = self.fetch(token);
+        if let left @ 1.. = exposed.end - arrived {
+            // SAFETY: the receive is unfinished.
+            let run = unsafe { buffer.run_at(arrived) }.filter(|run| run.len() >= left.min(WORTH_A_GET));
+            let (into, len) = match run.and_then(|run| Some((run.contiguous()?, run.len().min(left)))) {
+                Some(in_place) => in_place,
+                None => (self.bounces.lend(token, left.min(CHUNK)).as_mut_ptr(), left.min(CHUNK)),
+            };
+            let fetch = self.fetch(token);
+            (fetch.batch, fetch.into) = (arrived..arrived + len, into);
             self.link(from).fetches.push_back(token);
             self.attend_to(from);
         } else if arrived < len {
@@ -81,8 +106,8 @@ impl<P: Provider> Portals4<P> {
             let terms = self.links[target.index()].terms;
             let fetch = self.fetch(token);
             let get = Get {
-                start: fetch.buffer.start().wrapping_add(fetch.requested),
-                len: (fetch.exposed.end - fetch.requested).min(terms.max_transfer as usize),
+                start: fetch.into.wrapping_add(fetch.requested - fetch.batch.start),
+                len: (fetch.batch.end - fetch.requested).min(terms.max_transfer as usize),
                 target,
                 portal: Portal(terms.data_portal),
                 bits: fetch.id.get(),
@@ -90,10 +115,10 @@ impl<P: Provider> Portals4<P> {
                 user: Subject::Get(target, token).pack(),
             };
             fetch.requested += get.len;
-            if fetch.requested == fetch.exposed.end {
+            if fetch.requested == fetch.batch.end {
                 self.links[target.index()].fetches.pop_front();
             }
-            // SAFETY: the message fits the buffer, which is ours until the last reply.
+            // SAFETY: the batch fits its memory, which is ours until the last reply.
             unsafe { self.provider.get(get) }.map_err(lift)?;
             self.enter_window(target);
         }
@@ -106,7 +131,9 @@ impl<P: Provider> Portals4<P> {
         if len == 0 || fetch.arrived > fetch.requested {
             return Err(violation(fetch.from, "a reply of the wrong length"));
         }
-        if fetch.arrived == fetch.exposed.end {
+        if fetch.arrived == fetch.batch.end {
+            let (buffer, batch) = (fetch.buffer, fetch.batch.clone());
+            self.unpack_bounce(token, buffer, batch);
             self.continue_fetch(token);
         }
         Ok(())

@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 
 use self::fetch::Fetch;
 pub(crate) use self::short::ShortMessage;
+use crate::packing::CHUNK;
 use crate::sizing::Sizing;
 use crate::wire::{Control, Header, Protocol, SendId, Subject, criteria};
 use crate::{Portals4, lift, violation};
@@ -99,13 +100,24 @@ impl<P: Provider> Portals4<P> {
         if self.receives.free_entries == 0 {
             return Ok(false);
         }
+        let ((start, len, kind), subject) = match self.in_place(buffer) {
+            Some(memory) => (memory, Subject::Receive(token)),
+            None => match buffer.len().min(self.sizing.longest_put()) {
+                // In the backlog, it will fetch all but a short message's worth in chunks.
+                len if len > CHUNK => return Ok(false),
+                len => (
+                    (self.bounces.lend(token, len).as_mut_ptr(), len, Options::empty()),
+                    Subject::BouncedReceive(token),
+                ),
+            },
+        };
         let entry = Entry {
-            start: buffer.start(),
-            len: buffer.len(),
+            start,
+            len,
             criteria: criteria(pattern),
-            options: Options::PUT | Options::USE_ONCE | Options::REPORT_PUTS,
+            options: Options::PUT | Options::USE_ONCE | Options::REPORT_PUTS | kind,
             min_free: 0,
-            user: Subject::Receive(token).pack(),
+            user: subject.pack(),
         };
         // SAFETY: the receive finishes only after the entry's event, or its unlinking.
         match unsafe { self.provider.append(self.portals.messages, List::Priority, entry) } {
@@ -146,6 +158,7 @@ impl<P: Provider> Portals4<P> {
             // SAFETY: the buffer is ours until the receive finishes.
             return unsafe { self.deliver_unexpected(event, token, buffer) };
         }
+        self.unpack_bounce(token, buffer, 0..event.kept);
         self.owe(event.initiator, Protocol::of(event.bits).stored(event.sent));
         let header = Header::unpack(event.header);
         let matched = Matched {
@@ -171,11 +184,8 @@ impl<P: Provider> Portals4<P> {
         buffer: Buffer,
     ) -> Result<()> {
         let mut landed = 0;
-        self.copy_out(event, |payload| {
-            landed = payload.len().min(buffer.len());
-            // SAFETY: `landed` is within both.
-            unsafe { std::ptr::copy_nonoverlapping(payload.as_ptr(), buffer.start(), landed) };
-        })?;
+        // SAFETY: the caller's promise.
+        self.copy_out(event, |payload| landed = unsafe { buffer.unpack(0, payload) })?;
         let header = Header::unpack(event.header);
         self.on_matched(
             token,

@@ -1,13 +1,12 @@
 //! Exposing a long message to its receiver's gets, for the rendezvous and eager protocols.
 
-use std::ops::Range;
-
 use pml_core::Result;
-use pml_core::backend::Token;
+use pml_core::backend::{Buffer, Token};
 use portals4::{Criteria, Entry, EntryHandle, List, Options, Provider, Unlinked};
 
 use super::{Fate, Stage};
 use crate::config::LongProtocol;
+use crate::packing::Memory;
 use crate::wire::{Protocol, Subject, Terms};
 use crate::{Portals4, lift};
 
@@ -28,10 +27,10 @@ pub(super) enum Ending {
 }
 
 impl<P: Provider> Portals4<P> {
-    pub(super) fn long_protocol(&self, len: usize, terms: &Terms) -> Protocol {
-        let fits_one_put = len <= self.sizing.eager_limit.min(terms.max_transfer as usize);
+    pub(super) fn long_protocol(&self, buffer: Buffer, terms: &Terms) -> Protocol {
+        let fits_one_put = buffer.len() <= terms.longest_put as usize && buffer.contiguous().is_some();
         match self.sizing.long_protocol {
-            _ if self.sends.free_exposure_entries == 0 => Protocol::Staged,
+            _ if self.sends.free_exposure_entries == 0 || self.in_place(buffer).is_none() => Protocol::Staged,
             LongProtocol::Staged => Protocol::Staged,
             LongProtocol::Eager if fits_one_put => Protocol::Eager,
             // With no first piece there is nothing for an overflow block to hold.
@@ -42,8 +41,8 @@ impl<P: Provider> Portals4<P> {
 
     /// Exposes the whole buffer. If the library has no entry after all, the send is staged.
     pub(super) fn expose_whole(&mut self, token: Token) -> Result<bool> {
-        let len = self.sends.get(token).buffer.len();
-        let Some(entry) = self.expose(token, 0..len)? else {
+        let buffer = self.sends.get(token).buffer;
+        let Some(entry) = self.in_place(buffer).map_or(Ok(None), |memory| self.expose(token, memory))? else {
             self.sends.get(token).protocol = Protocol::Staged;
             return Ok(false);
         };
@@ -53,15 +52,15 @@ impl<P: Provider> Portals4<P> {
         Ok(true)
     }
 
-    /// Opens part of a send's buffer to its receiver alone, under the send's id.
-    pub(super) fn expose(&mut self, token: Token, part: Range<usize>) -> Result<Option<EntryHandle>> {
+    /// Opens a send's memory to its receiver alone, under the send's id.
+    pub(super) fn expose(&mut self, token: Token, (start, len, kind): Memory) -> Result<Option<EntryHandle>> {
         let id = self.id_of(token);
         let send = self.sends.get(token);
         let entry = Entry {
-            start: send.buffer.start().wrapping_add(part.start),
-            len: part.len(),
+            start,
+            len,
             criteria: Criteria { bits: id.get(), ignore: 0, source: Some(send.target) },
-            options: Options::GET | Options::REPORT_LINK,
+            options: Options::GET | Options::REPORT_LINK | kind,
             min_free: 0,
             user: Subject::Exposure(token).pack(),
         };

@@ -196,14 +196,16 @@ impl<P: Provider> Portals4<P> {
         let (len, target) = (self.sends.get(token).buffer.len(), self.sends.get(token).target);
         let terms = self.links[target.index()].terms;
         if len > terms.short_limit as usize {
-            self.sends.get(token).protocol = self.long_protocol(len, &terms);
+            let buffer = self.sends.get(token).buffer;
+            self.sends.get(token).protocol = self.long_protocol(buffer, &terms);
         }
         let send = self.sends.get(token);
         let (protocol, payload) = (send.protocol, send.payload(terms.short_limit));
         let purse = &mut self.links[target.index()].purse;
         if purse.messages < cost(protocol.stored(payload), terms.unit_shift) {
             if let Some(complaint) = purse.complain() {
-                tracing::trace!(process = target.0, "out of credits");
+                tracing::debug!(process = target.0, "out of credits");
+                self.credit_stalls += 1;
                 self.tell(target, complaint);
             }
             return Ok(false);
@@ -228,11 +230,13 @@ impl<P: Provider> Portals4<P> {
         let payload = self.sends.get(token).payload(link.terms.short_limit);
         link.purse.messages -= cost(protocol.stored(payload), link.terms.unit_shift);
         let portal = Portal(link.terms.messages_portal);
+        let is_short = buffer.len() <= link.terms.short_limit as usize;
+        let start = self.flatten(token, buffer, 0..payload);
 
-        if !synchronous && buffer.len() <= link.terms.short_limit as usize {
+        if !synchronous && is_short {
             self.sends.table[token.index()] = None;
             // SAFETY: the buffer is ours until the send finishes.
-            if unsafe { self.put_short(buffer, bits, target, portal, token)? } == Posted::Done {
+            if unsafe { self.put_short((start, payload), bits, target, portal, token)? } == Posted::Done {
                 self.finish(token, Outcome::Done);
             }
             return Ok(());
@@ -241,7 +245,7 @@ impl<P: Provider> Portals4<P> {
         let header = Header { len: buffer.len(), id: Some(self.id_of(token)) }.pack();
         let user = Subject::AckedPut(target, token).pack();
         let put = Put {
-            start: buffer.start(),
+            start,
             len: payload,
             target,
             portal,

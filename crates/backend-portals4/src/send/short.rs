@@ -1,7 +1,7 @@
 //! The short path: one put, and nothing to remember.
 
 use pml_core::Result;
-use pml_core::backend::{Buffer, MatchBits, Posted, SendOp, Token};
+use pml_core::backend::{MatchBits, Posted, SendOp, Token};
 use portals4::{Portal, Process, Provider, Put, Sent};
 
 use crate::credits::cost;
@@ -16,7 +16,8 @@ impl<P: Provider> Portals4<P> {
     pub(crate) unsafe fn start_send(&mut self, op: SendOp) -> Result<Posted> {
         let (buffer, target) = (op.buffer(), self.processes[op.peer().index()]);
         let link = &mut self.links[target.index()];
-        if buffer.len() <= link.terms.short_limit as usize
+        if let Some(start) = buffer.contiguous()
+            && buffer.len() <= link.terms.short_limit as usize
             && !op.is_synchronous()
             && self.window > 0
             && link.in_flight < self.sizing.peer_window
@@ -26,30 +27,30 @@ impl<P: Provider> Portals4<P> {
             link.purse.messages = left;
             let portal = Portal(link.terms.messages_portal);
             // SAFETY: the caller's promise.
-            return unsafe { self.put_short(buffer, op.bits(), target, portal, op.token()) };
+            return unsafe { self.put_short((start, buffer.len()), op.bits(), target, portal, op.token()) };
         }
         self.enqueue(buffer, op.bits(), target, op.token(), op.is_synchronous())
     }
 
     /// # Safety
     ///
-    /// `buffer` must be ours until the send finishes.
+    /// The data must be ours until the send finishes.
     #[inline(always)]
     pub(super) unsafe fn put_short(
         &mut self,
-        buffer: Buffer,
+        (start, len): (*const u8, usize),
         bits: MatchBits,
         target: Process,
         portal: Portal,
         token: Token,
     ) -> Result<Posted> {
         let put = Put {
-            start: buffer.start(),
-            len: buffer.len(),
+            start,
+            len,
             target,
             portal,
-            bits: Protocol::of_short(buffer.len()).mark(bits),
-            header: Header { len: buffer.len(), id: None }.pack(),
+            bits: Protocol::of_short(len).mark(bits),
+            header: Header { len, id: None }.pack(),
             ack: self.provider.needs_acks(),
             user: Subject::ShortPut(target, token).pack(),
         };

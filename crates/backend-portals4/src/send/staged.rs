@@ -2,14 +2,12 @@
 
 use pml_core::Result;
 use pml_core::backend::Token;
-use portals4::{Process, Provider};
+use portals4::{Options, Process, Provider};
 
 use super::long::{Ending, Exposure};
+use crate::packing::CHUNK;
 use crate::wire::{Control, Protocol, SendId};
 use crate::{Portals4, violation};
-
-/// Large enough to hide the round trip, small enough that transfers take turns with the entries.
-const CHUNK: usize = 1 << 20;
 
 impl<P: Provider> Portals4<P> {
     pub(crate) fn on_ask(&mut self, from: Process, id: SendId, offset: usize) -> Result<()> {
@@ -30,8 +28,10 @@ impl<P: Provider> Portals4<P> {
         while self.sends.free_staging_entries > 0
             && let Some(&(token, offset)) = self.sends.asked.front()
         {
-            let len = (self.sends.get(token).buffer.len() - offset).min(CHUNK);
-            let Some(entry) = self.expose(token, offset..offset + len)? else { break };
+            let buffer = self.sends.get(token).buffer;
+            let len = (buffer.len() - offset).min(CHUNK);
+            let start = self.flatten(token, buffer, offset..offset + len);
+            let Some(entry) = self.expose(token, (start, len, Options::empty()))? else { break };
             self.sends.asked.pop_front();
             self.sends.free_staging_entries -= 1;
             self.sends.get(token).exposure = Some(Exposure::Chunk(entry, len));

@@ -4,7 +4,7 @@ mod cores;
 mod group;
 mod terminal;
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -124,6 +124,29 @@ impl Launch {
             launch.ranks.push(Rank { child, exit, socket: Some(ours), exited: false });
         }
         Ok(launch)
+    }
+
+    /// Runs a job to its end, or for `timeout`, and also returns all that its ranks printed.
+    pub fn capture(
+        size: usize,
+        timeout: Duration,
+        mut command: impl FnMut() -> Command,
+    ) -> io::Result<(Result<(), Failure>, String)> {
+        let mut log = tempfile::tempfile()?;
+        let mut streams = (0..2 * size).map(|_| log.try_clone()).collect::<io::Result<Vec<_>>>()?;
+        let launch = Self::start(size, true, || {
+            let mut command = command();
+            if let Some((out, err)) = streams.pop().zip(streams.pop()) {
+                command.stdout(out).stderr(err);
+            }
+            command
+        });
+        let outcome = launch.and_then(|launch| launch.wait(Some(timeout)));
+
+        let mut output = Vec::new();
+        log.rewind()?;
+        log.read_to_end(&mut output)?;
+        Ok((outcome, String::from_utf8_lossy(&output).trim().to_owned()))
     }
 
     /// Sends signals to all the ranks, from any thread.

@@ -5,6 +5,7 @@ use std::os::fd::{BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::str::FromStr;
 use std::sync::{Mutex, PoisonError};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use pml_core::bootstrap::Bootstrap;
@@ -27,6 +28,8 @@ struct Connection {
     /// Jobs begun, and those of them that have not finished in good order.
     begun: u32,
     unfinished: u32,
+    /// The thread that began the last.
+    thread: ThreadId,
 }
 
 fn problem(text: impl Into<String>) -> Error {
@@ -52,7 +55,8 @@ impl Connection {
         }
         // SAFETY: the launcher opened it for us, and the static makes this its one owner.
         let socket = BufReader::new(unsafe { UnixStream::from_raw_fd(number) });
-        let mut connection = Self { socket, store: String::new(), begun: 0, unfinished: 0 };
+        let mut connection =
+            Self { socket, store: String::new(), begun: 0, unfinished: 0, thread: thread::current().id() };
         connection.ask("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         let reply = connection.ask("cmd=get_my_kvsname", "my_kvsname")?;
         connection.store =
@@ -131,6 +135,13 @@ impl Client {
             return Err(problem(format!("PMI_RANK={rank} is not below PMI_SIZE={size}")));
         }
         connected(|connection| {
+            // The launcher has one barrier, and could not tell two threads' fences apart.
+            if connection.unfinished > 0 && connection.thread != thread::current().id() {
+                return Err(problem(
+                    "another thread has an instance open on it: start one for each thread with `Comm::into_bootstrap`",
+                ));
+            }
+            connection.thread = thread::current().id();
             connection.begun += 1;
             connection.unfinished += 1;
             Ok(Self { rank: Rank(rank), size, job: connection.begun })
@@ -189,7 +200,7 @@ impl Bootstrap for Client {
             let start = Instant::now();
             while !connection.has_reply((start.elapsed() / 64).min(Duration::from_millis(1))) {
                 progress();
-                std::thread::yield_now();
+                thread::yield_now();
             }
             connection.hear("barrier_out").map(drop)
         })

@@ -1,9 +1,10 @@
 //! Peers come and go, and finalizing loses nothing silently.
 
 use pml_core::backend::Backend;
-use pml_core::{Error, Mode, Result, Tag};
+use pml_core::raw::Address;
+use pml_core::{Context, Error, Mode, Result, Tag};
 
-use crate::scene::{assert_message, pattern};
+use crate::scene::{assert_message, complete, pattern};
 use crate::trial::Trial;
 
 pub(crate) fn adding_a_known_peer_changes_nothing_and_a_member_cannot_be_removed<B: Backend>(
@@ -76,5 +77,26 @@ pub(crate) fn finalizing_counts_a_flood_that_nobody_received<B: Backend>(t: &mut
     let (count, (_, right)) = (t.rounds(5000, 100_000), t.neighbours());
     (0..count).try_for_each(|n| Ok::<(), Error>(t.world.isend(vec![n], right, 0).map(drop)?))?;
     assert_eq!(t.finalize()?.total(), count as u64);
+    Ok(())
+}
+
+pub(crate) fn the_embedder_opens_and_reuses_a_context_of_its_own<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    let (pml, size) = (t.pml(), t.world.size());
+    let sends = (0..size).map(|rank| Ok(t.world.isend(pml.address().as_bytes().to_vec(), rank, 0)?));
+    let sends = sends.collect::<Result<Vec<_>>>()?;
+    let members = (0..size).rev().map(|rank| Ok(Address::from_bytes(t.world.recv_vec(1 << 20, rank, 0)?.1)));
+    let members = members.collect::<Result<Vec<Address>>>()?;
+    complete(sends)?;
+
+    let (ours, theirs) = (Context(1), t.side.context());
+    assert_eq!(pml.connect(theirs, &members).err(), Some(Error::ContextNotReserved(theirs)));
+    assert!(matches!(pml.connect(ours, &[]), Err(Error::Address(_))));
+    for _ in 0..3 {
+        let (reversed, mut mirror) = (pml.connect(ours, &members)?, [0]);
+        assert_eq!(pml.connect(ours, &members).err(), Some(Error::ContextInUse(ours)));
+        reversed.sendrecv((&[t.rank()], t.rank(), 0), (&mut mirror, t.rank(), 0))?;
+        assert_eq!([reversed.rank().0, mirror[0]], [size - 1 - t.rank(); 2]);
+        reversed.disconnect()?;
+    }
     Ok(())
 }

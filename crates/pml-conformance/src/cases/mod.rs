@@ -4,6 +4,9 @@ mod cancel;
 mod communicators;
 mod errors;
 mod floods;
+mod futures;
+mod insight;
+mod layouts;
 mod lifecycle;
 mod matching;
 mod model;
@@ -11,9 +14,14 @@ mod modes;
 mod probes;
 mod progress;
 mod requests;
+mod scopes;
+mod threads;
+mod typed;
 
+use pml_core::Pml;
 use pml_core::backend::Backend;
 
+use crate::trial::Trial;
 use crate::{Case, Needs};
 
 macro_rules! cases {
@@ -21,7 +29,7 @@ macro_rules! cases {
         vec![$($(Case {
             name: concat!(stringify!($group), "::", stringify!($rule)),
             needs: [$($needs,)? Needs::Nothing][0],
-            body: $group::$rule,
+            body: |backend, job, core, effort| Trial::play(Pml::start(backend, job, core)?, effort, $group::$rule),
         },)*)*]
     };
 }
@@ -98,6 +106,50 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             a_reused_context_holds_no_message_of_its_last_life
                 needs Needs::FreeContexts(communicators::FEW_IDS),
         }
+        layouts {
+            every_layout_arrives_in_every_other,
+            a_layout_takes_a_shorter_message_and_refuses_a_longer_one,
+            a_layout_of_many_chunks_arrives_whole,
+            layouts_work_in_every_send_mode_and_receive_form,
+            a_receive_into_a_layout_can_be_cancelled,
+            a_layout_outside_its_buffer_is_refused_before_anything_moves,
+            a_long_strided_message_needs_under_16_mebibytes_more,
+        }
+        typed {
+            a_message_that_ends_inside_an_element_is_consumed_and_fails,
+            uninitialised_memory_shows_just_the_message,
+            uninitialised_memory_shows_nothing_after_a_truncation_or_a_cancel,
+            a_message_of_unknown_length_arrives_up_to_the_cap,
+        }
+        scopes {
+            a_scope_waits_for_requests_that_were_dropped_or_forgotten,
+            a_scope_fails_with_an_error_that_nobody_waited_for,
+            a_scope_that_fails_or_panics_leaves_nothing_on_its_buffers,
+            a_set_mixes_kinds_of_request_and_types_of_buffer,
+            a_forgotten_request_keeps_its_buffer_alive,
+        }
+        futures {
+            requests_and_matched_probes_can_be_awaited,
+            an_idle_future_sleeps_until_its_message_comes,
+            a_sleeping_future_wakes_for_a_message_from_its_own_rank,
+            a_future_that_is_never_polled_again_holds_up_no_other,
+            the_loser_of_a_select_is_recalled_with_its_message_or_reported,
+        }
+        threads {
+            every_thread_sends_and_receives_at_once,
+            threads_that_probe_for_anything_get_each_message_once,
+            a_sleeping_thread_wakes_for_another_threads_send,
+            threads_that_never_rest_starve_no_other,
+            requests_are_finished_or_dropped_by_any_thread,
+            threads_duplicate_different_communicators_at_once,
+            finalizing_ends_the_waits_of_other_threads,
+        }
+        insight {
+            counters_follow_messages_bytes_and_requests,
+            a_dump_shows_what_waits_and_consumes_nothing,
+            a_wait_that_stalls_is_reported_once
+                needs Needs::StallAfter(insight::STALL),
+        }
         floods {
             a_flood_arrives_in_order_though_its_last_message_is_awaited_first,
             ranks_that_flood_each_other_do_not_deadlock,
@@ -110,12 +162,15 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             the_hook_can_send_what_a_blocked_receive_waits_for,
             the_raw_hook_runs_in_raw_waits,
             a_hook_that_panics_leaves_no_receive_on_a_borrowed_buffer,
+            a_reduction_in_the_hook_advances_while_its_rank_is_blocked,
         }
         lifecycle {
             adding_a_known_peer_changes_nothing_and_a_member_cannot_be_removed,
             finalizing_delivers_to_the_receives_that_are_still_posted,
             finalizing_reports_what_nobody_received_and_does_not_hang_on_it,
             finalizing_counts_a_flood_that_nobody_received,
+            the_embedder_opens_and_reuses_a_context_of_its_own
+                needs Needs::OwnContext,
         }
         model {
             random_programs_give_what_the_model_of_matching_allows,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pml_core::backend::Backend;
 use pml_core::raw::Buffer;
-use pml_core::{Activity, Mode, Result, Tag};
+use pml_core::{Activity, Mode, RequestSet, Result, Tag};
 
 use crate::scene::{Timing, complete};
 use crate::trial::Trial;
@@ -75,5 +75,30 @@ pub(crate) fn a_hook_that_panics_leaves_no_receive_on_a_borrowed_buffer<B: Backe
     assert!(catch_unwind(AssertUnwindSafe(|| t.world.recv(&mut borrowed, me, 0))).is_err());
     t.world.sendrecv((&[1_u8], me, 0), (&mut other, me, 0))?;
     assert_eq!((borrowed, other), ([0], [1]));
+    Ok(())
+}
+
+pub(crate) fn a_reduction_in_the_hook_advances_while_its_rank_is_blocked<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    let (me, size, tree) = (t.rank(), t.world.size(), t.world.dup()?);
+    let children = (2 * me + 1..size.min(2 * me + 3)).map(|child| Ok(tree.irecv(vec![0_u32], child, 0)?));
+    let mut children = children.collect::<Result<Vec<_>>>()?;
+    let (mut sum, world) = (Some(me + 1), t.pml().world());
+    t.pml().set_hook(move || {
+        if let Some((parts, own)) = children.test_all().and_then(|parts| Some((parts, sum.take()?))) {
+            let total =
+                parts.into_iter().map(|part| part.expect("a child's receive succeeds").1[0]).sum::<u32>()
+                    + own;
+            // The root's result is what every rank is blocked on.
+            let sent = match me {
+                0 => (0..size).try_for_each(|rank| world.send(&[total], rank, 9)),
+                _ => tree.send(&[total], (me - 1) / 2, 0),
+            };
+            sent.expect("the hook's sends succeed");
+        }
+        Activity::Idle
+    });
+    assert_eq!(t.world.recv_vec::<u32>(1, 0, 9)?.1, [size * (size + 1) / 2]);
     Ok(())
 }

@@ -156,7 +156,7 @@ pub(crate) fn persistent_requests_start_together_any_number_of_times<B: Backend>
             1 => while set.wait_any().map(|(_, result)| result).transpose()?.is_some() {},
             _ => while set.test_all().is_none() {},
         }
-        assert_eq!(set[0].buffer()?, [round]);
+        assert_eq!(set[0].buffer()?, &[round]);
     }
 
     // One active request keeps the others from starting.

@@ -5,10 +5,11 @@ mod ops;
 mod sleep;
 
 pub use events::{Events, Outcome};
-pub use ops::{Buffer, Claim, Envelope, Posted, RecvOp, SendOp, Token};
+pub use ops::{Claim, Envelope, Posted, RecvOp, SendOp, Token};
 pub use sleep::{Armed, Sleeper};
 
 pub use crate::bits::{MatchBits, Pattern};
+pub use crate::data::Buffer;
 pub use crate::envelope::Peer;
 use crate::{Activity, Limits, Result};
 
@@ -28,8 +29,9 @@ use crate::{Activity, Limits, Result};
 ///
 /// The safe API lends its buffers on this trait's word. A backend must touch a buffer only inside
 /// its bounds, must not write to a send's, and must be done with it once the operation has finished
-/// or [`close`](Self::close) has returned.
-pub unsafe trait Backend: 'static {
+/// or [`close`](Self::close) has returned. When it reports a message that fits, it must have written
+/// that many bytes: the buffer may have been uninitialised.
+pub unsafe trait Backend: Send + 'static {
     /// Names the fabric, for people and for the address.
     fn description(&self) -> Description;
 
@@ -92,9 +94,20 @@ pub unsafe trait Backend: 'static {
     /// that the fabric is gone: the core calls `close` next.
     fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity>;
 
-    /// Prepares to sleep until `progress` has work again.
+    /// Prepares to sleep until `progress` has work again. It does not block.
     fn arm(&mut self) -> Armed {
         Armed::Unable
+    }
+
+    /// For a fabric that cannot arm, but can wait inside its own library: waits there for work, for
+    /// about a millisecond at most, and returns true.
+    fn doze(&mut self) -> bool {
+        false
+    }
+
+    /// Says what it holds, for dumps and counters. No message may be consumed or change its turn.
+    fn inspect(&mut self) -> Result<Inspection> {
+        Ok(Inspection::default())
     }
 
     /// Stops for good, abandoning unfinished operations. Only `description`, `limits` and `address`
@@ -132,4 +145,14 @@ impl Description {
             spins_a_thread: false,
         }
     }
+}
+
+/// What [`Backend::inspect`] found.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// Every message that waits for a receive, oldest first. With `None`, the core probes for them.
+    pub unexpected: Option<Vec<Envelope>>,
+    /// The fabric's own counters, with names such as `portals4.credit_stalls`.
+    pub counters: Vec<(&'static str, u64)>,
 }

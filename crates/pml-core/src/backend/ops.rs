@@ -1,61 +1,6 @@
 //! The descriptors that cross the trait. Their fields are private so that they can grow.
 
-use super::{MatchBits, Peer};
-
-/// Memory that an operation reads or writes. The pointer of an empty buffer is never used.
-#[derive(Clone, Copy, Debug)]
-pub struct Buffer {
-    start: *mut u8,
-    len: usize,
-}
-
-// SAFETY: this is only an address. The unsafe calls that take it say who may use the memory.
-unsafe impl Send for Buffer {}
-
-impl Buffer {
-    /// No memory at all.
-    pub const EMPTY: Self = Self { start: std::ptr::null_mut(), len: 0 };
-
-    /// The `len` bytes at `start`. A send never writes through the pointer.
-    #[inline]
-    pub fn new(start: *mut u8, len: usize) -> Self {
-        Self { start, len }
-    }
-
-    /// The first byte.
-    #[inline]
-    pub fn start(self) -> *mut u8 {
-        self.start
-    }
-
-    /// The size in bytes.
-    #[inline]
-    pub fn len(self) -> usize {
-        self.len
-    }
-
-    /// Whether the size is zero.
-    #[inline]
-    pub fn is_empty(self) -> bool {
-        self.len == 0
-    }
-}
-
-impl<T: bytemuck::NoUninit> From<&[T]> for Buffer {
-    /// A buffer to send from.
-    #[inline]
-    fn from(data: &[T]) -> Self {
-        Self::new(data.as_ptr().cast_mut().cast(), size_of_val(data))
-    }
-}
-
-impl<T: bytemuck::Pod> From<&mut [T]> for Buffer {
-    /// A buffer to receive into.
-    #[inline]
-    fn from(data: &mut [T]) -> Self {
-        Self::new(data.as_mut_ptr().cast(), size_of_val(data))
-    }
-}
+use super::{Buffer, MatchBits, Peer};
 
 /// The name of an unfinished operation. Tokens are small, and are reused once it has finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -159,6 +104,18 @@ impl Envelope {
     #[inline]
     pub fn new(bits: MatchBits, len: usize) -> Self {
         Self { bits, len }
+    }
+
+    /// What it was sent with.
+    #[inline]
+    pub fn bits(self) -> MatchBits {
+        self.bits
+    }
+
+    /// Its full length.
+    #[inline]
+    pub fn bytes(self) -> usize {
+        self.len
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// The answer to [`Backend::arm`](super::Backend::arm).
+#[non_exhaustive]
 pub enum Armed {
     /// Sleep on this. Anything that arrives from now on ends the sleep.
     Ready(Arc<dyn Sleeper>),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::queues::Route;
-use super::requests::{Kind, Owner, State};
+use super::requests::Owner;
 use super::{Engine, Mode};
 use crate::backend::{Backend, Buffer, Posted};
 use crate::{Error, Result};
@@ -41,9 +41,10 @@ impl Pool {
             _ if needed == 0 => (Lease::Empty, std::ptr::null_mut()),
             Storage::Detached => return Err(Error::BufferFull { needed, free: 0 }),
             Storage::Attached(buffer, taken) => {
+                let start = buffer.contiguous().expect("attaching has checked it");
                 let offset =
                     taken.take(needed, buffer.len()).map_err(|free| Error::BufferFull { needed, free })?;
-                (Lease::Stretch(offset), buffer.start().wrapping_add(offset))
+                (Lease::Stretch(offset), start.wrapping_add(offset))
             }
             Storage::Growing(spares) => {
                 let mut memory = spares.pop().unwrap_or_default();
@@ -104,6 +105,7 @@ impl<B: Backend> Engine<B> {
     ///
     /// `buffer` must be writable, and otherwise unused, until it is detached or the engine ends.
     pub unsafe fn attach(&mut self, buffer: Buffer) -> Result<()> {
+        buffer.contiguous().ok_or(Error::Layout("the attached buffer must be contiguous"))?;
         self.attach_storage(Storage::Attached(buffer, Stretches::default()))
     }
 
@@ -121,6 +123,10 @@ impl<B: Backend> Engine<B> {
     /// Waits until every buffered message has left, and returns the buffer if one was attached.
     pub fn detach(&mut self) -> Option<Buffer> {
         self.block(Self::try_detach)
+    }
+
+    pub(super) fn buffered_messages(&self) -> usize {
+        self.pool.leases
     }
 
     /// `None` while messages remain.
@@ -153,11 +159,18 @@ impl<B: Backend> Engine<B> {
         let token = self.requests.next();
         // SAFETY: the lease is `data.len()` bytes that are ours alone until it is given back.
         let posted = unsafe {
-            std::ptr::copy_nonoverlapping(data.start(), copy, data.len());
+            match data.contiguous() {
+                Some(start) => start.copy_to_nonoverlapping(copy, data.len()),
+                None => {
+                    // A `Pack` is safe code, and may read what it is to fill.
+                    copy.write_bytes(0, data.len());
+                    data.pack(0, std::slice::from_raw_parts_mut(copy, data.len()));
+                }
+            }
             self.post_send(route, Buffer::new(copy, data.len()), Mode::Standard, token)
         };
         if posted == Ok(Posted::Pending) {
-            self.requests.take(Kind::Send, State::Pending, queue, 0);
+            self.pending_send(queue, route, data.len(), Mode::Buffered);
             self.requests.extra(token).owner = Owner::Pool(lease);
             if closing {
                 self.hold_queue(token);

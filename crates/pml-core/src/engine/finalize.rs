@@ -18,12 +18,13 @@ impl<B: Backend> Engine<B> {
     /// as [`Bootstrap::fence`](crate::bootstrap::Bootstrap::fence) does.
     pub fn finalize(&mut self, mut fence: impl FnMut(&mut dyn FnMut()) -> Result<()>) -> Result<Report> {
         self.alive()?;
+        let _span = tracing::debug_span!("finalize").entered();
         self.hook = None;
         let outcome = self.wind_down(&mut fence);
         self.end(outcome.clone().err().unwrap_or(Error::Finalized));
         let report = std::mem::take(&mut self.discarded);
         if report.total() > 0 {
-            tracing::warn!("{report}");
+            tracing::warn!(target: "pml::unreceived", "{report}");
         }
         outcome.map(|()| report)
     }
@@ -82,7 +83,7 @@ impl<B: Backend> Engine<B> {
     }
 
     fn sweep(&mut self) -> Result<()> {
-        let swept = self.discard_all(Pattern::EVERYTHING)?;
+        let swept = self.discard_all(NO_QUEUE, Pattern::EVERYTHING)?;
         self.discarded.absorb(swept);
         Ok(())
     }

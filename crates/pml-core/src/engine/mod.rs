@@ -1,7 +1,9 @@
 //! The engine: all of an instance's state, behind `&mut self`.
 
+mod awaited;
 mod buffered;
 mod finalize;
+mod inspect;
 mod peers;
 mod persistent;
 mod probe;
@@ -15,6 +17,7 @@ mod wait;
 
 use std::collections::VecDeque;
 
+pub(crate) use awaited::Awaited;
 pub use probe::Message;
 pub use progress::Completion;
 pub use queues::Queue;
@@ -48,6 +51,9 @@ pub struct Engine<B: Backend> {
     hook: Option<Hook<B>>,
     /// Messages discarded where no caller could be told. `finalize` reports them.
     pub(crate) discarded: Report,
+    /// How many have been discarded in all, and how many waits have stalled.
+    discards: u64,
+    stalls: u64,
     pub(crate) pace: Pace,
     /// Why the backend has been closed, once it has.
     ended: Option<Error>,
@@ -65,6 +71,8 @@ impl<B: Backend> Engine<B> {
             completions: VecDeque::new(),
             hook: None,
             discarded: Report::default(),
+            discards: 0,
+            stalls: 0,
             pace: Pace::new(config),
             ended: None,
         }

@@ -1,6 +1,6 @@
 //! The peers that an engine knows.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::requests::{Kind, NO_QUEUE, State};
 use super::{Engine, Request};
@@ -37,7 +37,7 @@ impl<B: Backend> Engine<B> {
     /// Makes peers of `addresses`, which may include our own, and returns them in the same order.
     /// A known address gives the peer that it already is. On an error none is added.
     ///
-    /// Two engines must each add the other before either sends. They connect on first use.
+    /// Two engines must each add the other, or what one sends may wait. They connect on first use.
     pub fn add_peers(&mut self, addresses: &[Address]) -> Result<Vec<Peer>> {
         self.alive()?;
         let description = self.backend.description();
@@ -54,7 +54,12 @@ impl<B: Backend> Engine<B> {
             peers.push(peer);
         }
         if !new.is_empty() {
+            if !self.peers.known.is_empty() && !self.limits().adds_peers_later {
+                return Err(Error::Unsupported("add peers to the first ones"));
+            }
+            let _span = tracing::debug_span!("connect", fabric = description.name).entered();
             self.backend.connect(&new)?;
+            tracing::debug!(peers = new.len(), "added");
         }
         self.peers.known.extend(new.iter().map(|_| true));
         self.peers.by_address.extend(added.into_iter().map(|(address, peer)| (address.clone(), peer)));
@@ -76,7 +81,14 @@ impl<B: Backend> Engine<B> {
         self.keep_waiting(request).map(drop)
     }
 
-    pub(super) fn disconnect(&mut self, peers: &[Peer]) -> Result<Request> {
+    /// Those of `peers` that are in no queue.
+    pub(crate) fn unused(&self, peers: &[Peer]) -> Vec<Peer> {
+        let members: HashSet<Peer> = self.queues.members().collect();
+        peers.iter().copied().filter(|peer| !members.contains(peer)).collect()
+    }
+
+    pub(crate) fn disconnect(&mut self, peers: &[Peer]) -> Result<Request> {
+        let _span = tracing::debug_span!("disconnect", peers = peers.len()).entered();
         let posted = self.backend.disconnect(peers, self.requests.next())?;
         for peer in peers {
             self.peers.known[peer.index()] = false;

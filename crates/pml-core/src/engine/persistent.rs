@@ -31,7 +31,7 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Request> {
         let route = self.queue(queue)?.route(dest, tag)?;
         let plan = route.map_or(Plan::Null(Status::EMPTY), |route| Plan::Send(data, route, mode));
-        Ok(self.plan(Kind::Send, queue, 0, plan))
+        Ok(self.plan(Kind::Send, queue, plan))
     }
 
     /// Makes an inactive persistent receive.
@@ -49,11 +49,11 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Request> {
         let pattern = self.queue(queue)?.pattern(source, tag)?;
         let plan = pattern.map_or(Plan::Null(Status::NULL), |pattern| Plan::Recv(buffer, pattern));
-        Ok(self.plan(Kind::Recv, queue, buffer.len(), plan))
+        Ok(self.plan(Kind::Recv, queue, plan))
     }
 
-    fn plan(&mut self, kind: Kind, queue: Queue, capacity: usize, plan: Plan) -> Request {
-        let request = self.requests.take(kind, State::Inactive, queue.index, capacity);
+    fn plan(&mut self, kind: Kind, queue: Queue, plan: Plan) -> Request {
+        let request = self.requests.take(kind, State::Inactive, queue.index, 0);
         self.requests.extra(request.token()).plan = Some(plan);
         request
     }
@@ -62,31 +62,53 @@ impl<B: Backend> Engine<B> {
     pub fn start(&mut self, request: Request) -> Result<()> {
         let (plan, token) = (self.startable(request)?, request.token());
         let queue = self.requests.slot(token).queue;
-        // SAFETY: whoever made the plan promised the buffer for every start.
-        let (posted, messages, status) = unsafe {
-            match plan {
-                Plan::Send(data, route, Mode::Buffered) => {
-                    let closing = self.requests.extra(token).holds_queue;
-                    (self.send_copy(queue, route, data, closing)?, 1, Status::EMPTY)
-                }
-                Plan::Send(data, route, mode) => {
-                    (self.post_send(route, data, mode, token)?, 1, Status::EMPTY)
-                }
-                Plan::Recv(buffer, pattern) => {
-                    self.backend.recv(pattern, RecvOp { buffer, token })?;
-                    (Posted::Pending, -1, Status::EMPTY)
-                }
-                Plan::Null(status) => (Posted::Done, 0, status),
+        let finished = match plan {
+            Plan::Send(data, route, mode) => {
+                let closing = self.requests.extra(token).holds_queue;
+                // SAFETY: whoever made the plan promised the buffer for every start.
+                let posted = unsafe {
+                    match mode {
+                        Mode::Buffered => self.send_copy(queue, route, data, closing)?,
+                        _ => self.post_send(route, data, mode, token)?,
+                    }
+                };
+                self.queues.traffic(queue).count_send(data.len());
+                self.requests.slot(token).describe_send(route, data.len(), mode);
+                (posted == Posted::Done).then_some(Status::EMPTY)
             }
+            Plan::Recv(buffer, pattern) => {
+                // SAFETY: as above.
+                unsafe { self.backend.recv(pattern, RecvOp { buffer, token })? };
+                self.queues.traffic(queue).taken += 1;
+                let slot = self.requests.slot(token);
+                slot.capacity = buffer.len();
+                slot.describe_recv(pattern);
+                None
+            }
+            Plan::Null(status) => Some(status),
         };
-        self.queues.book(queue, messages);
         let slot = self.requests.slot(token);
-        (slot.state, slot.status) =
-            (if posted == Posted::Done { State::Done } else { State::Pending }, status);
-        if posted == Posted::Done {
+        slot.state = State::Pending;
+        if let Some(status) = finished {
+            (slot.state, slot.status) = (State::Done, status);
             self.follow_up(token);
         }
         Ok(())
+    }
+
+    /// Gives an inactive persistent request another buffer, and starts it.
+    ///
+    /// # Safety
+    ///
+    /// As for the call that made the request.
+    #[inline]
+    pub(crate) unsafe fn start_on(&mut self, request: Request, buffer: Buffer) -> Result<()> {
+        self.startable(request)?;
+        if let Some(Plan::Send(old, ..) | Plan::Recv(old, _)) = &mut self.requests.extra(request.token()).plan
+        {
+            *old = buffer;
+        }
+        self.start(request)
     }
 
     /// Starts persistent requests in order. If one is stale or active, none is started.

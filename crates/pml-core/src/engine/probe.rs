@@ -1,9 +1,9 @@
 //! Probes, and the messages that matched probes take.
 
-use super::requests::{Kind, NO_QUEUE, Owner, State};
+use super::requests::{Kind, Owner, State};
 use super::{Engine, Queue, Request};
 use crate::backend::{Backend, Buffer, Pattern, RecvOp};
-use crate::{Error, Report, Result, Source, Status, TagFilter};
+use crate::{Error, Report, Result, Source, Status, TagFilter, Unreceived};
 
 /// A message that a matched probe took. Only this handle can receive it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,15 +76,18 @@ impl<B: Backend> Engine<B> {
         // SAFETY: an empty buffer is never touched.
         let request = unsafe { self.imrecv(message, Buffer::EMPTY)? };
         // Of course it does not fit, and that is no error here.
-        self.requests.slot(request.token()).capacity = usize::MAX;
+        let slot = self.requests.slot(request.token());
+        slot.capacity = usize::MAX;
+        self.discards +=
+            u64::from(Unreceived::of(slot.status).is_some_and(|lost| !lost.context.is_internal()));
         self.hand_over(request, Owner::Nobody)
     }
 
     /// Throws away every waiting message that `pattern` accepts.
-    pub(super) fn discard_all(&mut self, pattern: Pattern) -> Result<Report> {
+    pub(super) fn discard_all(&mut self, queue: u32, pattern: Pattern) -> Result<Report> {
         self.alive()?;
         let mut report = Report::default();
-        while let Some((message, status)) = self.claim_matching(NO_QUEUE, pattern)? {
+        while let Some((message, status)) = self.claim_matching(queue, pattern)? {
             report.add(status);
             self.discard(message)?;
         }
@@ -114,7 +117,7 @@ impl<B: Backend> Engine<B> {
 
     fn claim_matching(&mut self, queue: u32, pattern: Pattern) -> Result<Option<(Message, Status)>> {
         let Some((envelope, claim)) = self.backend.claim(pattern)? else { return Ok(None) };
-        self.queues.book(queue, -1);
+        self.queues.traffic(queue).taken += 1;
         let (request, status) =
             (self.requests.take(Kind::Committed, State::Claimed, queue, 0), Status::of(envelope));
         self.requests.slot(request.token()).status = status;

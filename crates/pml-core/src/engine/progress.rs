@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::requests::{Kind, NO_QUEUE, Owner, State};
 use super::{Engine, Request};
 use crate::backend::{Armed, Backend, Events, Outcome, Token};
-use crate::idle::Idle;
-use crate::{Activity, Error, Result, Status};
+use crate::idle::{Idle, Next};
+use crate::{Activity, Error, Result, Status, Unreceived};
 
 /// An entry of the completion queue.
 #[derive(Debug)]
@@ -35,6 +35,7 @@ impl<B: Backend> Engine<B> {
     /// not entered again from its own calls. It replaces any earlier hook.
     pub fn set_hook(&mut self, hook: impl FnMut(&mut Self) -> Activity + Send + 'static) {
         self.hook = Some(Box::new(hook));
+        self.pace.set_hooked();
     }
 
     /// Sends `request` to the completion queue, with `word`, when it finishes: after every start,
@@ -58,12 +59,7 @@ impl<B: Backend> Engine<B> {
     /// The backends' `progress` is inlined twice: into a wait's first polls, and into this.
     #[inline(never)]
     pub(crate) fn turn(&mut self) -> Activity {
-        self.turn_inline()
-    }
-
-    #[inline(always)]
-    pub(super) fn turn_inline(&mut self) -> Activity {
-        let activity = self.poll_inline();
+        let activity = if self.ended.is_some() { Activity::Idle } else { self.poll_inline() };
         if self.hook.is_some() { self.run_hook().or(activity) } else { activity }
     }
 
@@ -82,11 +78,9 @@ impl<B: Backend> Engine<B> {
         self.hook = hook;
     }
 
+    /// Only while the backend is open, as it is if any request is pending.
     #[inline(always)]
-    fn poll_inline(&mut self) -> Activity {
-        if self.ended.is_some() {
-            return Activity::Idle;
-        }
+    pub(super) fn poll_inline(&mut self) -> Activity {
         let activity = self.backend.progress(&mut Events(&mut self.requests)).unwrap_or_else(|error| {
             self.fail(error);
             Activity::Busy
@@ -103,8 +97,8 @@ impl<B: Backend> Engine<B> {
         for token in finished.drain(..) {
             let slot = *self.requests.slot(token);
             match slot.kind {
-                Kind::Send if slot.status.is_cancelled() => self.queues.book(slot.queue, -1),
-                Kind::Recv if slot.status.is_cancelled() => self.queues.book(slot.queue, 1),
+                Kind::Send if slot.status.is_cancelled() => self.queues.traffic(slot.queue).sent -= 1,
+                Kind::Recv if slot.status.is_cancelled() => self.queues.traffic(slot.queue).taken -= 1,
                 _ => {}
             }
             self.follow_up(token);
@@ -127,7 +121,11 @@ impl<B: Backend> Engine<B> {
                     tracing::warn!(%error, "an operation failed after its request was freed");
                 }
                 if matches!(extra.owner, Owner::Keeper { .. }) {
-                    self.discarded.add(slot.status);
+                    if Unreceived::of(slot.status).is_some() {
+                        tracing::warn!(target: "pml::unreceived", "a receive was dropped after it had matched {}", slot.status);
+                        self.discarded.add(slot.status);
+                        self.discards += 1;
+                    }
                     if self.ended.is_some() && failed {
                         // A peer that was copying straight into our memory has not been told to stop.
                         std::mem::forget(std::mem::take(&mut extra.owner));
@@ -180,7 +178,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Closes the backend, and fails whatever is pending with `reason`.
-    pub(super) fn end(&mut self, reason: Error) {
+    pub(crate) fn end(&mut self, reason: Error) {
         if self.ended.is_some() {
             return;
         }
@@ -195,6 +193,14 @@ impl<B: Backend> Engine<B> {
 
     pub(crate) fn arm(&mut self) -> Armed {
         if self.ended.is_some() { Armed::Unable } else { self.backend.arm() }
+    }
+
+    /// For a thread that has the engine to itself, and so may as well wait inside the fabric.
+    pub(crate) fn arm_or_doze(&mut self) -> Armed {
+        match self.arm() {
+            Armed::Unable if self.ended.is_none() && self.backend.doze() => Armed::Busy,
+            armed => armed,
+        }
     }
 
     /// Asks `ready` after one turn of progress.
@@ -226,7 +232,12 @@ impl<B: Backend> Engine<B> {
             if let Some(value) = ready(self) {
                 return Some(value);
             }
-            idle.rest(activity, || self.arm()).ok()?;
+            match idle.rest(activity) {
+                Next::Poll => {}
+                Next::Sleep(rest) => rest.on(self.arm_or_doze()),
+                Next::Complain(waited) => self.report_stall(waited),
+                Next::GiveUp => return None,
+            }
         }
     }
 }

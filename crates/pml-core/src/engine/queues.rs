@@ -7,6 +7,7 @@ use super::Engine;
 use super::requests::{Kind, State};
 use crate::backend::{Backend, MatchBits, Pattern, Peer, Token};
 use crate::bits::{ANY_SOURCE, ANY_TAG, MAX_CONTEXT, MAX_RANK, MAX_TAG};
+use crate::error::boxed;
 use crate::{Context, Dest, Error, Rank, Report, Result, Source, Tag, TagFilter};
 
 /// The name of an open communicator.
@@ -27,12 +28,37 @@ enum Life {
 pub(super) struct QueueState {
     generation: u32,
     life: Life,
+    /// Whether all of this life's messages are accounted for. Any others are the next life's.
+    sealed: bool,
     /// The context alone, and with our rank as the source.
     incoming: MatchBits,
     outgoing: MatchBits,
     peers: Arc<[Peer]>,
-    /// Messages sent less messages taken. Its sum over the members is what is still on its way.
-    pub(super) balance: i64,
+    pub(super) traffic: Traffic,
+}
+
+/// What has been started on a queue, less what came to nothing.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Traffic {
+    pub(super) sent: i64,
+    /// Messages that receives and claims have taken, or are waiting to.
+    pub(super) taken: i64,
+    /// Not beside `sent`, or the two additions become six vector instructions.
+    pub(super) bytes_sent: u64,
+}
+
+impl Traffic {
+    #[inline(always)]
+    pub(super) fn count_send(&mut self, len: usize) {
+        self.sent += 1;
+        self.bytes_sent = self.bytes_sent.wrapping_add(len as u64);
+    }
+
+    fn and(self, other: Self) -> Self {
+        let bytes_sent = self.bytes_sent.wrapping_add(other.bytes_sent);
+        Self { sent: self.sent + other.sent, bytes_sent, taken: self.taken + other.taken }
+    }
 }
 
 /// A checked destination.
@@ -45,7 +71,7 @@ pub(super) struct Route {
 impl QueueState {
     /// `None` is the null process.
     #[inline(always)]
-    pub(super) fn route(&self, dest: Dest, tag: Tag) -> Result<Option<Route>> {
+    pub(super) fn route(&self, dest: Dest, tag: Tag) -> Result<Option<Route>, Box<Error>> {
         let bits = self.outgoing.with_tag(checked(tag)?);
         match dest {
             Dest::Rank(rank) => Ok(Some(Route { peer: self.peer(rank)?, bits })),
@@ -55,7 +81,7 @@ impl QueueState {
 
     /// `None` is the null process.
     #[inline(always)]
-    pub(super) fn pattern(&self, source: Source, tag: TagFilter) -> Result<Option<Pattern>> {
+    pub(super) fn pattern(&self, source: Source, tag: TagFilter) -> Result<Option<Pattern>, Box<Error>> {
         let (bits, ignore) = match tag {
             TagFilter::Tag(tag) => (self.incoming.with_tag(checked(tag)?), 0),
             TagFilter::Any => (self.incoming, ANY_TAG),
@@ -70,17 +96,17 @@ impl QueueState {
     }
 
     #[inline(always)]
-    fn peer(&self, rank: Rank) -> Result<Peer> {
+    fn peer(&self, rank: Rank) -> Result<Peer, Box<Error>> {
         match self.peers.get(rank.0 as usize) {
             Some(&peer) => Ok(peer),
-            None => Err(Error::InvalidRank { rank, size: self.peers.len() as u32 }),
+            None => Err(boxed(move || Error::InvalidRank { rank, size: self.peers.len() as u32 })),
         }
     }
 }
 
 #[inline(always)]
-fn checked(tag: Tag) -> Result<Tag> {
-    if tag.0 <= MAX_TAG { Ok(tag) } else { Err(Error::InvalidTag(tag)) }
+fn checked(tag: Tag) -> Result<Tag, Box<Error>> {
+    if tag.0 <= MAX_TAG { Ok(tag) } else { Err(boxed(move || Error::InvalidTag(tag))) }
 }
 
 #[derive(Default)]
@@ -88,6 +114,8 @@ pub(super) struct Queues {
     states: Vec<QueueState>,
     free: Vec<u32>,
     by_context: HashMap<Context, u32>,
+    /// Of the queues that are gone, and of requests on none.
+    past: Traffic,
 }
 
 impl Queues {
@@ -96,11 +124,19 @@ impl Queues {
         self.states.iter().flat_map(|state| state.peers.iter().copied())
     }
 
-    /// Books messages sent (positive) or taken (negative) on a queue, if the request has one.
-    pub(super) fn book(&mut self, index: u32, messages: i64) {
-        if let Some(state) = self.states.get_mut(index as usize) {
-            state.balance += messages;
-        }
+    /// The traffic of the queue that a request is on.
+    pub(super) fn traffic(&mut self, index: u32) -> &mut Traffic {
+        self.states.get_mut(index as usize).map_or(&mut self.past, |state| &mut state.traffic)
+    }
+
+    pub(super) fn all_traffic(&self) -> Traffic {
+        self.states.iter().map(|state| state.traffic).fold(self.past, Traffic::and)
+    }
+
+    /// The context, our rank and the peers of each queue that is open or closing, by index.
+    pub(super) fn list(&self) -> impl Iterator<Item = (u32, Context, Rank, &Arc<[Peer]>)> {
+        let live = (0..).zip(&self.states).filter(|(_, state)| state.life != Life::Free);
+        live.map(|(index, state)| (index, state.incoming.context(), state.outgoing.source(), &state.peers))
     }
 
     /// Makes every handle stale.
@@ -152,10 +188,11 @@ impl<B: Backend> Engine<B> {
         let state = |generation: u32| QueueState {
             generation,
             life: Life::Open,
+            sealed: false,
             incoming,
             outgoing,
             peers,
-            balance: 0,
+            traffic: Traffic::default(),
         };
         let index = queues.free.pop().unwrap_or(queues.states.len() as u32);
         match queues.states.get_mut(index as usize) {
@@ -197,14 +234,16 @@ impl<B: Backend> Engine<B> {
         if may_receive { Ok(Report::default()) } else { self.purge(queue.index) }
     }
 
-    /// The balance of a held queue, once no request is left on it and what waits in it is purged.
+    /// A held queue's messages sent less messages taken, once no request is left on it and what
+    /// waits in it is purged. The sum over its members is what is still on its way.
     pub(crate) fn final_balance(&mut self, queue: Queue) -> Result<Option<i64>> {
         if self.queues.states[queue.index as usize].life != Life::Closing(1) {
             return Ok(None);
         }
         let late = self.purge(queue.index)?;
         self.discarded.absorb(late);
-        Ok(Some(self.queues.states[queue.index as usize].balance))
+        let Traffic { sent, taken, .. } = *self.queues.traffic(queue.index);
+        Ok(Some(sent - taken))
     }
 
     /// Keeps a closing queue for the sake of one more request.
@@ -229,16 +268,22 @@ impl<B: Backend> Engine<B> {
             self.discarded.absorb(late);
             let state = &mut self.queues.states[index as usize];
             (state.life, state.peers) = (Life::Free, Arc::default());
+            self.queues.past = self.queues.past.and(std::mem::take(&mut state.traffic));
             self.queues.by_context.remove(&state.incoming.context());
             self.queues.free.push(index);
         }
     }
 
     fn purge(&mut self, index: u32) -> Result<Report> {
-        let context = self.queues.states[index as usize].incoming.context();
-        let report = self.discard_all(Pattern::all_of(context))?;
-        self.queues.book(index, -(report.total() as i64));
-        Ok(report)
+        match &self.queues.states[index as usize] {
+            state if state.sealed => Ok(Report::default()),
+            state => self.discard_all(index, Pattern::all_of(state.incoming.context())),
+        }
+    }
+
+    /// Stops purging a queue.
+    pub(crate) fn seal(&mut self, queue: Queue) {
+        self.queues.states[queue.index as usize].sealed = true;
     }
 
     pub(crate) fn uses_context(&self, context: Context) -> bool {
@@ -246,15 +291,10 @@ impl<B: Backend> Engine<B> {
     }
 
     #[inline(always)]
-    pub(super) fn queue(&mut self, queue: Queue) -> Result<&mut QueueState> {
+    pub(super) fn queue(&mut self, queue: Queue) -> Result<&mut QueueState, Box<Error>> {
         match self.queues.states.get_mut(queue.index as usize) {
             Some(state) if state.generation == queue.generation => Ok(state),
-            _ => Err(why_closed(self.ended.as_ref())),
+            _ => Err(boxed(|| self.ended.clone().unwrap_or(Error::Closed))),
         }
     }
-}
-
-#[cold]
-fn why_closed(ended: Option<&Error>) -> Error {
-    ended.cloned().unwrap_or(Error::Closed)
 }

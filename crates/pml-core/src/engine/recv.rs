@@ -3,6 +3,7 @@
 use super::requests::{Kind, State};
 use super::{Engine, Mode, Queue, Request};
 use crate::backend::{Backend, Buffer, RecvOp};
+use crate::error::boxed;
 use crate::{Dest, Error, Result, Source, Status, Tag, TagFilter};
 
 impl<B: Backend> Engine<B> {
@@ -38,16 +39,51 @@ impl<B: Backend> Engine<B> {
         source: Source,
         tag: TagFilter,
     ) -> Result<Request> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            // One test here lets the compiler drop every later one from the short path.
+            match buffer.contiguous() {
+                Some(_) => self.post_recv(queue, buffer, source, tag),
+                None => self.post_recv_apart(queue, buffer, source, tag),
+            }
+        }
+        .map_err(|error| *error)
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn post_recv_apart(
+        &mut self,
+        queue: Queue,
+        buffer: Buffer,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Request, Box<Error>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.post_recv(queue, buffer, source, tag) }
+    }
+
+    #[inline(always)]
+    unsafe fn post_recv(
+        &mut self,
+        queue: Queue,
+        buffer: Buffer,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Request, Box<Error>> {
         let state = self.queue(queue)?;
         let Some(pattern) = state.pattern(source, tag)? else {
             return Ok(self.requests.take_done(Status::NULL));
         };
-        state.balance -= 1;
-        let request = self.requests.take(Kind::Recv, State::Pending, queue.index, buffer.len());
+        state.traffic.taken += 1;
+        let request = self.requests.take_with(Kind::Recv, State::Pending, queue.index, |slot| {
+            slot.capacity = buffer.len();
+            slot.describe_recv(pattern);
+        });
         // SAFETY: the caller's promise.
         match unsafe { self.backend.recv(pattern, RecvOp { buffer, token: request.token() }) } {
             Ok(()) => Ok(request),
-            Err(error) => Err(self.take_back(queue, request, error)),
+            Err(error) => Err(self.take_back(queue, request, boxed(|| error))),
         }
     }
 
@@ -64,8 +100,8 @@ impl<B: Backend> Engine<B> {
     }
 
     #[cold]
-    fn take_back(&mut self, queue: Queue, request: Request, error: Error) -> Error {
-        self.queues.book(queue.index, 1);
+    fn take_back(&mut self, queue: Queue, request: Request, error: Box<Error>) -> Box<Error> {
+        self.queues.traffic(queue.index).taken -= 1;
         self.requests.release(request.token());
         error
     }

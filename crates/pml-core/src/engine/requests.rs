@@ -3,9 +3,11 @@
 //! A plain send or receive lives in one small [`Slot`]. Everything rarer is in a parallel table of
 //! [`Extra`]s, which the short path skips by testing one flag.
 
+use super::Mode;
 use super::buffered::Lease;
 use super::persistent::Plan;
-use crate::backend::{Claim, Outcome, Token};
+use super::queues::Route;
+use crate::backend::{Claim, Outcome, Pattern, Peer, Token};
 use crate::{CoreConfig, Error, Result, Status};
 
 /// The name of an operation. Once it has been completed or freed, its handle is an error to use.
@@ -50,6 +52,7 @@ pub(super) enum Kind {
 
 #[derive(Clone, Copy)]
 pub(super) struct Slot {
+    /// While it is pending, what it is about: see [`Slot::describe_send`] and [`Slot::describe_recv`].
     pub(super) status: Status,
     /// A receive's buffer size. A longer status means truncation.
     pub(super) capacity: usize,
@@ -63,6 +66,23 @@ pub(super) struct Slot {
 }
 
 impl Slot {
+    /// Notes for dumps what a pending send is. It has no use for a capacity.
+    #[inline]
+    pub(super) fn describe_send(&mut self, route: Route, len: usize, mode: Mode) {
+        (self.status, self.capacity) =
+            (Status::note(route.bits, len), route.peer.index() << 2 | mode as usize);
+    }
+
+    pub(super) fn described_send(&self) -> (Peer, Mode) {
+        let modes = [Mode::Standard, Mode::Synchronous, Mode::Buffered, Mode::Ready];
+        (Peer((self.capacity >> 2) as u32), modes[self.capacity & 3])
+    }
+
+    #[inline(always)]
+    pub(super) fn describe_recv(&mut self, pattern: Pattern) {
+        self.status = Status::note(pattern.bits, pattern.ignore as usize);
+    }
+
     #[inline]
     pub(super) fn result(&self) -> Result<Status> {
         if self.status.bytes() > self.capacity {
@@ -105,6 +125,8 @@ pub(crate) struct Requests {
     growth: usize,
     /// Special requests that have just finished, for the engine to follow up.
     pub(super) finished: Vec<Token>,
+    /// The full lengths of all the messages that receives have consumed.
+    pub(super) bytes_taken: u64,
 }
 
 impl Requests {
@@ -115,6 +137,7 @@ impl Requests {
             free: NONE,
             growth: config.requests_growth,
             finished: Vec::new(),
+            bytes_taken: 0,
         };
         requests.grow(config.requests_initial);
         requests
@@ -149,20 +172,32 @@ impl Requests {
     /// Takes the slot that [`next`](Self::next) names.
     #[inline]
     pub(super) fn take(&mut self, kind: Kind, state: State, queue: u32, capacity: usize) -> Request {
+        self.take_with(kind, state, queue, |slot| slot.capacity = capacity)
+    }
+
+    #[inline(always)]
+    pub(super) fn take_with(
+        &mut self,
+        kind: Kind,
+        state: State,
+        queue: u32,
+        fill: impl FnOnce(&mut Slot),
+    ) -> Request {
         let index = self.next().index();
         // SAFETY: `next` has just made sure that there is such a slot.
         let slot = unsafe { self.slots.get_unchecked_mut(index) };
         self.free = slot.queue;
-        (slot.kind, slot.state, slot.queue, slot.capacity) = (kind, state, queue, capacity);
+        (slot.kind, slot.state, slot.queue) = (kind, state, queue);
+        fill(slot);
         Request { index: index as u32, generation: slot.generation }
     }
 
     /// A request that has finished already.
     #[inline]
     pub(super) fn take_done(&mut self, status: Status) -> Request {
-        let request = self.take(Kind::Committed, State::Done, NO_QUEUE, 0);
-        self.slot(request.token()).status = status;
-        request
+        self.take_with(Kind::Committed, State::Done, NO_QUEUE, |slot| {
+            (slot.status, slot.capacity) = (status, 0)
+        })
     }
 
     /// Completes a finished request that has nothing special about it.
@@ -195,7 +230,10 @@ impl Requests {
     pub(crate) fn finish(&mut self, token: Token, outcome: Outcome) {
         let status = match outcome {
             Outcome::Done => Status::EMPTY,
-            Outcome::Received(envelope) => Status::of(envelope),
+            Outcome::Received(envelope) => {
+                self.bytes_taken = self.bytes_taken.wrapping_add(envelope.len as u64);
+                Status::of(envelope)
+            }
             Outcome::Cancelled => self.came_to_nothing(token, None),
             Outcome::Failed(error) => self.came_to_nothing(token, Some(*error)),
         };
@@ -257,6 +295,10 @@ impl Requests {
     pub(super) fn extra(&mut self, token: Token) -> &mut Extra {
         self.slots[token.index()].special = true;
         &mut self.extras[token.index()]
+    }
+
+    pub(super) fn slots(&self) -> &[Slot] {
+        &self.slots
     }
 
     /// The live requests that `wanted` picks. This walks the whole slab.

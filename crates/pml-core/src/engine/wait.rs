@@ -12,20 +12,20 @@ impl<B: Backend> Engine<B> {
     /// handle becomes stale. An inactive request returns at once, with an empty status.
     #[inline(always)]
     pub fn wait(&mut self, request: Request) -> Result<Status> {
-        match self.wait_briefly(request) {
+        match self.wait_briefly(request, || true) {
             Some(status) => Ok(status),
             None => self.keep_waiting(request),
         }
     }
 
     /// A wait's first polls, with nothing between a message's arrival and the caller. It completes
-    /// only a plain request that succeeds.
+    /// only a plain request that succeeds, and polls only while it `may`.
     #[inline(always)]
-    pub(crate) fn wait_briefly(&mut self, request: Request) -> Option<Status> {
-        let mut polls = self.pace.burst;
+    pub(crate) fn wait_briefly(&mut self, request: Request, may: impl Fn() -> bool) -> Option<Status> {
+        let mut polls = self.pace.bare_polls;
         while self.is_pending(request) {
-            polls = polls.checked_sub(1)?;
-            self.turn_inline();
+            polls = polls.checked_sub(1).filter(|_| may())?;
+            self.poll_inline();
         }
         self.requests.collect_plain(request)
     }
@@ -46,6 +46,21 @@ impl<B: Backend> Engine<B> {
     #[inline]
     pub fn test(&mut self, request: Request) -> Result<Option<Status>> {
         self.collect(request).or_else(|| self.try_once(|engine| engine.collect(request))).transpose()
+    }
+
+    /// What waiting would return, if the request has finished. It makes no progress, and leaves the
+    /// request to be completed.
+    pub fn peek(&mut self, request: Request) -> Option<Result<Status>> {
+        match self.requests.state(request) {
+            Ok(State::Done) => {
+                let slot = *self.requests.slot(request.token());
+                let error =
+                    slot.special.then(|| self.requests.extra(request.token()).error.clone()).flatten();
+                Some(error.map_or_else(|| slot.result(), Err))
+            }
+            Ok(State::Pending) => None,
+            other => Some(other.map(|_| Status::EMPTY)),
+        }
     }
 
     /// Asks that an operation move no message. It must still be completed, and its status then says
@@ -112,18 +127,14 @@ impl<B: Backend> Engine<B> {
 
     #[inline(never)]
     fn collect_special(&mut self, request: Request) -> Option<Result<Status>> {
-        match self.requests.state(request) {
-            Ok(State::Done) => {}
-            Ok(State::Pending) => return None,
-            other => return Some(other.map(|_| Status::EMPTY)),
-        }
-        let token = request.token();
-        let (slot, extra) = (*self.requests.slot(token), self.requests.extra(token));
-        let result = extra.error.take().map_or_else(|| slot.result(), Err);
-        if extra.plan.is_some() {
-            self.requests.slot(token).state = State::Inactive;
-        } else {
-            self.release(token);
+        let (result, token) = (self.peek(request)?, request.token());
+        if self.requests.state(request) == Ok(State::Done) {
+            let extra = self.requests.extra(token);
+            extra.error = None;
+            match extra.plan {
+                Some(_) => self.requests.slot(token).state = State::Inactive,
+                None => self.release(token),
+            }
         }
         Some(result)
     }

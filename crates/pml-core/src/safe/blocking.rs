@@ -1,37 +1,47 @@
 //! Blocking sends and receives, which borrow their buffers.
 
-use bytemuck::{NoUninit, Pod, cast_slice, cast_slice_mut};
+use bytemuck::Pod;
 
-use super::{Comm, Sharing};
-use crate::backend::Backend;
+use super::buffers::settle;
+use super::{Comm, RecvBuffer, SendBuffer, Sharing};
+use crate::backend::{Backend, Buffer};
 use crate::engine::Queue;
 use crate::{Dest, Mode, Result, Source, Status, Tag, TagFilter};
 
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Sends `data`, and returns when it may be reused.
     #[inline]
-    pub fn send<T: NoUninit>(&self, data: &[T], dest: impl Into<Dest>, tag: impl Into<Tag>) -> Result<()> {
+    pub fn send<T: SendBuffer + ?Sized>(
+        &self,
+        data: &T,
+        dest: impl Into<Dest>,
+        tag: impl Into<Tag>,
+    ) -> Result<()> {
         self.send_as(Mode::Standard, data, dest, tag)
     }
 
     /// Sends `data`, and returns when `mode` is satisfied.
     #[inline]
-    pub fn send_as<T: NoUninit>(
+    pub fn send_as<T: SendBuffer + ?Sized>(
         &self,
         mode: Mode,
-        data: &[T],
+        data: &T,
         dest: impl Into<Dest>,
         tag: impl Into<Tag>,
     ) -> Result<()> {
-        self.send_bytes(mode, cast_slice(data), dest.into(), tag.into())
+        let layout = data.layout()?;
+        self.send_bytes(mode, layout.buffer(), dest.into(), tag.into())
     }
 
     // The short path is inlined into these, which exist once whatever the callers' types.
-    fn send_bytes(&self, mode: Mode, data: &[u8], dest: Dest, tag: Tag) -> Result<()> {
-        let started = self.handle.engine(|engine| {
-            // SAFETY: `lent` sees to it that the send ends within the borrow.
-            unsafe { engine.start_send(self.queue, data.into(), dest, tag, mode) }
-        });
+    fn send_bytes(&self, mode: Mode, data: Buffer, dest: Dest, tag: Tag) -> Result<()> {
+        let started = self.handle.engine(
+            #[inline(always)]
+            |engine| {
+                // SAFETY: `lent` sees to it that the send ends within the borrow.
+                unsafe { engine.start_send(self.queue, data, dest, tag, mode) }
+            },
+        );
         match started? {
             None => Ok(()),
             Some(request) => self.handle.lent(request).wait().map(drop),
@@ -40,27 +50,44 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
 
     /// Receives a message into the front of `buffer`.
     #[inline]
-    pub fn recv<T: Pod>(
+    pub fn recv<T: RecvBuffer + ?Sized>(
         &self,
-        buffer: &mut [T],
+        buffer: &mut T,
         source: impl Into<Source>,
         tag: impl Into<TagFilter>,
     ) -> Result<Status> {
-        self.recv_bytes(cast_slice_mut(buffer), source.into(), tag.into())
+        let layout = buffer.layout_mut()?;
+        let status = self.recv_bytes(layout.buffer(), source.into(), tag.into())?;
+        // SAFETY: that is the receive's status.
+        unsafe { settle(buffer, status) }
     }
 
-    fn recv_bytes(&self, buffer: &mut [u8], source: Source, tag: TagFilter) -> Result<Status> {
+    fn recv_bytes(&self, buffer: Buffer, source: Source, tag: TagFilter) -> Result<Status> {
         // SAFETY: `lent` sees to it that the receive ends within the borrow.
-        let request =
-            self.handle.engine(|engine| unsafe { engine.irecv(self.queue, buffer.into(), source, tag) })?;
+        let request = self.handle.engine(
+            #[inline(always)]
+            |engine| unsafe { engine.irecv(self.queue, buffer, source, tag) },
+        )?;
         self.handle.lent(request).wait()
     }
 
-    /// Sends and receives at once, so that a ring of these cannot deadlock.
-    pub fn sendrecv<T: NoUninit, U: Pod>(
+    /// Receives a message of unknown length, and allocates just what it needs. One of more than
+    /// `most` elements is consumed and fails as [`Truncated`](crate::Error::Truncated). To decide
+    /// first, use [`mprobe`](Self::mprobe).
+    pub fn recv_vec<T: Pod>(
         &self,
-        (data, dest, send_tag): (&[T], impl Into<Dest>, impl Into<Tag>),
-        (buffer, source, recv_tag): (&mut [U], impl Into<Source>, impl Into<TagFilter>),
+        most: usize,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Result<(Status, Vec<T>)> {
+        self.mprobe(source, tag)?.recv_vec(most)
+    }
+
+    /// Sends and receives at once, so that a ring of these cannot deadlock.
+    pub fn sendrecv<T: SendBuffer + ?Sized, U: RecvBuffer + ?Sized>(
+        &self,
+        (data, dest, send_tag): (&T, impl Into<Dest>, impl Into<Tag>),
+        (buffer, source, recv_tag): (&mut U, impl Into<Source>, impl Into<TagFilter>),
     ) -> Result<Status> {
         self.sendrecv_on(
             self.queue,
@@ -69,18 +96,20 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         )
     }
 
-    pub(super) fn sendrecv_on<T: NoUninit, U: Pod>(
+    pub(super) fn sendrecv_on<T: SendBuffer + ?Sized, U: RecvBuffer + ?Sized>(
         &self,
         queue: Queue,
-        (data, dest, send_tag): (&[T], Dest, Tag),
-        (buffer, source, recv_tag): (&mut [U], Source, TagFilter),
+        (data, dest, send_tag): (&T, Dest, Tag),
+        (buffer, source, recv_tag): (&mut U, Source, TagFilter),
     ) -> Result<Status> {
-        let (outgoing, incoming) = ((data.into(), dest, send_tag), (buffer.into(), source, recv_tag));
+        let (from, into) = (data.layout()?, buffer.layout_mut()?);
+        let (outgoing, incoming) = ((from.buffer(), dest, send_tag), (into.buffer(), source, recv_tag));
         // SAFETY: `lent` sees to it that both end within the borrows.
         let requests =
             self.handle.engine(|engine| unsafe { engine.start_sendrecv(queue, outgoing, incoming) })?;
         let [send, recv] = requests.map(|request| self.handle.lent(request));
         let (sent, received) = (send.wait(), recv.wait());
-        sent.and(received)
+        // SAFETY: that is the receive's status.
+        unsafe { settle(buffer, sent.and(received)?) }
     }
 }

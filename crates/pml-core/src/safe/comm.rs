@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::handle::{Handle, Instance};
 use super::retire::Retiring;
-use super::sharing::Handle;
 use super::{Sharing, Unshared};
 use crate::backend::{Backend, Peer};
 use crate::engine::Queue;
@@ -77,7 +77,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Every rank must call it; one whose color is `None` joins none.
     pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
         let color = color.map_or(-1, i64::from);
-        let wishes = self.allgather([color, key.into()])?;
+        let wishes = self.allgather(&[[color, key.into()]])?;
         // The groups are disjoint, so they can all have the same context.
         let context = self.agree_on_context()?;
         let mut members: Vec<usize> =
@@ -94,30 +94,32 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     /// were waiting in it. Its requests go on. What arrives later and is never received is in the
     /// report of [`Pml::finalize`](super::Pml::finalize). The world stays open until then.
     pub fn close(self) -> Result<Report> {
-        self.retire()
+        self.handle.enter(self.closing())
     }
 
-    fn retire(&self) -> Result<Report> {
-        if self.context == Context::WORLD {
-            return Ok(Report::default());
-        }
-        self.handle.enter(|instance| {
-            let report = instance.engine.close_and_hold(self.queue)?;
-            instance.contexts.retire(
-                Retiring::new(self.queue, self.internal, self.rank, self.size()),
-                &mut instance.engine,
-            );
+    fn closing(&self) -> impl FnOnce(&mut Instance<B>) -> Result<Report> + Send + use<B, S> {
+        let (context, queue) = (self.context, self.queue);
+        let mut retiring = Retiring::new(queue, self.internal, self.rank, self.size());
+        move |instance| {
+            if context == Context::WORLD {
+                return Ok(Report::default());
+            }
+            let report = instance.engine.close_and_hold(queue)?;
+            retiring.needs_another_wave = instance.contexts.is_embedders(context);
+            instance.contexts.retire(retiring, &mut instance.engine);
             Ok(report)
-        })
+        }
     }
 }
 
 impl<B: Backend, S: Sharing> Drop for Comm<B, S> {
     fn drop(&mut self) {
-        // An error means that it is closed already.
-        if let Ok(report) = self.retire() {
-            self.handle.engine(|engine| engine.discarded.absorb(report));
-        }
+        let close = self.closing();
+        self.handle.leave(|instance| {
+            // An error means that it is closed already.
+            let report = close(instance).unwrap_or_default();
+            instance.engine.discarded.absorb(report);
+        });
     }
 }
 

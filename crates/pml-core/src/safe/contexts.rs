@@ -6,8 +6,8 @@
 
 use std::collections::{HashSet, VecDeque};
 
+use super::handle::Handle;
 use super::retire::Retiring;
-use super::sharing::Handle;
 use super::{Comm, Sharing};
 use crate::backend::Backend;
 use crate::bits::MAX_CONTEXT;
@@ -33,6 +33,10 @@ impl Contexts {
     pub(super) fn new(config: &CoreConfig) -> Self {
         let lowest = config.reserved_contexts as u32 + 1;
         Self { lowest, next: lowest, reserved: HashSet::new(), retiring: VecDeque::new() }
+    }
+
+    pub(super) fn is_embedders(&self, context: Context) -> bool {
+        (1..self.lowest).contains(&context.0)
     }
 
     pub(super) fn retire<B: Backend>(&mut self, closed: Retiring, engine: &mut Engine<B>) {

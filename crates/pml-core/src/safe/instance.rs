@@ -1,14 +1,17 @@
 //! One rank's instance of the messaging layer.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::contexts::Contexts;
-use super::sharing::{Handle, Instance};
-use super::{Comm, Failed, Sharing, Unshared};
+use super::handle::{Handle, Instance};
+use super::parking::Lookout;
+use super::{Comm, Failed, Shared, Sharing, Unshared};
 use crate::backend::{Backend, Buffer, Description};
 use crate::bootstrap::Job;
+use crate::engine::Awaited;
 use crate::raw::{Address, Engine};
-use crate::{Activity, Context, CoreConfig, Limits, Report, Result};
+use crate::{Activity, Context, CoreConfig, Dump, Limits, Report, Result};
 
 /// One rank's instance: an engine, and the world of ranks that it was started with.
 ///
@@ -16,7 +19,7 @@ use crate::{Activity, Context, CoreConfig, Limits, Report, Result};
 /// does, waits for nobody and abandons what is on its way; the launcher counts that as a failure.
 #[must_use = "an instance must be finalized"]
 pub struct Pml<B: Backend, S: Sharing = Unshared> {
-    world: Comm<B, S>,
+    pub(super) world: Comm<B, S>,
 }
 
 impl<B: Backend, S: Sharing> Pml<B, S> {
@@ -37,6 +40,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
             contexts: Contexts::new(config),
             job,
             hook: None,
+            lookout: Lookout::new(),
         });
         Ok(Self { world: Comm::open(handle, Context::WORLD, rank, peers)? })
     }
@@ -67,11 +71,21 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         Ok(activity)
     }
 
-    /// Has `hook` run in every turn of progress, and so in every wait, test and probe that has to
-    /// wait. It may use the whole API, and keeps waiters awake by returning `Busy`. It is not
-    /// entered again from its own calls. It replaces any earlier hook.
-    pub fn set_hook(&self, hook: impl FnMut() -> Activity + 'static) {
-        let _earlier = self.world.handle.enter(|instance| instance.hook.replace(Box::new(hook)));
+    /// Counts since the start, and levels now, by name. `docs/embedding.md` lists them.
+    pub fn counters(&self) -> BTreeMap<&'static str, u64> {
+        self.world.handle.engine(Engine::counters)
+    }
+
+    /// What waits on each communicator: receives, sends and unexpected messages. It consumes nothing.
+    pub fn dump(&self) -> Dump {
+        self.world.handle.engine(Engine::dump)
+    }
+
+    fn replace_hook(&self, hook: Box<dyn FnMut() -> Activity>) {
+        let _earlier = self.world.handle.enter(|instance| {
+            instance.engine.pace.set_hooked();
+            instance.hook.replace(hook)
+        });
     }
 
     /// Gives buffered sends `buffer` to copy into. A message takes exactly its length.
@@ -95,8 +109,16 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
 
     /// Waits until every buffered message has left, and returns the buffer if one was attached.
     pub fn detach(&self) -> Option<Vec<u8>> {
-        self.world.handle.block(Engine::try_detach);
-        self.world.handle.enter(|instance| instance.attached.take())
+        let handle = &self.world.handle;
+        loop {
+            handle.block(|| Awaited::Detach, |engine| engine.has_come(&Awaited::Detach).then_some(()));
+            // Another thread may have sent meanwhile.
+            if let Some(buffer) =
+                handle.enter(|instance| instance.engine.try_detach().map(|_| instance.attached.take()))
+            {
+                return buffer;
+            }
+        }
     }
 
     /// Lends out the engine, for the raw tier. [`Comm::queue`] names a communicator there.
@@ -108,7 +130,8 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     ///
     /// # Panics
     ///
-    /// If `action` uses or drops one of this instance's safe handles.
+    /// If `action` uses one of this instance's safe handles; a shared instance deadlocks instead.
+    /// A panic in `action` ends the instance.
     #[inline]
     pub unsafe fn with_engine<R>(&self, action: impl FnOnce(&mut Engine<B>) -> R) -> R {
         self.world.handle.engine(action)
@@ -129,6 +152,22 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     /// Ends every rank of the job at once, with exit code `code`.
     pub fn abort(&self, code: i32) -> ! {
         self.world.handle.enter(|instance| instance.job.bootstrap.abort(code))
+    }
+}
+
+impl<B: Backend> Pml<B, Unshared> {
+    /// Has `hook` run in every turn of progress, and so in every wait, test and probe that has to
+    /// wait. It may use the whole API, and keeps waiters awake by returning `Busy`. It is not
+    /// entered again from its own calls. It replaces any earlier hook.
+    pub fn set_hook(&self, hook: impl FnMut() -> Activity + 'static) {
+        self.replace_hook(Box::new(hook));
+    }
+}
+
+impl<B: Backend> Pml<B, Shared> {
+    /// As for an unshared instance. Any thread that makes progress runs it, one at a time.
+    pub fn set_hook(&self, hook: impl FnMut() -> Activity + Send + 'static) {
+        self.replace_hook(Box::new(hook));
     }
 }
 

@@ -4,18 +4,22 @@ use std::fmt;
 
 use bytemuck::Pod;
 
-use super::buffer::Held;
-use super::request::Operation;
-use super::sharing::Handle;
-use super::{Comm, Failed, RecvBuffer, Request, Sharing, Unshared};
+use super::buffers::{Held, settle};
+use super::handle::Handle;
+use super::operation::Operation;
+use super::{Comm, Failed, RecvBuffer, Request, Sharing, UninitVec, Unshared};
 use crate::backend::Backend;
-use crate::{Result, Source, Status, TagFilter, raw};
+use crate::engine::Awaited;
+use crate::{Error, Result, Source, Status, TagFilter, raw};
 
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Waits for the message that this receive would get, and leaves it where it is.
     pub fn probe(&self, source: impl Into<Source>, tag: impl Into<TagFilter>) -> Result<Status> {
         let (source, tag) = (source.into(), tag.into());
-        self.handle.block(|engine| engine.look(self.queue, source, tag).transpose())
+        self.handle.block(
+            || Awaited::Message(self.queue, source, tag),
+            |engine| engine.look(self.queue, source, tag).transpose(),
+        )
     }
 
     /// Makes progress, and reports the message that this receive would get, if one has arrived.
@@ -28,8 +32,28 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     pub fn mprobe(&self, source: impl Into<Source>, tag: impl Into<TagFilter>) -> Result<Message<B, S>> {
         let (source, tag) = (source.into(), tag.into());
         self.handle
-            .block(|engine| engine.claim(self.queue, source, tag).transpose())
+            .block(
+                || Awaited::Message(self.queue, source, tag),
+                |engine| engine.claim(self.queue, source, tag).transpose(),
+            )
             .map(|taken| self.message(taken))
+    }
+
+    /// [`mprobe`](Self::mprobe), as a future. It takes the message only as it returns it, so it can
+    /// be dropped at any time.
+    pub async fn mprobe_async(
+        &self,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Result<Message<B, S>> {
+        let (source, tag, mut ticket) = (source.into(), tag.into(), None);
+        let taken = std::future::poll_fn(|context| {
+            let awaited = Awaited::Message(self.queue, source, tag);
+            self.handle.poll(&mut ticket, context, awaited, |engine| {
+                engine.claim(self.queue, source, tag).transpose()
+            })
+        });
+        taken.await.map(|taken| self.message(taken))
     }
 
     /// Makes progress, and takes the message that this receive would get, if one has arrived.
@@ -65,21 +89,53 @@ impl<B: Backend, S: Sharing> Message<B, S> {
     }
 
     /// Receives the message into the front of `buffer` (`MPI_Mrecv`).
-    pub fn recv<T: Pod>(mut self, buffer: &mut [T]) -> Result<Status> {
-        let message = self.take();
-        // SAFETY: `lent` sees to it that the receive ends within the borrow.
-        let request = self.handle.engine(|engine| unsafe { engine.imrecv(message, buffer.into()) })?;
-        self.handle.lent(request).wait()
+    pub fn recv<T: RecvBuffer + ?Sized>(mut self, buffer: &mut T) -> Result<Status> {
+        let (layout, message) = (buffer.layout_mut()?, self.take());
+        // SAFETY: `lent` sees to it that the receive ends within the borrow, and gives its status.
+        unsafe {
+            let request = self.handle.engine(|engine| engine.imrecv(message, layout.buffer()))?;
+            let status = self.handle.lent(request).wait()?;
+            settle(buffer, status)
+        }
     }
 
     /// Starts to receive the message into the front of `buffer` (`MPI_Imrecv`).
-    pub fn irecv<T: RecvBuffer>(mut self, buffer: T) -> Result<Request<T, B, S>, Failed<T>> {
-        let message = self.take();
-        // SAFETY: the operation holds the buffer until the fabric is done with it.
-        Operation::start(&self.handle, Held::for_recv(buffer), |engine, buffer| unsafe {
-            engine.imrecv(message, buffer)
-        })
-        .map(Request)
+    pub fn irecv<T: RecvBuffer + Send>(self, buffer: T) -> Result<Request<T, B, S>, Failed<T>> {
+        // SAFETY: the request keeps the operation until it has finished, or hands it to the engine.
+        unsafe { self.start_recv(buffer) }.map(Request::new)
+    }
+
+    /// Receives the message into a vector of just its length. If that is more than `most` elements,
+    /// it is discarded and fails as [`Error::Truncated`].
+    pub fn recv_vec<T: Pod>(self, most: usize) -> Result<(Status, Vec<T>)> {
+        let mut buffer = self.room(most)?;
+        self.recv(&mut buffer).map(|status| (status, buffer.0))
+    }
+
+    /// Starts [`recv_vec`](Self::recv_vec).
+    pub fn irecv_vec<T: Pod + Send>(self, most: usize) -> Result<Request<UninitVec<T>, B, S>> {
+        let buffer = self.room(most)?;
+        Ok(self.irecv(buffer)?)
+    }
+
+    fn room<T>(&self, most: usize) -> Result<UninitVec<T>> {
+        let (status, capacity) = (self.status, most.saturating_mul(size_of::<T>()));
+        if status.bytes() > capacity {
+            return Err(Error::Truncated { status, capacity });
+        }
+        UninitVec::with_capacity(status.bytes().div_ceil(size_of::<T>().max(1)))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Comm::start_send`].
+    pub(super) unsafe fn start_recv<T: RecvBuffer>(self, buffer: T) -> Result<Operation<T, B, S>, Failed<T>> {
+        // SAFETY: the caller's promise.
+        let started = Operation::start(&self.handle, Held::for_recv(buffer), |engine, buffer| unsafe {
+            engine.imrecv(self.raw, buffer)
+        });
+        let mut message = self;
+        started.inspect(|_| _ = message.take())
     }
 
     fn take(&mut self) -> raw::Message {
@@ -90,8 +146,9 @@ impl<B: Backend, S: Sharing> Message<B, S> {
 impl<B: Backend, S: Sharing> Drop for Message<B, S> {
     fn drop(&mut self) {
         if self.raw != raw::Message::NULL {
+            let message = self.raw;
             // An error means that the instance has ended, and taken the message with it.
-            let _ = self.handle.engine(|engine| engine.discard(self.raw));
+            self.handle.leave(move |instance| drop(instance.engine.discard(message)));
         }
     }
 }

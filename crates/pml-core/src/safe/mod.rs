@@ -1,24 +1,33 @@
-//! The safe tier: blocking calls borrow their buffers, and requests own theirs.
+//! The safe tier: blocking calls borrow their buffers, requests own theirs, and scopes lend them.
 
 mod blocking;
-mod buffer;
+mod buffers;
 mod collective;
 mod comm;
 mod contexts;
+mod handle;
 mod instance;
+mod join;
 mod message;
 mod nonblocking;
+mod operation;
+mod parking;
 mod persistent;
 mod request;
 mod retire;
+mod scope;
 mod set;
 mod sharing;
+#[cfg(doctest)]
+mod soundness;
+mod wait;
 
-pub use buffer::{RecvBuffer, SendBuffer};
+pub use buffers::{Packed, Pieces, RecvBuffer, SendBuffer, Strided, Uninit, UninitVec};
 pub use comm::Comm;
 pub use instance::Pml;
 pub use message::Message;
 pub use persistent::Persistent;
 pub use request::{Completed, Failed, Request};
-pub use set::RequestSet;
-pub use sharing::{Sharing, Unshared};
+pub use scope::{Scope, Scoped};
+pub use set::{AnyRequest, RequestSet};
+pub use sharing::{Shared, Sharing, Unshared};

@@ -1,7 +1,7 @@
 //! Starting the operations that own their buffers.
 
-use super::buffer::Held;
-use super::request::Operation;
+use super::buffers::Held;
+use super::operation::Operation;
 use super::{Comm, Failed, Persistent, RecvBuffer, Request, SendBuffer, Sharing};
 use crate::backend::Backend;
 use crate::{Dest, Mode, Source, Tag, TagFilter};
@@ -9,7 +9,7 @@ use crate::{Dest, Mode, Source, Tag, TagFilter};
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Starts to send `data`.
     #[inline]
-    pub fn isend<T: SendBuffer>(
+    pub fn isend<T: SendBuffer + Send>(
         &self,
         data: T,
         dest: impl Into<Dest>,
@@ -20,39 +20,31 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
 
     /// Starts to send `data` in `mode`.
     #[inline]
-    pub fn isend_as<T: SendBuffer>(
+    pub fn isend_as<T: SendBuffer + Send>(
         &self,
         mode: Mode,
         data: T,
         dest: impl Into<Dest>,
         tag: impl Into<Tag>,
     ) -> Result<Request<T, B, S>, Failed<T>> {
-        let (dest, tag, data) = (dest.into(), tag.into(), Held::for_send(data));
-        // SAFETY: the operation holds the buffer until the fabric is done with it.
-        Operation::start(&self.handle, data, |engine, data| unsafe {
-            engine.isend(self.queue, data, dest, tag, mode)
-        })
-        .map(Request)
+        // SAFETY: the request keeps the operation until it has finished, or hands it to the engine.
+        unsafe { self.start_send(mode, data, dest.into(), tag.into()) }.map(Request::new)
     }
 
-    /// Posts a receive into the front of `buffer`, whose length stays as it is.
+    /// Posts a receive into the front of `buffer`.
     #[inline]
-    pub fn irecv<T: RecvBuffer>(
+    pub fn irecv<T: RecvBuffer + Send>(
         &self,
         buffer: T,
         source: impl Into<Source>,
         tag: impl Into<TagFilter>,
     ) -> Result<Request<T, B, S>, Failed<T>> {
-        let (source, tag, buffer) = (source.into(), tag.into(), Held::for_recv(buffer));
-        // SAFETY: the operation holds the buffer until the fabric is done with it.
-        Operation::start(&self.handle, buffer, |engine, buffer| unsafe {
-            engine.irecv_apart(self.queue, buffer, source, tag)
-        })
-        .map(Request)
+        // SAFETY: as for `isend_as`.
+        unsafe { self.start_recv(buffer, source.into(), tag.into()) }.map(Request::new)
     }
 
     /// Makes a persistent send of whatever `data` holds at each start.
-    pub fn send_init<T: RecvBuffer>(
+    pub fn send_init<T: SendBuffer + Send>(
         &self,
         data: T,
         dest: impl Into<Dest>,
@@ -62,14 +54,14 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     }
 
     /// Makes a persistent send in `mode`.
-    pub fn send_init_as<T: RecvBuffer>(
+    pub fn send_init_as<T: SendBuffer + Send>(
         &self,
         mode: Mode,
         data: T,
         dest: impl Into<Dest>,
         tag: impl Into<Tag>,
     ) -> Result<Persistent<T, B, S>, Failed<T>> {
-        let (dest, tag, data) = (dest.into(), tag.into(), Held::for_recv(data));
+        let (dest, tag, data) = (dest.into(), tag.into(), Held::for_send(data));
         // SAFETY: the operation holds the buffer, and lends it out only while it is inactive.
         Operation::start(&self.handle, data, |engine, data| unsafe {
             engine.send_init(self.queue, data, dest, tag, mode)
@@ -78,7 +70,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     }
 
     /// Makes a persistent receive.
-    pub fn recv_init<T: RecvBuffer>(
+    pub fn recv_init<T: RecvBuffer + Send>(
         &self,
         buffer: T,
         source: impl Into<Source>,
@@ -90,5 +82,38 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
             engine.recv_init(self.queue, buffer, source, tag)
         })
         .map(Persistent::new)
+    }
+
+    /// # Safety
+    ///
+    /// The operation must not be dropped, nor a borrow in `data` end, before it has finished.
+    #[inline]
+    pub(super) unsafe fn start_send<T: SendBuffer>(
+        &self,
+        mode: Mode,
+        data: T,
+        dest: Dest,
+        tag: Tag,
+    ) -> Result<Operation<T, B, S>, Failed<T>> {
+        // SAFETY: the caller's promise.
+        Operation::start(&self.handle, Held::for_send(data), |engine, data| unsafe {
+            engine.isend(self.queue, data, dest, tag, mode)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`start_send`](Self::start_send).
+    #[inline]
+    pub(super) unsafe fn start_recv<T: RecvBuffer>(
+        &self,
+        buffer: T,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Operation<T, B, S>, Failed<T>> {
+        // SAFETY: the caller's promise.
+        Operation::start(&self.handle, Held::for_recv(buffer), |engine, buffer| unsafe {
+            engine.irecv_apart(self.queue, buffer, source, tag)
+        })
     }
 }

@@ -1,13 +1,14 @@
 //! Requests that own their buffers.
 
 use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::buffer::Held;
-use super::sharing::Handle;
-use super::{SendBuffer, Sharing, Unshared};
-use crate::backend::{Backend, Buffer};
-use crate::{Error, Result, Status, raw};
+use super::operation::{Live, Operation};
+use super::{Sharing, Unshared};
+use crate::backend::Backend;
+use crate::{Error, Result, Status};
 
 /// What a request comes to. The buffer comes back either way.
 pub type Completed<T> = Result<(Status, T), Failed<T>>;
@@ -34,102 +35,78 @@ impl<T> fmt::Debug for Failed<T> {
     }
 }
 
-/// A raw request and its buffer. If it is dropped, the engine inherits the buffer.
-pub(super) struct Operation<T: SendBuffer, B: Backend, S: Sharing> {
-    pub(super) handle: Handle<B, S>,
-    pub(super) raw: raw::Request,
-    /// Taken only on the way out.
-    buffer: Option<Held<T>>,
-}
-
-impl<T: SendBuffer, B: Backend, S: Sharing> Operation<T, B, S> {
-    #[inline]
-    pub(super) fn start(
-        handle: &Handle<B, S>,
-        buffer: Held<T>,
-        start: impl FnOnce(&mut raw::Engine<B>, Buffer) -> Result<raw::Request>,
-    ) -> Result<Self, Failed<T>> {
-        match handle.engine(|engine| start(engine, buffer.memory)) {
-            Ok(raw) => Ok(Self { handle: handle.clone(), raw, buffer: Some(buffer) }),
-            Err(error) => Err(Failed { error, buffer: buffer.into_inner() }),
-        }
-    }
-
-    pub(super) fn buffer(&self) -> &Held<T> {
-        self.buffer.as_ref().expect("an operation has its buffer until it is consumed")
-    }
-
-    /// # Safety
-    ///
-    /// The raw request must have been completed or freed, and not be pending.
-    #[inline]
-    pub(super) unsafe fn into_buffer(mut self) -> T {
-        self.buffer.take().expect("an operation has its buffer until it is consumed").into_inner()
-    }
-
-    pub(super) fn cancel(&self) -> Result<()> {
-        self.handle.engine(|engine| engine.cancel(self.raw))
-    }
-
-    /// Whether the operation finishes within `timeout`.
-    pub(super) fn finishes_within(&self, timeout: Duration) -> bool {
-        self.handle.block_for(Some(timeout), |engine| (!engine.is_pending(self.raw)).then_some(())).is_some()
-    }
-
-    /// Whether the operation has finished, after one turn of progress.
-    pub(super) fn has_finished(&self) -> bool {
-        self.handle.try_once(|engine| (!engine.is_pending(self.raw)).then_some(())).is_some()
-    }
-}
-
-impl<T: SendBuffer, B: Backend, S: Sharing> Drop for Operation<T, B, S> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(buffer) = self.buffer.take() {
-            self.handle.engine(|engine| engine.free_and_keep(self.raw, Box::new(buffer)));
-        }
-    }
-}
-
-/// A send or receive that is under way, and owns its buffer `T`.
+/// A send or receive that is under way, and owns its buffer `T`. Wait for it, or `.await` it on
+/// any executor.
 ///
 /// Dropping it cancels a receive and lets a send go on; the instance keeps the buffer for as long
-/// as the fabric needs it. If a dropped receive had matched already, its message is in the report
-/// of [`Pml::finalize`](super::Pml::finalize). Forgetting a request only leaks.
+/// as the fabric needs it. Forgetting it only leaks.
+///
+/// A receive that is dropped after it has matched, as the loser of a `select!` can be, has consumed
+/// its message. That is logged as a warning, counted, and listed in the report of
+/// [`Pml::finalize`](super::Pml::finalize). To keep the message, select on `&mut request`, and
+/// afterwards await the request or [`recall`](Self::recall) it.
 #[must_use = "dropping a receive cancels it"]
-pub struct Request<T: SendBuffer, B: Backend, S: Sharing = Unshared>(pub(super) Operation<T, B, S>);
+pub struct Request<T: Send + 'static, B: Backend, S: Sharing = Unshared>(pub(super) Live<T, B, S>);
 
-impl<T: SendBuffer, B: Backend, S: Sharing> Request<T, B, S> {
+impl<T: Send + 'static, B: Backend, S: Sharing> Request<T, B, S> {
+    #[inline]
+    pub(super) fn new(operation: Operation<T, B, S>) -> Self {
+        Self(Live(Some(operation)))
+    }
+
     /// Waits for the operation, and gives the buffer back.
     #[inline]
-    pub fn wait(self) -> Completed<T> {
-        let result = self.0.handle.wait(self.0.raw);
-        // SAFETY: the wait has completed it.
-        let buffer = unsafe { self.0.into_buffer() };
-        match result {
-            Ok(status) => Ok((status, buffer)),
-            Err(error) => Err(Failed { error, buffer }),
-        }
+    pub fn wait(mut self) -> Completed<T> {
+        self.0.wait()
     }
 
     /// Like [`wait`](Self::wait), but after `timeout` gives the request back, still live.
     pub fn wait_timeout(self, timeout: Duration) -> Result<Completed<T>, Self> {
-        if self.0.finishes_within(timeout) { Ok(self.wait()) } else { Err(self) }
+        if self.0.get().finishes_within(timeout) { Ok(self.wait()) } else { Err(self) }
     }
 
     /// Makes progress, and completes the request if it has finished. Otherwise gives it back.
     pub fn test(self) -> Result<Completed<T>, Self> {
-        if self.0.has_finished() { Ok(self.wait()) } else { Err(self) }
+        if self.0.get().has_finished() { Ok(self.wait()) } else { Err(self) }
     }
 
     /// Asks that the operation move no message. Its status then says whether it was cancelled.
     pub fn cancel(&self) -> Result<()> {
-        self.0.cancel()
+        self.0.get().cancel()
+    }
+
+    /// Cancels, and returns the request to wait for or await. A receive that had matched already
+    /// comes to its message; otherwise the status [is cancelled](Status::is_cancelled).
+    pub fn recall(self) -> Self {
+        // Should that fail, the operation finishes as usual, or with the fabric.
+        let _ = self.cancel();
+        self
     }
 }
 
-impl<T: SendBuffer, B: Backend, S: Sharing> fmt::Debug for Request<T, B, S> {
+/// The buffer is never pinned.
+impl<T: Send + 'static, B: Backend, S: Sharing> Unpin for Request<T, B, S> {}
+
+impl<T: Send + 'static, B: Backend, S: Sharing> Future for Request<T, B, S> {
+    type Output = Completed<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Completed<T>> {
+        // SAFETY: that is its result.
+        self.0.get_mut().poll(context).map(|result| unsafe { self.0.conclude(result) })
+    }
+}
+
+impl<T: Send + 'static, B: Backend, S: Sharing> Drop for Request<T, B, S> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(operation) = self.0.0.take() {
+            operation.abandon();
+        }
+    }
+}
+
+impl<T: Send + 'static, B: Backend, S: Sharing> fmt::Debug for Request<T, B, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.raw.fmt(f)
+        f.debug_struct("Request").finish_non_exhaustive()
     }
 }

@@ -4,6 +4,9 @@
 //! background, the members sum their balances (messages sent less messages taken) up a binary tree,
 //! and the root sends the total back down. Zero means that all have closed, nothing is pending and
 //! nothing is in flight. Anything else means that they purge what has arrived and count again.
+//!
+//! An embedder reuses its ids without an agreement, so one member may send in an id's next life
+//! while another still purges its last. Such an id takes a further wave, in which nobody purges.
 
 use crate::backend::{Backend, Buffer};
 use crate::engine::{Engine, Queue};
@@ -28,11 +31,12 @@ pub(super) struct Retiring {
     rank: u32,
     size: u32,
     stage: Stage,
+    pub(super) needs_another_wave: bool,
 }
 
 impl Retiring {
     pub(super) fn new(closed: Queue, internal: Queue, rank: Rank, size: u32) -> Self {
-        Self { closed, internal, rank: rank.0, size, stage: Stage::Draining }
+        Self { closed, internal, rank: rank.0, size, stage: Stage::Draining, needs_another_wave: false }
     }
 
     /// Goes as far as it can without waiting for another rank, and returns itself if there is more
@@ -40,6 +44,11 @@ impl Retiring {
     pub(super) fn step<B: Backend>(mut self, engine: &mut Engine<B>) -> Option<Self> {
         if self.count(engine).ok()? != Some(0) {
             return Some(self);
+        }
+        engine.seal(self.closed);
+        if std::mem::take(&mut self.needs_another_wave) {
+            engine.seal(self.internal);
+            return self.step(engine);
         }
         engine.let_go(self.closed);
         engine.close_queue(self.internal).ok()?;

@@ -27,7 +27,7 @@ enum {
     PTL_LIST_TOO_LONG, PTL_NO_INIT, PTL_NO_SPACE, PTL_PID_IN_USE, PTL_PT_FULL, PTL_PT_IN_USE
 };
 enum {
-    PTL_NI_MATCHING = 1 << 1, PTL_NI_LOGICAL = 1 << 2, PTL_NI_PHYSICAL = 1 << 3,
+    PTL_IOVEC = 1, PTL_NI_MATCHING = 1 << 1, PTL_NI_LOGICAL = 1 << 2, PTL_NI_PHYSICAL = 1 << 3,
     PTL_TARGET_BIND_INACCESSIBLE = 1 << 4, PTL_PT_FLOWCTRL = 1 << 5,
     PTL_MD_VOLATILE = 1 << 6, PTL_MD_EVENT_SEND_DISABLE = 1 << 7, PTL_MD_EVENT_SUCCESS_DISABLE = 1 << 8,
     PTL_ME_OP_PUT = 1 << 9, PTL_ME_OP_GET = 1 << 10, PTL_ME_USE_ONCE = 1 << 11, PTL_ME_MANAGE_LOCAL = 1 << 12,
@@ -46,6 +46,11 @@ typedef union {
     struct { ptl_pid_t pid; ptl_nid_t nid; } phys;
     ptl_rank_t rank;
 } ptl_process_t;
+
+typedef struct {
+    ptl_size_t iov_len;
+    void *iov_base;
+} ptl_iovec_t;
 
 typedef struct {
     unsigned int features;

@@ -2,6 +2,7 @@
 
 use super::Embedded;
 use super::frame::{Frame, kind, read_verdict, verdict};
+use super::memory::Cursor;
 use super::outbound::{Purpose, Transfer};
 use super::ring::{Consumer, Received};
 use super::table::{Arrival, Landing};
@@ -19,7 +20,7 @@ pub(super) struct Inbound {
 
 /// A put or reply whose chunks are still coming.
 struct Stream {
-    to: *mut u8,
+    to: Cursor,
     /// How much more is kept, and how much more comes. The difference is truncated.
     room: usize,
     left: usize,
@@ -105,7 +106,7 @@ impl Embedded {
             (kind::PUT | kind::ACKED_PUT, None) => {
                 let landing = self.table.admit(arrival(from, frame), false);
                 let (to, room) =
-                    landing.as_ref().map_or((std::ptr::null_mut(), 0), |at| (at.event.start, at.event.kept));
+                    landing.as_ref().map_or((Cursor::NOWHERE, 0), |at| (at.memory, at.event.kept));
                 Stream {
                     to,
                     room,
@@ -121,15 +122,20 @@ impl Embedded {
                 };
                 let kind = read_verdict(frame.word).map_or_else(EventKind::Failed, success);
                 let event = Event { kept: frame.len.min(question.len), ..Event::bare(kind, question.user) };
-                Stream { to: question.start, room: event.kept, left: frame.len, ending: Ending::Reply(event) }
+                Stream {
+                    to: Cursor::contiguous(question.start),
+                    room: event.kept,
+                    left: frame.len,
+                    ending: Ending::Reply(event),
+                }
             }
             _ => return Err(malformed()),
         };
 
         let kept = len.min(stream.room);
         // SAFETY: `room` is what is left of the entry or of the get's memory.
-        unsafe { std::ptr::copy_nonoverlapping(data, stream.to, kept) };
-        (stream.to, stream.room) = (stream.to.wrapping_add(kept), stream.room - kept);
+        unsafe { stream.to.write(data, kept) };
+        stream.room -= kept;
         stream.left = stream.left.checked_sub(len).ok_or_else(malformed)?;
         match stream.ending {
             _ if stream.left > 0 => self.inbound[index].stream = Some(stream),

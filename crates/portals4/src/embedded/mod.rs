@@ -8,6 +8,7 @@ mod bell;
 mod events;
 mod frame;
 mod inbound;
+mod memory;
 mod outbound;
 mod ring;
 mod segment;
@@ -29,6 +30,9 @@ use crate::{
 
 /// This process, whose messages to itself go straight to its table.
 const LOOPBACK: Process = Process(0);
+
+/// The most iovecs in an entry. Each takes a cell of a ring when it is read.
+const IOVECS: usize = 1024;
 
 /// Portals over shared memory.
 pub struct Embedded {
@@ -96,6 +100,7 @@ unsafe impl Provider for Embedded {
             version: env!("CARGO_PKG_VERSION").into(),
             transport: "shared memory".into(),
             limits: self.limits,
+            iovecs: IOVECS,
             window: 1 << 20,
             peer_window: 4096,
             unaided_put: self.segment.largest_chunk(),
@@ -122,7 +127,14 @@ unsafe impl Provider for Embedded {
     }
 
     #[inline(always)]
-    unsafe fn append(&mut self, portal: Portal, list: List, entry: Entry) -> Result<EntryHandle> {
+    unsafe fn append(&mut self, portal: Portal, list: List, mut entry: Entry) -> Result<EntryHandle> {
+        // SAFETY: the caller's promise.
+        if let Some(iovecs) = unsafe { entry.iovecs() } {
+            if iovecs.len() > IOVECS || list == List::Overflow {
+                return Err(Error::Unsupported("link an entry with these iovecs"));
+            }
+            entry.len = iovecs.iter().map(|iovec| iovec.len).sum();
+        }
         self.table.append(portal, list, entry)
     }
 
@@ -166,9 +178,11 @@ unsafe impl Provider for Embedded {
             return self.get_remote(get);
         }
         let event = match self.table.expose(LOOPBACK, get.portal, get.bits, get.offset, get.len) {
-            Ok((source, kept, _)) => {
+            Ok((mut source, kept, _)) => {
                 // SAFETY: `kept` is within both the entry and the caller's memory.
-                unsafe { std::ptr::copy(source, get.start, kept) };
+                unsafe {
+                    source.advance(kept, |run, offset| run.start.copy_to(get.start.add(offset), run.len))
+                };
                 Event { kept, ..Event::bare(EventKind::Reply, get.user) }
             }
             Err(failure) => Event::bare(EventKind::Failed(failure), get.user),

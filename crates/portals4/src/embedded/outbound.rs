@@ -5,13 +5,14 @@ use std::collections::VecDeque;
 use super::Embedded;
 use super::bell::ring_if_armed;
 use super::frame::{Frame, INLINE, kind};
+use super::memory::Cursor;
 use super::segment::{Claimed, Identity};
 use crate::{EntryHandle, Error, Event, EventKind, Get, Portal, Process, Put, Result, Sent};
 
 /// A frame, and the part of its data that has yet to go.
 pub(super) struct Transfer {
     pub(super) frame: Frame,
-    pub(super) data: *const u8,
+    pub(super) data: Cursor,
     pub(super) left: usize,
     pub(super) purpose: Purpose,
 }
@@ -54,22 +55,25 @@ impl Outbound {
 
 impl Transfer {
     pub(super) fn without_data(frame: Frame) -> Self {
-        Self { frame, data: std::ptr::null(), left: 0, purpose: Purpose::Silent }
+        Self { frame, data: Cursor::NOWHERE, left: 0, purpose: Purpose::Silent }
     }
 
     /// Sends what fits, and says whether that was all.
     #[inline]
     fn advance(&mut self, ring: &mut Claimed) -> bool {
-        // SAFETY: whoever made the transfer lent its data until it has gone.
-        while let Some(sent) = unsafe { ring.producer.push(self.frame, self.data, self.left) } {
-            ring_if_armed(&ring.header.header().bell);
-            (self.frame.kind, self.data, self.left) =
-                (kind::MORE, self.data.wrapping_add(sent), self.left - sent);
-            if self.left == 0 {
-                return true;
+        // SAFETY: whoever made the transfer lent `left` bytes until they have gone.
+        unsafe {
+            loop {
+                let run = self.data.peek(self.left);
+                let Some(sent) = ring.producer.push(self.frame, run.start, run.len) else { return false };
+                ring_if_armed(&ring.header.header().bell);
+                (self.frame.kind, self.left) = (kind::MORE, self.left - sent);
+                if self.left == 0 {
+                    return true;
+                }
+                self.data.advance(sent, |_, _| ());
             }
         }
-        false
     }
 }
 
@@ -111,7 +115,12 @@ impl Embedded {
             if put.ack { (kind::ACKED_PUT, Purpose::Silent) } else { (kind::PUT, Purpose::Put(put.user)) };
         let sent = self.transmit(
             put.target,
-            Transfer { frame: Frame { kind, ..frame }, data: put.start, left: put.len, purpose },
+            Transfer {
+                frame: Frame { kind, ..frame },
+                data: Cursor::contiguous(put.start.cast_mut()),
+                left: put.len,
+                purpose,
+            },
         )?;
         if put.ack {
             let question = Question { user: put.user, start: std::ptr::null_mut(), len: 0 };

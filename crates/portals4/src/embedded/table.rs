@@ -1,6 +1,7 @@
 //! The portal table: the matching of §3.12, and its limits.
 
 use super::events::EventQueue;
+use super::memory::Cursor;
 use crate::queues::{NodeId, Posted, Unexpected};
 use crate::{
     Criteria, Entry, EntryHandle, Error, Event, EventKind, Failure, Limits, List, Options, Portal, Process,
@@ -22,8 +23,9 @@ pub(super) struct Arrival {
 
 /// A put that has been matched, and whose data may still be coming.
 pub(super) struct Landing {
-    /// Says where the data goes.
     pub(super) event: Event,
+    /// Where the data goes.
+    pub(super) memory: Cursor,
     pub(super) list: List,
     /// The entry, if it is still on the priority list.
     pub(super) entry: Option<EntryHandle>,
@@ -32,7 +34,7 @@ pub(super) struct Landing {
     header: Option<(Portal, NodeId)>,
 }
 
-/// A linked entry. A locally managed one shrinks from the front.
+/// A linked entry. A locally managed one shrinks from the front. The length is always in bytes.
 #[derive(Clone, Copy, Default)]
 struct Linked {
     start: *mut u8,
@@ -40,6 +42,16 @@ struct Linked {
     min_free: usize,
     user: u64,
     options: Options,
+}
+
+impl Linked {
+    #[inline(always)]
+    fn memory(&self) -> Cursor {
+        match self.options.contains(Options::IOVEC) {
+            true => Cursor::list(self.start.cast()),
+            false => Cursor::contiguous(self.start),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -234,9 +246,9 @@ impl Table {
 
     #[inline(never)]
     unsafe fn deliver_anywhere(&mut self, arrival: Arrival, data: *const u8) -> Result<List, Failure> {
-        let landing = self.admit(arrival, true)?;
+        let mut landing = self.admit(arrival, true)?;
         // SAFETY: `kept` is within both the entry and the data.
-        unsafe { std::ptr::copy(data, landing.event.start, landing.event.kept) };
+        unsafe { landing.memory.write(data, landing.event.kept) };
         Ok(self.conclude(landing))
     }
 
@@ -257,7 +269,7 @@ impl Table {
         };
 
         let linked = entries.item(node);
-        let (event, options) = (arrival.landing_in(linked), linked.options);
+        let (event, options, memory) = (arrival.landing_in(linked), linked.options, linked.memory());
         if !options.contains(Options::PUT) {
             return Err(Failure::Violation);
         }
@@ -279,7 +291,7 @@ impl Table {
             header = (!whole).then_some((portal, node));
         }
         let entry = (list == List::Priority && !spent).then(|| handle(portal, node));
-        Ok(Landing { event, list, entry, reported: options.contains(Options::REPORT_PUTS), header })
+        Ok(Landing { event, memory, list, entry, reported: options.contains(Options::REPORT_PUTS), header })
     }
 
     /// Ends a put whose data has all landed.
@@ -309,7 +321,7 @@ impl Table {
         bits: u64,
         offset: usize,
         len: usize,
-    ) -> Result<(*const u8, usize, EntryHandle), Failure> {
+    ) -> Result<(Cursor, usize, EntryHandle), Failure> {
         let index = self.index(portal);
         let lists = self.portals.get_mut(index).ok_or(Failure::Dropped)?;
         if lists.disabled {
@@ -321,8 +333,10 @@ impl Table {
         if linked.options & (Options::GET | Options::USE_ONCE) != Options::GET {
             return Err(Failure::Violation);
         }
-        let offset = offset.min(linked.len);
-        Ok((linked.start.wrapping_add(offset), len.min(linked.len - offset), handle(portal, node)))
+        let (offset, mut memory) = (offset.min(linked.len), linked.memory());
+        // SAFETY: the offset is within the entry.
+        unsafe { memory.advance(offset, |_, _| ()) };
+        Ok((memory, len.min(linked.len - offset), handle(portal, node)))
     }
 
     /// Flow control (§2.7): a portal that cannot take one message takes no more.

@@ -61,6 +61,11 @@ impl<T: Copy + Default> Unexpected<T> {
         index
     }
 
+    /// The messages, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.list.since(0).map(|(_, (_, _, item))| item)
+    }
+
     /// The message at `node`.
     #[inline]
     pub fn item(&mut self, node: NodeId) -> &mut T {

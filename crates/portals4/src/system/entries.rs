@@ -13,6 +13,8 @@ use crate::{Entry, Event, EventKind, Options};
 struct Linked {
     handle: ptl_handle_me_t,
     use_once: bool,
+    /// The library may read them for as long as the entry is linked.
+    _iovecs: Vec<ptl_iovec_t>,
 }
 
 /// A locally managed entry, which is unlinked by the message that ends past `full`.
@@ -36,15 +38,30 @@ pub(super) fn options(options: Options) -> u32 {
         | when(Options::GET, PML_ME_OP_GET)
         | when(Options::USE_ONCE, PML_ME_USE_ONCE)
         | when(Options::MANAGE_LOCAL, PML_ME_MANAGE_LOCAL)
+        | when(Options::IOVEC, PML_IOVEC)
         | unless(Options::REPORT_PUTS, PML_ME_EVENT_COMM_DISABLE)
         | unless(Options::REPORT_LINK, PML_ME_EVENT_LINK_DISABLE)
 }
 
+/// The entry's iovecs, if it has any, as the library lays them out.
+///
+/// # Safety
+///
+/// As for [`Provider::append`](crate::Provider::append).
+#[inline]
+pub(super) unsafe fn iovecs(entry: &Entry) -> Vec<ptl_iovec_t> {
+    // SAFETY: the caller's promise.
+    let ours = unsafe { entry.iovecs() }.unwrap_or_default();
+    ours.iter().map(|iovec| ptl_iovec_t { iov_base: iovec.start.cast(), iov_len: iovec.len as _ }).collect()
+}
+
 impl Entries {
     #[inline]
-    pub(super) fn appended(&mut self, entry: &Entry, handle: ptl_handle_me_t) {
-        self.linked
-            .insert(entry.user, Linked { handle, use_once: entry.options.contains(Options::USE_ONCE) });
+    pub(super) fn appended(&mut self, entry: &Entry, handle: ptl_handle_me_t, _iovecs: Vec<ptl_iovec_t>) {
+        self.linked.insert(
+            entry.user,
+            Linked { handle, use_once: entry.options.contains(Options::USE_ONCE), _iovecs },
+        );
         if entry.options.contains(Options::MANAGE_LOCAL) {
             let memory = entry.start as usize..entry.start as usize + entry.len;
             self.blocks.insert(entry.user, Block { full: memory.end.saturating_sub(entry.min_free), memory });

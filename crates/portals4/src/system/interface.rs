@@ -91,7 +91,7 @@ impl Interface {
             max_mds: 64,
             max_eqs: 64,
             max_cts: 1,
-            max_iovecs: 1,
+            max_iovecs: 1024,
             max_triggered_ops: 1,
             // Without it, Sandia's library leaks an object with every append.
             features: PML_TARGET_BIND_INACCESSIBLE,

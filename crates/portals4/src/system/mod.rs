@@ -128,6 +128,8 @@ impl System {
                 message: if PML_IS_BULL { share.limits.message.min(PACKET) } else { share.limits.message },
                 ..share.limits
             },
+            // On Sandia's, an iovec that is used from an offset inside it moves nothing.
+            iovecs: if PML_IS_SANDIA { 0 } else { share.interface.granted.max_iovecs as usize },
             // Sandia's calls spin for ever once two processes have used up their send buffers.
             window: if PML_IS_SANDIA { 64 } else { 1024 },
             peer_window: if PML_IS_BULL { 2 } else { 256 },
@@ -258,8 +260,10 @@ unsafe impl Provider for System {
 
     #[inline]
     unsafe fn append(&mut self, portal: Portal, list: List, entry: Entry) -> Result<EntryHandle> {
+        // SAFETY: the caller's promise.
+        let mut iovecs = unsafe { entries::iovecs(&entry) };
         let raw = ptl_me_t {
-            start: entry.start.cast(),
+            start: if iovecs.is_empty() { entry.start.cast() } else { iovecs.as_mut_ptr().cast() },
             length: entry.len as _,
             min_free: entry.min_free as _,
             ..self.match_entry(entry.criteria, entry.options)
@@ -282,7 +286,7 @@ unsafe impl Provider for System {
             PML_NO_SPACE | PML_LIST_TOO_LONG => return Err(Error::NoSpace),
             code => check("PtlMEAppend", code)?,
         }
-        live.entries.appended(&entry, handle);
+        live.entries.appended(&entry, handle, iovecs);
         Ok(EntryHandle(entry.user))
     }
 
@@ -352,16 +356,16 @@ unsafe impl Provider for System {
     }
 
     fn arm(&mut self) -> Armed {
-        if !self.events.is_empty() {
-            return Armed::Busy;
+        if self.events.is_empty() { Armed::Unable } else { Armed::Busy }
+    }
+
+    /// A library may move data only while we are inside it, and no event shows that.
+    fn doze(&mut self) -> bool {
+        // Sandia's wait spins.
+        if !PML_IS_SANDIA {
+            self.failure = self.pull_within(true).and_then(|_| self.flush()).err().or(self.failure.take());
         }
-        if PML_IS_SANDIA {
-            // Its wait spins.
-            return Armed::Unable;
-        }
-        // A library may move data only while we are inside it, and no event shows that.
-        self.failure = self.pull_within(true).and_then(|_| self.flush()).err().or(self.failure.take());
-        Armed::Busy
+        !PML_IS_SANDIA
     }
 
     fn close(&mut self) {

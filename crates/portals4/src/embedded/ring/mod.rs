@@ -10,14 +10,28 @@
 //! that announces it cross between cores as one line. Longer data goes in chunks through the byte
 //! ring, and both sides copy at once. The producer reads `consumed` only when it seems to be full.
 
+#[cfg(test)]
+mod models;
+
 use std::cell::UnsafeCell;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
+#[cfg(not(test))]
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
+#[cfg(test)]
+use self::models::{AtomicU32, AtomicU64, note_read, note_write};
 use super::frame::{Frame, INLINE, kind};
 use super::segment::Identity;
 
 const LINE: usize = 64;
+
+/// Plain accesses to shared memory are noted for the model checker. Elsewhere that is nothing.
+#[cfg(not(test))]
+#[inline(always)]
+fn note_write<T>(_: *const T, _: usize) {}
+#[cfg(not(test))]
+use note_write as note_read;
 
 /// Two lines apart, because processors fetch lines in pairs.
 #[repr(C, align(128))]
@@ -135,6 +149,7 @@ impl Producer {
     pub(super) unsafe fn new(start: NonNull<u8>, geometry: Geometry, identity: Identity) -> Self {
         let ring = Ring { control: start.cast(), geometry, cell: 0, byte: 0 };
         let (signed, signature) = &ring.control().signature.0;
+        note_write(signature.get(), 1);
         // SAFETY: the consumer reads it only after the flag.
         unsafe { signature.get().write(identity) };
         signed.store(1, Ordering::Release);
@@ -162,6 +177,7 @@ impl Producer {
     #[inline(always)]
     unsafe fn publish(&mut self, cell: *mut Cell, frame: Frame) {
         self.ring.cell = self.ring.cell.wrapping_add(1);
+        note_write(cell, LINE);
         // SAFETY: the consumer reads only the stamp until the stamp says so.
         unsafe {
             ((*cell).kind, (*cell).portal, (*cell).inline_len) = (frame.kind, frame.portal, frame.len as u8);
@@ -214,6 +230,7 @@ impl Producer {
         }
         self.ring.byte = end;
         let cell = self.ring.next_cell();
+        note_write(self.ring.data(position), len as usize);
         // SAFETY: the cell and these bytes of the ring are free.
         unsafe {
             ptr::copy_nonoverlapping(data, self.ring.data(position), len as usize);
@@ -245,6 +262,7 @@ impl Consumer {
         let (signed, signature) = &ring.control().signature.0;
         // SAFETY: it was written before the flag, and never again.
         let identity = (signed.load(Ordering::Acquire) == 1).then(|| unsafe { signature.get().read() })?;
+        note_read(signature.get(), 1);
         Some((Self(ring), identity))
     }
 
@@ -262,6 +280,7 @@ impl Consumer {
         }
         // SAFETY: the stamp gives us the cell until we release it.
         let cell = unsafe { &*self.0.next_cell() };
+        note_read(cell, LINE);
         self.0.cell = self.0.cell.wrapping_add(1);
         let frame = |len: usize| Frame {
             kind: cell.kind,

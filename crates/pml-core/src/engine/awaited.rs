@@ -1,0 +1,28 @@
+//! What a sleeping waiter waits for, as data, so that whoever makes progress can tell when to wake it.
+
+use super::{Engine, Queue, Request};
+use crate::backend::Backend;
+use crate::{Context, Source, TagFilter};
+
+pub(crate) enum Awaited {
+    Request(Request),
+    AnyOf(Vec<Request>),
+    Message(Queue, Source, TagFilter),
+    /// The last buffered message's leaving.
+    Detach,
+    /// The end of a closed communicator.
+    Retirement(Context),
+}
+
+impl<B: Backend> Engine<B> {
+    /// Whether its waiter should look again. It changes nothing.
+    pub(crate) fn has_come(&mut self, awaited: &Awaited) -> bool {
+        match *awaited {
+            Awaited::Request(request) => !self.is_pending(request),
+            Awaited::AnyOf(ref requests) => requests.iter().any(|&request| !self.is_pending(request)),
+            Awaited::Message(queue, source, tag) => self.look(queue, source, tag) != Ok(None),
+            Awaited::Detach => self.buffered_messages() == 0,
+            Awaited::Retirement(context) => self.ended.is_some() || !self.uses_context(context.internal()),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Contiguous buffers, and pointers to any buffer.
+
+use std::ptr;
+use std::sync::Arc;
+
+use bytemuck::{NoUninit, Pod};
+
+use super::{RecvBuffer, SendBuffer};
+use crate::Result;
+use crate::data::Layout;
+
+macro_rules! slices {
+    ($($slice:ty $(where $length:ident)?: $movable:literal),*) => {$(
+        // SAFETY: the elements have no padding, and change only through a mutable borrow.
+        unsafe impl<T: NoUninit $(, const $length: usize)?> SendBuffer for $slice {
+            const ELEMENT: usize = size_of::<T>();
+            const MOVABLE: bool = $movable;
+
+            #[inline(always)]
+            fn layout(&self) -> Result<Layout> {
+                Ok(Layout::of(ptr::from_ref(&self[..]).cast_mut()))
+            }
+        }
+
+        // SAFETY: any bytes are valid elements, and `self` owns them.
+        unsafe impl<T: Pod $(, const $length: usize)?> RecvBuffer for $slice {
+            const ELEMENT: usize = size_of::<T>();
+            const MOVABLE: bool = $movable;
+
+            #[inline(always)]
+            fn layout_mut(&mut self) -> Result<Layout> {
+                Ok(Layout::of(&mut self[..]))
+            }
+        }
+    )*};
+}
+
+slices!([T]: false, [T; N] where N: false, Vec<T>: true);
+
+macro_rules! pointers {
+    (shared: $($shared:ty),*; unique: $($unique:ty),*) => {
+        // SAFETY: the buffer stays where it is, and alive, when the pointer moves.
+        $(unsafe impl<D: SendBuffer + ?Sized> SendBuffer for $shared {
+            const ELEMENT: usize = D::ELEMENT;
+            const MOVABLE: bool = true;
+
+            #[inline(always)]
+            fn layout(&self) -> Result<Layout> {
+                D::layout(self)
+            }
+        })*
+
+        // SAFETY: as above, and the pointer is the only way to the buffer.
+        $(unsafe impl<D: RecvBuffer + ?Sized> RecvBuffer for $unique {
+            const ELEMENT: usize = D::ELEMENT;
+            const MOVABLE: bool = true;
+
+            #[inline(always)]
+            fn layout_mut(&mut self) -> Result<Layout> {
+                D::layout_mut(self)
+            }
+
+            #[inline]
+            unsafe fn received(&mut self, bytes: usize) {
+                // SAFETY: the caller's promise.
+                unsafe { D::received(self, bytes) }
+            }
+        })*
+    };
+}
+
+pointers!(shared: &D, &mut D, Box<D>, Arc<D>; unique: &mut D, Box<D>);

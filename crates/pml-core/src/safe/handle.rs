@@ -1,0 +1,97 @@
+//! How the handles of one instance reach its engine.
+
+use super::contexts::Contexts;
+use super::parking::Lookout;
+use super::{Shared, Sharing};
+use crate::backend::Backend;
+use crate::bootstrap::Job;
+use crate::engine::Engine;
+use crate::{Activity, Error};
+
+/// Everything that an instance owns.
+pub(super) struct Instance<B: Backend> {
+    /// First, so that the fabric has stopped before the attached buffer is dropped.
+    pub(super) engine: Engine<B>,
+    pub(super) attached: Option<Vec<u8>>,
+    pub(super) contexts: Contexts,
+    pub(super) job: Job,
+    /// `Send`, if the instance is shared.
+    pub(super) hook: Option<Box<dyn FnMut() -> Activity>>,
+    pub(super) lookout: Lookout,
+}
+
+impl<B: Backend> Instance<B> {
+    #[inline(always)]
+    fn run<R>(&mut self, action: impl FnOnce(&mut Self) -> R) -> R {
+        /// A panic in here, from a subscriber or a buffer's `drop`, may strike between posting a
+        /// borrowed buffer and guarding it. So the fabric is stopped before the unwinding goes on.
+        struct EndOnPanic<'a, B: Backend>(&'a mut Instance<B>);
+
+        impl<B: Backend> Drop for EndOnPanic<'_, B> {
+            #[cold]
+            fn drop(&mut self) {
+                self.0.engine.end(Error::Panicked);
+            }
+        }
+
+        self.lookout.stir();
+        let guard = EndOnPanic(self);
+        let value = action(guard.0);
+        std::mem::forget(guard);
+        value
+    }
+}
+
+/// A counted reference to an instance. No hook or waker runs, and nobody sleeps, while it is entered.
+pub(super) struct Handle<B: Backend, S: Sharing>(S::Of<Instance<B>>);
+
+// SAFETY: the gate lets in one thread at a time. Only the hook's type keeps an instance from being
+// `Send`, and a shared instance takes no hook that is not.
+unsafe impl<B: Backend> Send for Handle<B, Shared> {}
+// SAFETY: as above.
+unsafe impl<B: Backend> Sync for Handle<B, Shared> {}
+
+impl<B: Backend, S: Sharing> Clone for Handle<B, S> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<B: Backend, S: Sharing> Handle<B, S> {
+    pub(super) fn new(instance: Instance<B>) -> Self {
+        Self(S::new(instance))
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        S::same(&self.0, &other.0)
+    }
+
+    #[inline(always)]
+    pub(super) fn enter<R>(&self, action: impl FnOnce(&mut Instance<B>) -> R) -> R {
+        S::with(
+            &self.0,
+            #[inline(always)]
+            |instance| instance.run(action),
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn engine<R>(&self, action: impl FnOnce(&mut Engine<B>) -> R) -> R {
+        self.enter(
+            #[inline(always)]
+            |instance| action(&mut instance.engine),
+        )
+    }
+
+    /// For a `drop`, which should not wait for another thread.
+    pub(super) fn leave(&self, chore: impl FnOnce(&mut Instance<B>) + Send + 'static) {
+        S::leave(&self.0, |instance| instance.run(chore));
+    }
+
+    /// Whether another thread is waiting to enter.
+    #[inline(always)]
+    pub(super) fn is_wanted(&self) -> bool {
+        S::is_wanted(&self.0)
+    }
+}

@@ -1,0 +1,125 @@
+//! What every kind of request is made of.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::buffers::Held;
+use super::handle::Handle;
+use super::parking::Ticket;
+use super::{Completed, Failed, Sharing};
+use crate::backend::{Backend, Buffer};
+use crate::engine::Awaited;
+use crate::{Result, Status, raw};
+
+/// A raw request and its buffer. Its owner must not drop it while it is pending.
+pub(super) struct Operation<T, B: Backend, S: Sharing> {
+    pub(super) handle: Handle<B, S>,
+    pub(super) raw: raw::Request,
+    pub(super) buffer: Held<T>,
+    /// Whether a set has reported it, and so passes over it.
+    pub(super) reported: bool,
+    pub(super) ticket: Option<Box<Ticket>>,
+}
+
+impl<T, B: Backend, S: Sharing> Operation<T, B, S> {
+    #[inline]
+    pub(super) fn start(
+        handle: &Handle<B, S>,
+        mut buffer: Held<T>,
+        start: impl FnOnce(&mut raw::Engine<B>, Buffer) -> Result<raw::Request>,
+    ) -> Result<Self, Failed<T>> {
+        // SAFETY: nothing has been started on the buffer, nor is if this fails.
+        unsafe {
+            match buffer.describe().and_then(|memory| handle.engine(|engine| start(engine, memory))) {
+                Ok(raw) => Ok(Self { handle: handle.clone(), raw, buffer, reported: false, ticket: None }),
+                Err(error) => Err(Failed { error, buffer: buffer.into_inner() }),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `result` must be what completing the raw request gave.
+    #[inline]
+    pub(super) unsafe fn conclude(self, result: Result<Status>) -> Completed<T> {
+        let Self { mut buffer, .. } = self;
+        // SAFETY: the caller's promise.
+        let (result, buffer) = unsafe { (buffer.settle(result), buffer.into_inner()) };
+        match result {
+            Ok(status) => Ok((status, buffer)),
+            Err(error) => Err(Failed { error, buffer }),
+        }
+    }
+
+    /// Waits, and gives the result without completing the request.
+    pub(super) fn report(&mut self) -> Result<Status> {
+        self.handle.outlast(self.raw, None);
+        self.reported = true;
+        let result = self.handle.engine(|engine| engine.peek(self.raw)).expect("it has just finished");
+        // SAFETY: that is its result.
+        unsafe { self.buffer.settle(result) }
+    }
+
+    /// Completes the raw request if it has finished.
+    pub(super) fn poll(&mut self, context: &Context<'_>) -> Poll<Result<Status>> {
+        let raw = self.raw;
+        self.handle.poll(&mut self.ticket, context, Awaited::Request(raw), |engine| engine.collect(raw))
+    }
+
+    pub(super) fn cancel(&self) -> Result<()> {
+        self.handle.engine(|engine| engine.cancel(self.raw))
+    }
+
+    pub(super) fn finishes_within(&self, timeout: Duration) -> bool {
+        self.handle.outlast(self.raw, Some(timeout))
+    }
+
+    /// Whether the operation has finished, after one turn of progress.
+    pub(super) fn has_finished(&self) -> bool {
+        self.handle.try_once(|engine| (!engine.is_pending(self.raw)).then_some(())).is_some()
+    }
+
+    /// Cancels a receive or lets a send go on. The engine inherits the buffer.
+    #[inline(never)]
+    pub(super) fn abandon(self)
+    where
+        T: Send + 'static,
+    {
+        let Self { handle, raw, buffer, .. } = self;
+        handle.leave(move |instance| instance.engine.free_and_keep(raw, Box::new(buffer)));
+    }
+}
+
+/// A request's operation, which is taken only on the way out.
+pub(super) struct Live<T, B: Backend, S: Sharing>(pub(super) Option<Operation<T, B, S>>);
+
+const SPENT: &str = "a request was used after it had been awaited to its end";
+
+impl<T, B: Backend, S: Sharing> Live<T, B, S> {
+    #[inline]
+    pub(super) fn get(&self) -> &Operation<T, B, S> {
+        self.0.as_ref().expect(SPENT)
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self) -> &mut Operation<T, B, S> {
+        self.0.as_mut().expect(SPENT)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Operation::conclude`].
+    #[inline]
+    pub(super) unsafe fn conclude(&mut self, result: Result<Status>) -> Completed<T> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.take().expect(SPENT).conclude(result) }
+    }
+
+    /// The operation stays in place until it has finished, in case a hook panics.
+    #[inline]
+    pub(super) fn wait(&mut self) -> Completed<T> {
+        let result = self.get().handle.wait(self.get().raw);
+        // SAFETY: that is its result.
+        unsafe { self.conclude(result) }
+    }
+}

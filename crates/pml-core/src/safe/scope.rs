@@ -1,0 +1,180 @@
+//! Non-blocking operations on borrowed buffers.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::time::Duration;
+
+use super::handle::Handle;
+use super::operation::{Live, Operation};
+use super::{Comm, Completed, Failed, Message, RecvBuffer, SendBuffer, Sharing, Unshared};
+use crate::backend::Backend;
+use crate::{Dest, Mode, Result, Source, Tag, TagFilter, raw};
+
+impl<B: Backend, S: Sharing> Comm<B, S> {
+    /// Lets `body` start operations on buffers that are only borrowed. None outlasts this call,
+    /// whatever becomes of its request.
+    ///
+    /// If `body` succeeds, this waits for all of them, and fails with the first error that `body`
+    /// has not seen. If it fails or panics, they are cancelled first. A send that the fabric cannot
+    /// withdraw must still finish, which may mean waiting for its receiver.
+    pub fn scope<'env, R>(&'env self, body: impl FnOnce(&Scope<'env, B, S>) -> Result<R>) -> Result<R> {
+        let scope = Scope { comm: self, started: RefCell::default(), dropped: RefCell::default() };
+        let value = body(&scope)?;
+        scope.started.borrow().iter().for_each(|(handle, request)| _ = handle.outlast(*request, None));
+        let results = scope.dropped.take().into_iter().map(|mut request| request.complete());
+        results.fold(Ok(()), Result::and).map(|()| value)
+    }
+}
+
+/// Starts operations on one communicator, with buffers that live for `'env`. See [`Comm::scope`].
+pub struct Scope<'env, B: Backend, S: Sharing = Unshared> {
+    comm: &'env Comm<B, S>,
+    /// Whatever may still be pending. A request can be forgotten, so the scope keeps its own list.
+    started: RefCell<Vec<(Handle<B, S>, raw::Request)>>,
+    dropped: RefCell<Vec<Box<dyn Orphan + 'env>>>,
+}
+
+impl<'env, B: Backend, S: Sharing> Scope<'env, B, S> {
+    /// Starts to send `data`.
+    pub fn isend<T: SendBuffer + 'env>(
+        &self,
+        data: T,
+        dest: impl Into<Dest>,
+        tag: impl Into<Tag>,
+    ) -> Result<Scoped<'_, T, B, S>, Failed<T>> {
+        self.isend_as(Mode::Standard, data, dest, tag)
+    }
+
+    /// Starts to send `data` in `mode`.
+    pub fn isend_as<T: SendBuffer + 'env>(
+        &self,
+        mode: Mode,
+        data: T,
+        dest: impl Into<Dest>,
+        tag: impl Into<Tag>,
+    ) -> Result<Scoped<'_, T, B, S>, Failed<T>> {
+        // SAFETY: the scope waits for it, and keeps it until then.
+        unsafe { self.comm.start_send(mode, data, dest.into(), tag.into()) }
+            .map(|started| self.track(started))
+    }
+
+    /// Posts a receive into the front of `buffer`.
+    pub fn irecv<T: RecvBuffer + 'env>(
+        &self,
+        buffer: T,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Result<Scoped<'_, T, B, S>, Failed<T>> {
+        // SAFETY: as for `isend_as`.
+        unsafe { self.comm.start_recv(buffer, source.into(), tag.into()) }.map(|started| self.track(started))
+    }
+
+    /// Starts to receive a message that a matched probe took.
+    pub fn imrecv<T: RecvBuffer + 'env>(
+        &self,
+        message: Message<B, S>,
+        buffer: T,
+    ) -> Result<Scoped<'_, T, B, S>, Failed<T>> {
+        // SAFETY: as for `isend_as`.
+        unsafe { message.start_recv(buffer) }.map(|started| self.track(started))
+    }
+
+    fn track<T: 'env>(&self, operation: Operation<T, B, S>) -> Scoped<'_, T, B, S> {
+        let mut started = self.started.borrow_mut();
+        started.push((operation.handle.clone(), operation.raw));
+        // A loop inside one scope must not grow the list for ever.
+        if started.len() == started.capacity() {
+            started.retain(|(handle, request)| handle.engine(|engine| engine.is_pending(*request)));
+            let len = started.len();
+            started.reserve(len);
+        }
+        Scoped { operation: Live(Some(operation)), scope: self }
+    }
+}
+
+impl<B: Backend, S: Sharing> Drop for Scope<'_, B, S> {
+    fn drop(&mut self) {
+        // After a normal exit, nothing is pending and nothing is left.
+        for (handle, request) in self.started.get_mut().iter() {
+            // If this fails the operation finishes as usual, or with the fabric.
+            let _ = handle.engine(|engine| engine.cancel(*request));
+        }
+        self.started.get_mut().iter().for_each(|(handle, request)| handle.outlast_quietly(*request));
+        self.dropped.get_mut().iter().for_each(|request| request.discard());
+    }
+}
+
+/// A request that was dropped inside its scope.
+trait Orphan {
+    fn complete(&mut self) -> Result<()>;
+    /// Frees it once it has finished. A message that it received is reported as lost.
+    fn discard(&self);
+}
+
+impl<T, B: Backend, S: Sharing> Orphan for Live<T, B, S> {
+    fn complete(&mut self) -> Result<()> {
+        let seen = self.get().reported;
+        self.wait().map(drop).or_else(|failed| if seen { Ok(()) } else { Err(failed.error) })
+    }
+
+    fn discard(&self) {
+        let Operation { handle, raw, reported, .. } = self.get();
+        handle.engine(|engine| match reported {
+            true => drop(engine.collect(*raw)),
+            false => engine.free_and_keep(*raw, Box::new(())),
+        });
+    }
+}
+
+/// The scope, without its own lifetime in the request's type.
+trait Heir<T> {
+    fn inherit(&self, request: T);
+}
+
+impl<'env, T: Orphan + 'env, B: Backend, S: Sharing> Heir<T> for Scope<'env, B, S> {
+    fn inherit(&self, request: T) {
+        self.dropped.borrow_mut().push(Box::new(request));
+    }
+}
+
+/// A send or receive in a [`Scope`]. If it is dropped it goes on, and the scope waits for it.
+pub struct Scoped<'scope, T, B: Backend, S: Sharing = Unshared> {
+    pub(super) operation: Live<T, B, S>,
+    scope: &'scope dyn Heir<Live<T, B, S>>,
+}
+
+impl<T, B: Backend, S: Sharing> Scoped<'_, T, B, S> {
+    /// Waits for the operation, and gives the buffer back.
+    pub fn wait(mut self) -> Completed<T> {
+        self.operation.wait()
+    }
+
+    /// Like [`wait`](Self::wait), but after `timeout` gives the request back, still live.
+    pub fn wait_timeout(self, timeout: Duration) -> Result<Completed<T>, Self> {
+        if self.operation.get().finishes_within(timeout) { Ok(self.wait()) } else { Err(self) }
+    }
+
+    /// Makes progress, and completes the request if it has finished. Otherwise gives it back.
+    pub fn test(self) -> Result<Completed<T>, Self> {
+        if self.operation.get().has_finished() { Ok(self.wait()) } else { Err(self) }
+    }
+
+    /// Asks that the operation move no message. Its status then says whether it was cancelled.
+    pub fn cancel(&self) -> Result<()> {
+        self.operation.get().cancel()
+    }
+}
+
+impl<T, B: Backend, S: Sharing> Drop for Scoped<'_, T, B, S> {
+    fn drop(&mut self) {
+        if let Some(operation) = self.operation.0.take() {
+            self.scope.inherit(Live(Some(operation)));
+        }
+    }
+}
+
+impl<T, B: Backend, S: Sharing> fmt::Debug for Scoped<'_, T, B, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scoped").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! Whether an instance's handles may cross threads, and what that takes.
+
+mod gate;
+#[cfg(test)]
+mod models;
+mod sync;
+mod watch;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use self::gate::Gate;
+pub(super) use self::watch::{Order, Watch};
+
+/// Whether an instance's handles may cross threads: [`Unshared`] or [`Shared`]. This trait is sealed.
+pub trait Sharing: sealed::Cell {}
+
+/// One thread owns the instance and all its handles, and pays for no atomics.
+#[derive(Debug)]
+pub enum Unshared {}
+
+/// Any thread may use the instance and its handles, all at once (`MPI_THREAD_MULTIPLE`).
+#[derive(Debug)]
+pub enum Shared {}
+
+impl Sharing for Unshared {}
+impl Sharing for Shared {}
+
+mod sealed {
+    pub trait Cell: 'static {
+        const THREADS: bool;
+        type Of<T>: Clone;
+        fn new<T>(value: T) -> Self::Of<T>;
+        fn same<T>(one: &Self::Of<T>, other: &Self::Of<T>) -> bool;
+        fn with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> R;
+        /// Does `chore` now, or has the next to enter do it first. It never waits.
+        fn leave<T>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) + Send + 'static);
+        /// Whether another thread is waiting to get in.
+        fn is_wanted<T>(cell: &Self::Of<T>) -> bool;
+    }
+}
+
+impl sealed::Cell for Unshared {
+    const THREADS: bool = false;
+    type Of<T> = Rc<RefCell<T>>;
+
+    fn new<T>(value: T) -> Self::Of<T> {
+        Rc::new(RefCell::new(value))
+    }
+
+    fn same<T>(one: &Self::Of<T>, other: &Self::Of<T>) -> bool {
+        Rc::ptr_eq(one, other)
+    }
+
+    #[inline(always)]
+    fn with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> R {
+        action(&mut cell.borrow_mut())
+    }
+
+    fn leave<T>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) + Send + 'static) {
+        Self::with(cell, chore);
+    }
+
+    #[inline(always)]
+    fn is_wanted<T>(_: &Self::Of<T>) -> bool {
+        false
+    }
+}
+
+impl sealed::Cell for Shared {
+    const THREADS: bool = true;
+    type Of<T> = Arc<Gate<T>>;
+
+    fn new<T>(value: T) -> Self::Of<T> {
+        Arc::new(Gate::new(value))
+    }
+
+    fn same<T>(one: &Self::Of<T>, other: &Self::Of<T>) -> bool {
+        Arc::ptr_eq(one, other)
+    }
+
+    #[inline(always)]
+    fn with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> R {
+        cell.enter(action)
+    }
+
+    fn leave<T>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) + Send + 'static) {
+        cell.leave(chore);
+    }
+
+    #[inline(always)]
+    fn is_wanted<T>(cell: &Self::Of<T>) -> bool {
+        cell.is_wanted()
+    }
+}

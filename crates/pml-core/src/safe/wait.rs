@@ -1,0 +1,158 @@
+//! Making progress and waiting, outside the engine.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use super::Sharing;
+use super::handle::{Handle, Instance};
+use crate::backend::Backend;
+use crate::engine::{Awaited, Engine, Request};
+use crate::idle::{Idle, Next};
+use crate::{Activity, Result, Status};
+
+impl<B: Backend, S: Sharing> Handle<B, S> {
+    /// One turn of progress, after which the hook runs and `ready` is asked.
+    #[inline(always)]
+    pub(super) fn turn<T>(&self, ready: impl FnOnce(&mut Engine<B>) -> Option<T>) -> (Activity, Option<T>) {
+        if self.is_wanted() {
+            std::thread::yield_now();
+        }
+        let (activity, value, deferred) = self.enter(|instance| {
+            let activity = instance.engine.turn();
+            // Where the user's code runs, `ready` comes last: what it takes must not be lost to a
+            // panic, and what the hook's own calls finish must be seen before we sleep.
+            if instance.hook.is_some() || (activity == Activity::Busy && instance.lookout.is_watching()) {
+                (activity, None, Some(ready))
+            } else {
+                (activity, ready(&mut instance.engine), None)
+            }
+        });
+        match deferred {
+            None => (activity, value),
+            Some(ready) => (self.tell_others(activity), self.engine(ready)),
+        }
+    }
+
+    /// Wakes the sleepers whose wait is over, and runs the hook.
+    #[inline(never)]
+    fn tell_others(&self, activity: Activity) -> Activity {
+        if activity == Activity::Busy {
+            self.enter(Instance::take_due).into_iter().for_each(Waker::wake);
+        }
+        let Some(mut hook) = self.enter(|instance| instance.hook.take()) else { return activity };
+        let activity = hook().or(activity);
+        // It may have installed its successor. It is then dropped out here, with the handles it holds.
+        let mut hook = Some(hook);
+        self.enter(|instance| instance.hook = instance.hook.take().or_else(|| hook.take()));
+        activity
+    }
+
+    /// Asks `ready` after one turn of progress.
+    #[inline]
+    pub(super) fn try_once<T>(&self, ready: impl FnOnce(&mut Engine<B>) -> Option<T>) -> Option<T> {
+        let (_, value) = self.turn(ready);
+        if value.is_none() {
+            self.engine(|engine| engine.pace).missed();
+        }
+        value
+    }
+
+    /// Makes progress until `ready` has something, which it must have once `awaited` has come.
+    #[inline]
+    pub(super) fn block<T>(
+        &self,
+        awaited: impl Fn() -> Awaited,
+        ready: impl FnMut(&mut Engine<B>) -> Option<T>,
+    ) -> T {
+        self.block_for(None, awaited, ready).expect("a wait without a timeout does not expire")
+    }
+
+    #[inline]
+    pub(super) fn block_for<T>(
+        &self,
+        timeout: Option<Duration>,
+        awaited: impl Fn() -> Awaited,
+        mut ready: impl FnMut(&mut Engine<B>) -> Option<T>,
+    ) -> Option<T> {
+        let (mut idle, mut ticket) = (Idle::new(self.engine(|engine| engine.pace), timeout), None);
+        loop {
+            let (activity, value) = self.turn(&mut ready);
+            if value.is_some() {
+                return value;
+            }
+            if idle.has_time() {
+                self.enter(|instance| instance.contexts.retire_some(&mut instance.engine));
+            }
+            match idle.rest(activity) {
+                Next::Poll => {}
+                Next::Sleep(rest) if S::THREADS => self.park_thread(&mut ticket, awaited(), rest.longest),
+                Next::Sleep(rest) => rest.on(self.engine(Engine::arm_or_doze)),
+                Next::Complain(waited) => self.engine(|engine| engine.report_stall(waited)),
+                Next::GiveUp => return None,
+            }
+        }
+    }
+
+    /// Whether the request finishes within `timeout`. It is left to be completed.
+    pub(super) fn outlast(&self, request: Request, timeout: Option<Duration>) -> bool {
+        let finished = |engine: &mut Engine<B>| (!engine.is_pending(request)).then_some(());
+        self.engine(finished)
+            .or_else(|| self.block_for(timeout, || Awaited::Request(request), finished))
+            .is_some()
+    }
+
+    /// Waits out a request while unwinding: without the hook, which may be what panicked.
+    pub(super) fn outlast_quietly(&self, request: Request) {
+        let mut hook = self.enter(|instance| instance.hook.take());
+        self.outlast(request, None);
+        self.enter(|instance| instance.hook = instance.hook.take().or_else(|| hook.take()));
+    }
+
+    /// Waits for a request and completes it.
+    pub(super) fn wait(&self, request: Request) -> Result<Status> {
+        match self.enter(
+            #[inline(always)]
+            |instance| instance.engine.wait_briefly(request, || !self.is_wanted()),
+        ) {
+            Some(status) => Ok(status),
+            None => self.keep_waiting(request),
+        }
+    }
+
+    #[inline(never)]
+    fn keep_waiting(&self, request: Request) -> Result<Status> {
+        self.engine(|engine| engine.collect(request))
+            .unwrap_or_else(|| self.block(|| Awaited::Request(request), |engine| engine.collect(request)))
+    }
+
+    /// Takes charge of a request whose buffer is only borrowed.
+    #[inline]
+    pub(super) fn lent(&self, request: Request) -> Lent<'_, B, S> {
+        Lent { handle: self, request }
+    }
+}
+
+/// An operation on a borrowed buffer. Should a hook panic during the wait, dropping this cancels
+/// the operation and waits it out, so that it never outlives the borrow.
+pub(super) struct Lent<'a, B: Backend, S: Sharing> {
+    handle: &'a Handle<B, S>,
+    request: Request,
+}
+
+impl<B: Backend, S: Sharing> Lent<'_, B, S> {
+    #[inline]
+    pub(super) fn wait(self) -> Result<Status> {
+        let result = self.handle.wait(self.request);
+        std::mem::forget(self);
+        result
+    }
+}
+
+impl<B: Backend, S: Sharing> Drop for Lent<'_, B, S> {
+    fn drop(&mut self) {
+        // If this fails the operation finishes as usual, or with the fabric.
+        let _ = self.handle.engine(|engine| engine.cancel(self.request));
+        self.handle.outlast_quietly(self.request);
+        self.handle.engine(|engine| engine.free_and_keep(self.request, Box::new(())));
+    }
+}
