@@ -1,15 +1,15 @@
 //! The conformance suite and the examples, on every fabric.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use libtest_mimic::Trial;
 
 use crate::harness::{needing, test};
-use crate::{HAS_PORTALS, HAS_UCX, PML, config_file, expect, long, pml};
+use crate::{HAS_PORTALS, HAS_UCX, PML, config_file, expect, limited, long, pml};
 
 /// Sandia's library prints this whenever it starts.
 const SANDIAS_NOTICE: &str = "mmunotify";
-const EXAMPLES: [&str; 1] = ["ring"];
+const EXAMPLES: [&str; 3] = ["ring", "halo", "task_farm"];
 
 struct Fabric {
     name: String,
@@ -78,15 +78,21 @@ fn check(config: &str, ranks: u32, long: bool) {
     assert_eq!(chatter, None, "a library complained:\n{text}");
 }
 
-fn example(name: &str, config: &str) {
+fn built(name: &str) -> PathBuf {
     let program = Path::new(PML).with_file_name("examples").join(name);
     assert!(program.exists(), "build the examples first, as `cargo test` does for the whole workspace");
-    let text = expect(pml(&["run", "-n", "4", "--config", config]).arg(program), 0, &[]);
+    program
+}
+
+fn example(name: &str, config: &str) {
+    let text = expect(pml(&["run", "-n", "4", "--config", config]).arg(built(name)), 0, &[]);
     assert!(text.lines().filter(|line| !line.contains(SANDIAS_NOTICE)).eq(["ok"]), "{text}");
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let mut trials = Vec::new();
+    let mut trials = vec![test("examples::custom_backend", || {
+        expect(&mut limited(built("custom_backend").to_str().unwrap()), 0, &[" passed, 0 failed"]);
+    })];
     for Fabric { name, config, ranks, needs: (what, present) } in fabrics() {
         let is_main = ranks.len() > 1;
         for &ranks in ranks {
