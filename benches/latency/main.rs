@@ -1,5 +1,5 @@
 //! What the layer costs: 8-byte latency on the raw tier, beside a bare UCP loop in the same two
-//! processes, in alternating rounds.
+//! processes, in alternating rounds; and a shared instance beside an unshared one.
 //!
 //! ```sh
 //! cargo bench --bench latency
@@ -14,7 +14,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use pml::bootstrap::{Job, detect};
-use pml::{Config, FabricKind, Mode, Pml, Rank, Tag};
+use pml::{Comm, Config, Fabric, FabricKind, Mode, Pml, Rank, Shared, Sharing, Tag};
 use pml_bootstrap::launch::Launch;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
@@ -82,6 +82,36 @@ fn through(pml: &Pml, trips: u32) -> f64 {
     }
 }
 
+impl<S: Sharing> Player for (Comm<Fabric, S>, u32) {
+    #[inline(always)]
+    fn send(&mut self, data: &[u8; 8]) {
+        self.0.send(data, self.1, 0).expect("send");
+    }
+
+    #[inline(always)]
+    fn recv(&mut self, buffer: &mut [u8; 8]) {
+        self.0.recv(buffer, self.1, 0).expect("recv");
+    }
+}
+
+fn safely<S: Sharing>(pml: &Pml<Fabric, S>) -> f64 {
+    let rank = pml.world().rank().0;
+    ping_pong(&mut (pml.world(), 1 - rank), rank == 0, TRIPS)
+}
+
+/// What sharing an instance costs one thread, on the safe tier.
+fn beside_shared(first: bool, unshared: &Pml, config: &Config) -> Outcome<()> {
+    let (shared, name) = (pml::open_with::<Shared>(config, detect()?)?, unshared.description().name);
+    compare(
+        first,
+        &mut [
+            (format!("{name}, safe"), &mut || safely(unshared)),
+            (format!("{name}, shared"), &mut || safely(&shared)),
+        ],
+    );
+    Ok(shared.finalize().map(drop)?)
+}
+
 /// The median, and the quartiles.
 fn summary(samples: impl Iterator<Item = f64>) -> String {
     let mut samples: Vec<f64> = samples.collect();
@@ -114,7 +144,7 @@ fn compare(first: bool, contestants: &mut [(String, &mut dyn FnMut() -> f64)]) {
 fn play() -> Outcome<()> {
     let config = Config::from_env()?;
     let ucx = pml::open(&config.clone().with_fabric(FabricKind::Ucx))?;
-    let embedded = pml::open(&config.with_fabric(FabricKind::EmbeddedPortals))?;
+    let embedded = pml::open(&config.clone().with_fabric(FabricKind::EmbeddedPortals))?;
     let mut job = Job::join(detect()?)?;
     let first = job.rank() == Rank(0);
     let mut bare = bare_ucp::BareUcp::connect(&mut job)?;
@@ -126,6 +156,8 @@ fn play() -> Outcome<()> {
             (embedded.description().name, &mut || through(&embedded, TRIPS)),
         ],
     );
+    beside_shared(first, &ucx, &config.clone().with_fabric(FabricKind::Ucx))?;
+    beside_shared(first, &embedded, &config.with_fabric(FabricKind::EmbeddedPortals))?;
     ucx.finalize().and(embedded.finalize())?;
     #[cfg(feature = "portals4-system")]
     beside_bare_portals(&mut job)?;
