@@ -30,9 +30,9 @@ pub use log::log_to_stderr;
 pub use pml_bootstrap::testing;
 pub use pml_core::{
     Activity, AnyRequest, Completed, Context, CoreConfig, Dest, Dump, Error, Failed, Limits, Mode, Pack,
-    Packed, Pieces, PostedReceive, QueueDump, Rank, RecvBuffer, Report, RequestSet, Result, SendBuffer,
-    Shared, Sharing, Source, Status, Strided, Tag, TagFilter, UnfinishedSend, Uninit, UninitVec, Unpack,
-    Unreceived, Unshared, backend, raw,
+    Packed, Peer, Pieces, PostedReceive, QueueDump, Rank, RecvBuffer, Report, RequestSet, Result, SendBuffer,
+    Shared, Sharing, Source, Status, Strided, Tag, TagFilter, UnfinishedSend, Unhandled, Uninit, UninitVec,
+    Unpack, Unreceived, Unshared, backend, raw,
 };
 pub use start::{init, init_shared, open, open_with};
 
@@ -40,6 +40,20 @@ pub use start::{init, init_shared, open, open_with};
 pub mod bootstrap {
     pub use pml_bootstrap::{Solo, detect};
     pub use pml_core::bootstrap::{Bootstrap, Job, Placement};
+}
+
+/// Active messages, registered memory, put and get: see [`pml_core::one_sided`].
+pub mod one_sided {
+    pub use pml_core::one_sided::{Access, ActiveMessage, Descriptor, Fragment, Reach};
+
+    use crate::{Fabric, Unshared};
+
+    /// What a handler may do: see [`pml_core::one_sided::Handling`].
+    pub type Handling<'a, B = Fabric> = pml_core::one_sided::Handling<'a, B>;
+    /// Memory of ours that peers may reach: see [`pml_core::one_sided::Region`].
+    pub type Region<B = Fabric, S = Unshared> = pml_core::one_sided::Region<B, S>;
+    /// A peer's region: see [`pml_core::one_sided::Remote`].
+    pub type Remote<B = Fabric, S = Unshared> = pml_core::one_sided::Remote<B, S>;
 }
 
 /// One rank's instance: see [`pml_core::Pml`].

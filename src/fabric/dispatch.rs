@@ -4,8 +4,8 @@ use backend_portals4::{Embedded, Portals4};
 use backend_ucx::Ucx;
 use enum_dispatch::enum_dispatch;
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, Inspection, Pattern, Peer, Posted, RecvOp, SendOp,
-    Token,
+    Armed, Backend, Claim, Description, Envelope, Events, Inspection, OneSided, Pattern, Peer, Posted,
+    RecvOp, SendOp, Token,
 };
 use pml_core::{Activity, Limits, Result};
 
@@ -36,6 +36,7 @@ mod signatures {
         fn arm(&mut self) -> Armed;
         fn doze(&mut self) -> bool;
         fn inspect(&mut self) -> Result<Inspection>;
+        fn one_sided(&mut self) -> Option<&mut dyn OneSided>;
         fn close(&mut self);
     }
 }
@@ -138,6 +139,11 @@ unsafe impl Backend for Fabric {
 
     fn inspect(&mut self) -> Result<Inspection> {
         self.0.inspect()
+    }
+
+    #[inline]
+    fn one_sided(&mut self) -> Option<&mut dyn OneSided> {
+        self.0.one_sided()
     }
 
     fn close(&mut self) {

@@ -2,8 +2,8 @@
 
 use libtest_mimic::Trial;
 use pml::bootstrap::Placement;
-use pml::raw::{Engine, Peer, Queue};
-use pml::{Context, Error, Fabric, FabricKind, Mode, Rank, Tag};
+use pml::raw::{Engine, Queue};
+use pml::{Context, Error, Fabric, FabricKind, Mode, Peer, Rank, Tag};
 
 use crate::harness::{needing, test, tests};
 use crate::{engine, has_ucx, on_both_fabrics};

@@ -41,8 +41,8 @@ unsafe impl Provider for Disordered {
         self.inner.add_processes(addresses)
     }
 
-    fn open_portals(&mut self, first: Portal, count: usize, events: usize) -> Result<Vec<Portal>> {
-        self.inner.open_portals(first, count, events)
+    fn open_portals(&mut self, first: Portal, portals: &[Unmatched], events: usize) -> Result<Vec<Portal>> {
+        self.inner.open_portals(first, portals, events)
     }
 
     unsafe fn append(&mut self, portal: Portal, list: List, entry: Entry) -> Result<EntryHandle> {

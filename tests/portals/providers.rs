@@ -22,7 +22,11 @@ struct Side {
     provider: Box<dyn Provider>,
     launcher: Box<dyn Bootstrap>,
     other: Process,
+    /// The one in use, which at first has flow control, and one that has none.
     portal: Portal,
+    dropping: Portal,
+    /// Where puts start.
+    offset: usize,
     events: VecDeque<Event>,
 }
 
@@ -119,6 +123,7 @@ impl Side {
             target: self.other,
             portal: self.portal,
             bits,
+            offset: self.offset,
             header,
             ack,
             user: PUT,
@@ -359,6 +364,27 @@ fn a_message_that_nothing_accepts_disables_the_portal_and_both_sides_hear(side: 
     side.target(|side| assert_eq!(side.event().kind, EventKind::Failed(Failure::Disabled)));
 }
 
+fn without_flow_control_a_refusal_harms_only_its_initiator_and_a_put_lands_at_its_offset(side: &mut Side) {
+    let (region, closed) = (memory(100_000), memory(8));
+    side.portal = side.dropping;
+    side.target(|side| {
+        side.link(List::Priority, region, exactly(1), (Options::PUT, 0), 0);
+        side.link(List::Priority, closed, exactly(2), (Options::GET, 0), 1);
+    });
+    side.initiator(|side| {
+        assert_eq!(side.put(8, 3, 0), EventKind::Failed(Failure::Dropped));
+        assert_eq!(side.put(8, 2, 0), EventKind::Failed(Failure::Violation));
+        for (offset, len) in [(1, 8), (1001, 50_000)] {
+            side.offset = offset;
+            assert_eq!(side.put(len, 1, 0), EventKind::Ack(List::Priority));
+        }
+    });
+    side.target(|_| {
+        assert!(*region == [&[0], data(8), &[0; 992], data(50_000), &[0; 48_999]].concat());
+        assert_eq!(closed, [0; 8]);
+    });
+}
+
 fn an_overflowing_event_queue_is_reported(side: &mut Side) {
     side.target(|side| {
         (0..5000)
@@ -388,6 +414,7 @@ const RULES: &[Rule] = rules![
     an_entry_of_iovecs_is_written_and_read_from_any_offset,
     running_out_of_entries_is_an_answer_and_passes,
     a_message_that_nothing_accepts_disables_the_portal_and_both_sides_hear,
+    without_flow_control_a_refusal_harms_only_its_initiator_and_a_put_lands_at_its_offset,
     an_overflowing_event_queue_is_reported,
 ];
 
@@ -402,14 +429,22 @@ fn open(name: &str) -> Result<Box<dyn Provider>> {
 
 pub(crate) fn play(provider: &str, rule: &str) {
     let (mut launcher, mut provider) = (detect().unwrap(), open(provider).unwrap());
-    let portal = provider.open_portals(Portal(5), 1, 100).unwrap()[0];
+    let portals = provider.open_portals(Portal(5), &[Unmatched::Disable, Unmatched::Drop], 100).unwrap();
     launcher.put("address", &provider.address()).unwrap();
     launcher.fence(&mut || ()).unwrap();
     let addresses = [0, 1].map(|rank| launcher.get(Rank(rank), "address").unwrap());
     let other =
         provider.add_processes(&[&addresses[0], &addresses[1]]).unwrap()[1 - launcher.rank().0 as usize];
 
-    let mut side = Side { provider, launcher, other, portal, events: VecDeque::new() };
+    let mut side = Side {
+        provider,
+        launcher,
+        other,
+        portal: portals[0],
+        dropping: portals[1],
+        offset: 0,
+        events: VecDeque::new(),
+    };
     side.target(|_| ());
     RULES.iter().find(|(name, _)| *name == rule).unwrap().1(&mut side);
     assert!(side.events.is_empty(), "events that nothing explains: {:?}", side.events);

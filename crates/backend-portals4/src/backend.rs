@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, Inspection, Pattern, Peer, Posted, RecvOp, SendOp,
-    Sleeper, Token,
+    Armed, Backend, Claim, Description, Envelope, Events, Inspection, MAX_ACTIVE, OneSided, Pattern, Peer,
+    Posted, RecvOp, SendOp, Sleeper, Token,
 };
 use pml_core::{Activity, Limits, Result};
 use portals4::{Bell, Provider};
@@ -35,6 +35,8 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         limits.max_message = Header::MAX_LEN;
         limits.withdraws_sends = true;
         limits.adds_peers_later = !self.provider.info().has_rank_map;
+        (limits.max_active, limits.max_regions, limits.guards_regions) =
+            (MAX_ACTIVE, self.sizing.regions, true);
         limits
     }
 
@@ -100,7 +102,7 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
                 delivered = true;
             } else {
                 let event = *event;
-                self.handle(event)?;
+                self.handle(event, Some(events.reborrow()))?;
             }
         }
         if self.chores.due {
@@ -136,6 +138,11 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
             ("portals4.bounce_bytes", self.bounces.bytes() as u64),
         ];
         Ok(inspection)
+    }
+
+    #[inline]
+    fn one_sided(&mut self) -> Option<&mut dyn OneSided> {
+        Some(self)
     }
 
     fn close(&mut self) {

@@ -58,15 +58,20 @@ impl<P: Provider> Portals4<P> {
             }
         }
         self.send_what_can_leave()?;
+        self.unlink_closing_regions()?;
         self.finish_disconnects();
 
-        let finished = !self.finished.is_empty();
+        let finished = !(self.finished.is_empty() && self.arrivals.inbox.is_empty());
+        self.arrivals.inbox.drain(..).for_each(|message| events.active(&message));
         for (token, outcome) in self.finished.drain(..) {
             events.finish(token, outcome);
         }
         let Chores { links, withdrawals, disconnects, .. } = &self.chores;
         let noted = !(links.is_empty() && withdrawals.is_empty() && disconnects.is_empty());
-        self.chores.due = noted || self.sends.has_chores() || !self.backlog.receives.is_empty();
+        self.chores.due = noted
+            || self.regions.are_closing()
+            || self.sends.has_chores()
+            || !self.backlog.receives.is_empty();
         Ok(finished)
     }
 
@@ -80,10 +85,25 @@ impl<P: Provider> Portals4<P> {
         starved && self.chores.put_off == 0
     }
 
+    /// Follows the queueing of an operation, which is now the backend's.
+    pub(crate) fn start_what_is_queued(&mut self, target: Process) {
+        self.attend_to(target);
+        let started = self.send_what_can_leave();
+        self.note_failure(started);
+    }
+
+    /// Leaves a failure for `progress` to report.
+    pub(crate) fn note_failure(&mut self, result: Result<()>) {
+        if let Err(error) = result {
+            (self.chores.failure, self.chores.due) = (Some(error), true);
+        }
+    }
+
     /// Starts every append, put and get that can start, including those that others' events allow.
     pub(crate) fn send_what_can_leave(&mut self) -> Result<()> {
         loop {
             self.link_emptied_blocks()?;
+            self.link_active_blocks()?;
             self.unlink_spent_exposures()?;
             self.expose_asked_chunks()?;
             let mut index = 0;
@@ -114,13 +134,15 @@ impl<P: Provider> Portals4<P> {
         self.send_controls(process)?;
         self.issue_gets(process)?;
         self.launch_sends(process)?;
+        self.issue_transfers(process)?;
         self.send_controls(process)?;
         let link = &self.links[process.index()];
         let indebted = link.standing == Standing::Peer
             && (link.debt.need != Need::None
                 || link.debt.messages > self.sizing.credits / 4
+                || link.debt.actives > self.sizing.active_credits / 4
                 || self.owes_a_put(process));
-        Ok(link.sends.is_empty() && link.controls.is_empty() && link.fetches.is_empty() && !indebted)
+        Ok(link.has_empty_queues() && !indebted)
     }
 
     /// Whether there is work that no event will announce.
@@ -135,7 +157,9 @@ impl<P: Provider> Portals4<P> {
             || !self.finished.is_empty()
             || self.chores.failure.is_some()
             || !self.chores.withdrawals.is_empty()
-            || self.overflow.has_emptied_blocks()
+            || self.overflow.any_emptied()
+            || self.arrivals.blocks.any_emptied()
+            || !self.arrivals.inbox.is_empty()
             || std::mem::take(&mut self.chores.stirred)
     }
 }

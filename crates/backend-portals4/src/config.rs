@@ -71,7 +71,7 @@ pub struct Portals4Config {
     pub(crate) window: usize,
     #[serde(deserialize_with = "count::<_, 0, { 1 << 20 }>")]
     pub(crate) spare_peers: usize,
-    #[serde(deserialize_with = "count::<_, 0, 253>")]
+    #[serde(deserialize_with = "count::<_, 0, 252>")]
     pub(crate) first_portal: usize,
     pub(crate) addressing: Addressing,
     pub(crate) interfaces: Vec<u16>,

@@ -41,7 +41,8 @@ impl<P: Provider> Portals4<P> {
                 _ if owes_a_put && link.standing == Standing::Peer => Control::Credits,
                 _ => break,
             };
-            let (bits, header) = link.debt.pay(control, self.overflow.has_room()).pack();
+            let (bits, header) =
+                link.debt.pay(control, self.overflow.has_room(), self.arrivals.blocks.has_room()).pack();
             let (portal, user) = (Portal(link.terms.control_portal), Subject::ControlPut(target).pack());
             let put = Put {
                 start: std::ptr::null(),
@@ -49,6 +50,7 @@ impl<P: Provider> Portals4<P> {
                 target,
                 portal,
                 bits,
+                offset: 0,
                 header,
                 ack: self.provider.needs_acks(),
                 user,

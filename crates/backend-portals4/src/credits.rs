@@ -1,7 +1,8 @@
 //! Flow control: a sender spends credits, and gets them back when the Portals resource is free.
 //!
 //! A message credit is worth one unexpected header and one unit of overflow space. A control credit
-//! is worth one slot of the event queue. So a portal never has cause to disable itself.
+//! is worth one slot of the event queue, and an active credit one slot and one unit of its portal's
+//! blocks. So a portal never has cause to disable itself.
 
 use portals4::{Process, Provider};
 
@@ -19,6 +20,7 @@ pub(crate) fn cost(stored: usize, unit_shift: u32) -> u32 {
 pub(crate) struct Purse {
     pub(crate) messages: u32,
     pub(crate) controls: u32,
+    pub(crate) actives: u32,
     /// Message credits that have come back, in all.
     returned: u64,
     /// Whether we have said that we are starved since they last did.
@@ -27,7 +29,12 @@ pub(crate) struct Purse {
 
 impl Purse {
     pub(crate) fn full(terms: &Terms) -> Self {
-        Self { messages: terms.credits, controls: terms.control_credits, ..Self::default() }
+        Self {
+            messages: terms.credits,
+            controls: terms.control_credits,
+            actives: terms.active_credits,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn has_spent(&self, terms: &Terms) -> bool {
@@ -37,6 +44,7 @@ impl Purse {
     pub(crate) fn refill(&mut self, put: ControlPut) {
         self.messages = self.messages.saturating_add(put.message_credits.into());
         self.controls = self.controls.saturating_add(put.control_credits.into());
+        self.actives = self.actives.saturating_add(put.active_credits.into());
         self.returned += u64::from(put.message_credits);
         self.complained &= put.message_credits == 0;
     }
@@ -65,6 +73,7 @@ pub(crate) enum Need {
 pub(crate) struct Debt {
     pub(crate) messages: u32,
     pub(crate) controls: u32,
+    pub(crate) actives: u32,
     /// Message credits that we have returned, in all.
     returned: u64,
     pub(crate) need: Need,
@@ -78,8 +87,8 @@ impl Debt {
         }
     }
 
-    /// Pays what is owed. Message credits need overflow space behind them.
-    pub(crate) fn pay(&mut self, control: Control, with_messages: bool) -> ControlPut {
+    /// Pays what is owed. Message and active credits need space in their blocks behind them.
+    pub(crate) fn pay(&mut self, control: Control, with_messages: bool, with_actives: bool) -> ControlPut {
         let messages = if with_messages { std::mem::take(&mut self.messages) } else { 0 };
         if messages > 0 {
             self.returned += u64::from(messages);
@@ -89,6 +98,7 @@ impl Debt {
             control,
             message_credits: messages as u16,
             control_credits: std::mem::take(&mut self.controls) as u8,
+            active_credits: if with_actives { std::mem::take(&mut self.actives) as u8 } else { 0 },
         }
     }
 }
@@ -105,11 +115,24 @@ impl<P: Provider> Portals4<P> {
         }
     }
 
+    /// The same for a piece of an active message. Nobody needs to ask for these back: the longest
+    /// piece costs no more than the three quarters that a sender is sure to get.
+    #[inline]
+    pub(crate) fn owe_for_piece(&mut self, sender: Process, len: usize) {
+        let (cost, credits) = (cost(len, self.sizing.active_shift), self.sizing.active_credits);
+        let debt = &mut self.link(sender).debt;
+        debt.actives += cost;
+        if debt.actives > credits / 4 {
+            self.attend_to(sender);
+        }
+    }
+
     /// Whether we owe `process` enough for a put that does nothing else.
     pub(crate) fn owes_a_put(&self, process: Process) -> bool {
         let debt = &self.links[process.index()].debt;
         let enough = if debt.need == Need::Drained { 0 } else { self.sizing.credits / 4 };
         (debt.messages > enough && self.overflow.has_room())
+            || (debt.actives > self.sizing.active_credits / 4 && self.arrivals.blocks.has_room())
             || debt.controls > self.sizing.control_credits / 4
     }
 }

@@ -1,6 +1,6 @@
 //! Handing each event to the protocol that it belongs to.
 
-use pml_core::backend::Outcome;
+use pml_core::backend::{Events, Outcome};
 use pml_core::{Error, Result};
 use portals4::{Event, EventKind, List, Provider};
 
@@ -8,14 +8,16 @@ use crate::wire::Subject;
 use crate::{Portals4, lift};
 
 impl<P: Provider> Portals4<P> {
-    /// Takes note of an event. It never calls the provider.
+    /// Takes note of an event. It never calls the provider. Inside `progress`, there are `events`.
     #[inline(never)]
-    pub(crate) fn handle(&mut self, event: Event) -> Result<()> {
+    pub(crate) fn handle(&mut self, event: Event, mut events: Option<Events<'_>>) -> Result<()> {
         match (event.kind, Subject::unpack(event.user)) {
             (
                 EventKind::Put | EventKind::PutOverflow,
                 Some(Subject::Receive(token) | Subject::BouncedReceive(token)),
             ) => self.on_message(token, &event)?,
+            (EventKind::Put, Some(Subject::ActiveBlock(_))) => self.on_piece(&event, events.as_mut())?,
+            (_, Some(Subject::Transfer(target, token))) => self.on_transferred(target, token, &event)?,
             (EventKind::Put, Some(Subject::ControlEntry)) => self.on_control(&event)?,
             (EventKind::Sent | EventKind::Ack(_), Some(Subject::ShortPut(target, token))) => {
                 self.leave_window(target);
@@ -38,6 +40,8 @@ impl<P: Provider> Portals4<P> {
             }
             (EventKind::Link, Some(Subject::Exposure(token))) => self.on_exposed(token),
             (EventKind::Link, Some(Subject::Block(index))) => self.overflow.on_linked(index),
+            (EventKind::Link, Some(Subject::ActiveBlock(index))) => self.arrivals.blocks.on_linked(index),
+            (EventKind::Link, Some(Subject::Region(index))) => self.regions.on_linked(index),
             (EventKind::Found | EventKind::NotFound | EventKind::PutOverflow, Some(Subject::Search)) => {
                 self.searched = Some(event)
             }
@@ -56,7 +60,7 @@ impl<P: Provider> Portals4<P> {
     pub(crate) fn handle_all(&mut self) -> Result<bool> {
         let mut any = false;
         while let Some(&event) = self.provider.event().map_err(lift)? {
-            self.handle(event)?;
+            self.handle(event, None)?;
             any = true;
         }
         Ok(any)
@@ -69,7 +73,7 @@ impl<P: Provider> Portals4<P> {
                 return Ok(value);
             }
             match self.provider.event().map_err(lift)?.copied() {
-                Some(event) => self.handle(event)?,
+                Some(event) => self.handle(event, None)?,
                 None if self.provider.progress().map_err(lift)? => self.chores.stirred = true,
                 None => std::thread::yield_now(),
             }

@@ -1,21 +1,23 @@
 //! The messaging layer's backend on Portals 4: wire protocols and flow control, written once for
 //! every [`Provider`]. `docs/portals4.md` draws the protocols.
 //!
-//! The backend has three portals: *messages*, where receives are match entries; *control*, for the
-//! zero-length puts that carry credits and the protocols' answers; and *data*, where long messages
-//! are exposed to their receiver's gets.
+//! The backend has four portals: *messages*, where receives are match entries; *control*, for the
+//! zero-length puts that carry credits and the protocols' answers; *data*, where long messages and
+//! regions are exposed; and *active*, for active messages.
 //!
 //! Events are handled as they come, and their handlers only take notes. Whatever calls the provider
 //! again is a *chore*, done afterwards: so a search can wait for its answer without re-entering.
 
 mod backend;
 mod backlog;
+mod blocks;
 mod chores;
 mod config;
 mod control;
 mod credits;
 mod events;
 mod link;
+mod one_sided;
 mod overflow;
 mod packing;
 mod peers;
@@ -27,7 +29,7 @@ mod wire;
 
 use pml_core::backend::{Outcome, Token};
 use pml_core::{Error, Result};
-use portals4::{Event, Portal, Process, Provider};
+use portals4::{Event, Portal, Process, Provider, Unmatched};
 
 pub use config::{Portals4Config, ProviderChoice};
 pub use portals4::Embedded;
@@ -37,7 +39,7 @@ pub use sizing::Sizing;
 
 /// A [`Backend`](pml_core::backend::Backend) on Portals 4.
 pub struct Portals4<P: Provider> {
-    /// First, so that it has stopped before the overflow blocks are freed.
+    /// First, so that it has stopped before the blocks and regions are freed.
     provider: P,
     sizing: Sizing,
     portals: Portals,
@@ -49,7 +51,10 @@ pub struct Portals4<P: Provider> {
     window: usize,
     sends: send::Sends,
     receives: recv::Receives,
-    overflow: overflow::Overflow,
+    overflow: blocks::Blocks,
+    arrivals: one_sided::Arrivals,
+    regions: one_sided::Regions,
+    transfers: one_sided::Transfers,
     backlog: backlog::Backlog,
     bounces: packing::Bounces,
     chores: chores::Chores,
@@ -66,6 +71,7 @@ struct Portals {
     messages: Portal,
     control: Portal,
     data: Portal,
+    active: Portal,
 }
 
 impl Portals4<Embedded> {
@@ -106,7 +112,15 @@ impl<P: Provider> Portals4<P> {
             window: sizing.window,
             sends: send::Sends::new(&sizing),
             receives: recv::Receives::new(&sizing),
-            overflow: overflow::Overflow::new(&sizing)?,
+            overflow: blocks::Blocks::new(
+                sizing.blocks,
+                sizing.block_size,
+                sizing.short_limit,
+                sizing.promised_bytes(),
+            )?,
+            arrivals: one_sided::Arrivals::new(&sizing)?,
+            regions: one_sided::Regions::new(),
+            transfers: one_sided::Transfers::default(),
             backlog: backlog::Backlog::default(),
             chores: chores::Chores::default(),
             bounces: packing::Bounces::default(),
@@ -115,11 +129,14 @@ impl<P: Provider> Portals4<P> {
             finished: Vec::new(),
             sizing,
         };
+        // A stale descriptor must harm only whoever uses it.
+        let portals = [Unmatched::Disable, Unmatched::Disable, Unmatched::Drop, Unmatched::Disable];
         let opened = backend
             .provider
-            .open_portals(backend.sizing.first_portal, 3, backend.sizing.events)
+            .open_portals(backend.sizing.first_portal, &portals, backend.sizing.events)
             .map_err(lift)?;
-        backend.portals = Portals { messages: opened[0], control: opened[1], data: opened[2] };
+        backend.portals =
+            Portals { messages: opened[0], control: opened[1], data: opened[2], active: opened[3] };
         if !backend.provider.info().has_rank_map {
             backend.listen()?;
         }
@@ -130,7 +147,10 @@ impl<P: Provider> Portals4<P> {
     fn listen(&mut self) -> Result<()> {
         self.link_control_entry()?;
         self.link_overflow_entries()?;
-        self.wait_until(|backend| backend.overflow.is_linked().then_some(()))
+        self.link_active_blocks()?;
+        self.wait_until(|backend| {
+            (backend.overflow.are_linked() && backend.arrivals.blocks.are_linked()).then_some(())
+        })
     }
 
     fn finish(&mut self, token: Token, outcome: Outcome) {

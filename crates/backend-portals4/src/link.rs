@@ -33,6 +33,10 @@ pub(crate) struct Link {
     pub(crate) sends: VecDeque<Token>,
     pub(crate) controls: VecDeque<Control>,
     pub(crate) fetches: VecDeque<Token>,
+    pub(crate) actives: VecDeque<Token>,
+    pub(crate) transfers: VecDeque<Token>,
+    /// The pieces of puts and gets on their regions that they have yet to answer.
+    pub(crate) unconfirmed: usize,
     /// Whether it is on the list of links that have chores.
     pub(crate) listed: bool,
 }
@@ -44,7 +48,12 @@ impl Link {
 
     /// Whether everything that we had for them has left.
     pub(crate) fn is_quiet(&self) -> bool {
-        self.in_flight == 0 && self.sends.is_empty() && self.controls.is_empty() && self.fetches.is_empty()
+        self.in_flight == 0 && self.has_empty_queues()
+    }
+
+    pub(crate) fn has_empty_queues(&self) -> bool {
+        [&self.sends, &self.fetches, &self.actives, &self.transfers].iter().all(|queue| queue.is_empty())
+            && self.controls.is_empty()
     }
 }
 

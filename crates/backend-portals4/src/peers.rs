@@ -16,6 +16,10 @@ impl<P: Provider> Portals4<P> {
             messages_portal: self.portals.messages.0,
             control_portal: self.portals.control.0,
             data_portal: self.portals.data.0,
+            active_portal: self.portals.active.0,
+            active_credits: self.sizing.active_credits,
+            active_shift: self.sizing.active_shift,
+            active_piece: self.sizing.active_piece as u32,
             credits: self.sizing.credits,
             unit_shift: self.sizing.unit_shift,
             control_credits: self.sizing.control_credits,
@@ -66,6 +70,7 @@ impl<P: Provider> Portals4<P> {
                     max_transfer,
                     longest_put: theirs.longest_put.min(ours.longest_put).min(max_transfer),
                     short_limit: theirs.short_limit.min(ours.short_limit).min(max_transfer),
+                    active_piece: theirs.active_piece.min(max_transfer),
                     ..theirs
                 };
                 link.purse = Purse::full(&theirs);

@@ -11,12 +11,19 @@ const SMALLEST_UNIT: usize = 128;
 const SMALLEST_SHARE: usize = 1024;
 /// Beyond the space that is promised: one block for the message that pins a block, one to spare.
 const SPARE_BLOCKS: usize = 2;
-/// The control entry, the overflow entry that keeps only headers, and one for a search, which takes
-/// an entry on Sandia's library.
-const STANDING_ENTRIES: usize = 3;
-/// Puts that only return credits need none themselves: each returns a quarter of one of the two
+pub(crate) const ACTIVE_BLOCKS: usize = 2;
+/// The longest put of an active message, and the least that one of its credits is worth.
+const LONGEST_PIECE: usize = 16 << 10;
+const SMALLEST_ACTIVE_UNIT: usize = 64;
+/// The control entry, the overflow entry that keeps only headers, one for a search, which takes an
+/// entry on Sandia's library, and the active blocks.
+const STANDING_ENTRIES: usize = 3 + ACTIVE_BLOCKS;
+/// A sixteenth of the other entries is for regions, within these bounds.
+const FEWEST_REGIONS: usize = 2;
+const MOST_REGIONS: usize = 1024;
+/// Puts that only return credits need none themselves: each returns a quarter of one of the three
 /// kinds, or answers a starved peer, so no more than this can be on their way.
-const CREDIT_PUTS: usize = 10;
+const CREDIT_PUTS: usize = 14;
 
 /// What an instance reserves, for a given number of peers.
 #[derive(Clone, Debug)]
@@ -26,6 +33,11 @@ pub struct Sizing {
     pub(crate) credits: u32,
     pub(crate) unit_shift: u32,
     pub(crate) control_credits: u32,
+    /// Each peer's credits for active messages, of `1 << active_shift` bytes, and their longest put.
+    pub(crate) active_credits: u32,
+    pub(crate) active_shift: u32,
+    pub(crate) active_piece: usize,
+    pub(crate) regions: usize,
     pub(crate) short_limit: usize,
     pub(crate) long_protocol: LongProtocol,
     pub(crate) eager_limit: usize,
@@ -94,13 +106,16 @@ impl Sizing {
         let blocks = (peers * (credits << unit_shift)).div_ceil(block_size - short_limit) + SPARE_BLOCKS;
 
         let entries = wished.entries.min(granted.entries);
-        let Some(free) = entries.checked_sub(blocks + STANDING_ENTRIES).filter(|&free| free > 0) else {
+        let Some(free) = entries.checked_sub(blocks + STANDING_ENTRIES).filter(|&free| free > FEWEST_REGIONS)
+        else {
             let need = format!(
                 "they need {} match entries, {blocks} of them for overflow blocks, and there are {entries}",
-                blocks + STANDING_ENTRIES + 1
+                blocks + STANDING_ENTRIES + FEWEST_REGIONS + 1
             );
             return refuse(need, "entries, overflow_size and overflow_block");
         };
+        let regions = (free / 16).clamp(FEWEST_REGIONS, MOST_REGIONS);
+        let free = free - regions;
         let staging_entries = (free / 8).clamp(1, 64);
         let exposure_entries = (free - staging_entries) / 4;
         let receive_entries = match config.matching {
@@ -112,13 +127,22 @@ impl Sizing {
 
         let window = if config.window == 0 { provider.window } else { config.window };
         let control_credits = (credits / 4).clamp(1, 64);
-        // One event for each entry, operation and control put that can exist at once, and a search.
-        let events = entries + window + peers * (control_credits + CREDIT_PUTS) + 1;
+        // They go back in a field of eight bits. Their two blocks take as much again as the overflow.
+        let active_credits = credits.min(u8::MAX.into());
+        let active_unit = Self::share(config, peers) / ACTIVE_BLOCKS / active_credits;
+        let active_shift = active_unit.clamp(SMALLEST_ACTIVE_UNIT, LONGEST_PIECE).ilog2();
+        let sure_to_return = (active_credits - active_credits / 4) << active_shift;
+        // One event for each entry, operation and put to us that can exist at once, and a search.
+        let events = entries + window + peers * (control_credits + CREDIT_PUTS + active_credits) + 1;
         Ok(Self {
             peers,
             credits: credits as u32,
             unit_shift,
             control_credits: control_credits as u32,
+            active_credits: active_credits as u32,
+            active_shift,
+            active_piece: (sure_to_return - 1).min(LONGEST_PIECE).min(max_transfer),
+            regions,
             short_limit,
             long_protocol: config.long_protocol,
             eager_limit: config.eager_limit.min(max_transfer),
@@ -150,6 +174,11 @@ impl Sizing {
     /// The memory that the credits reserve, in overflow blocks.
     pub fn overflow_bytes(&self) -> usize {
         self.blocks * self.block_size
+    }
+
+    /// The space for active messages that peers hold credits for.
+    pub(crate) fn active_bytes(&self) -> usize {
+        (self.peers * self.active_credits as usize) << self.active_shift
     }
 
     /// The longest message that is one put.

@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 
 use pml_core::backend::{Envelope, MatchBits, Pattern, Token};
+use pml_core::{Error, Result};
 use portals4::{Criteria, Process};
 
 /// The version of everything in this file that a peer sees.
@@ -130,16 +131,17 @@ pub(crate) enum Control {
 /// A control put has no payload. Its header data is the argument, and its match bits are:
 ///
 /// ```text
-///  63   56 55             48 47      40 39               24 23        0
-/// ┌───────┬─────────────────┬──────────┬───────────────────┬───────────┐
-/// │ kind  │ control credits │    0     │  message credits  │  send id  │
-/// └───────┴─────────────────┴──────────┴───────────────────┴───────────┘
+///  63   56 55             48 47            40 39               24 23        0
+/// ┌───────┬─────────────────┬────────────────┬───────────────────┬───────────┐
+/// │ kind  │ control credits │ active credits │  message credits  │  send id  │
+/// └───────┴─────────────────┴────────────────┴───────────────────┴───────────┘
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ControlPut {
     pub(crate) control: Control,
     pub(crate) message_credits: u16,
     pub(crate) control_credits: u8,
+    pub(crate) active_credits: u8,
 }
 
 impl ControlPut {
@@ -154,10 +156,10 @@ impl ControlPut {
             Control::Withdraw { id, bits } => (5, id.get(), bits),
             Control::Withdrawn(id) => (6, id.get(), 0),
         };
-        (
-            kind << 56 | u64::from(self.control_credits) << 48 | u64::from(self.message_credits) << 24 | id,
-            argument,
-        )
+        let credits = u64::from(self.control_credits) << 48
+            | u64::from(self.active_credits) << 40
+            | u64::from(self.message_credits) << 24;
+        (kind << 56 | credits | id, argument)
     }
 
     pub(crate) fn unpack(bits: u64, argument: u64) -> Option<Self> {
@@ -172,7 +174,53 @@ impl ControlPut {
             6 => Control::Withdrawn(id?),
             _ => return None,
         };
-        Some(Self { control, message_credits: (bits >> 24) as u16, control_credits: (bits >> 48) as u8 })
+        Some(Self {
+            control,
+            message_credits: (bits >> 24) as u16,
+            control_credits: (bits >> 48) as u8,
+            active_credits: (bits >> 40) as u8,
+        })
+    }
+}
+
+/// The header data of a put that carries an active message, or part of one.
+///
+/// ```text
+///  63                      32 31                         0
+/// ┌──────────────────────────┬────────────────────────────┐
+/// │ where this piece belongs │ the whole message's length │
+/// └──────────────────────────┴────────────────────────────┘
+/// ```
+#[derive(Clone, Copy)]
+pub(crate) struct Piece {
+    pub(crate) offset: usize,
+    pub(crate) total: usize,
+}
+
+impl Piece {
+    #[inline]
+    pub(crate) fn pack(self) -> u64 {
+        (self.offset as u64) << 32 | self.total as u64
+    }
+
+    #[inline]
+    pub(crate) fn unpack(word: u64) -> Self {
+        Self { offset: (word >> 32) as usize, total: word as u32 as usize }
+    }
+}
+
+/// A region's match bits, which are also its key. Bit 62 keeps it apart from the send ids on its portal.
+#[derive(Clone, Copy)]
+pub(crate) struct RegionId(pub(crate) u64);
+
+impl RegionId {
+    pub(crate) fn new(number: u64) -> Self {
+        Self(number | 1 << 62)
+    }
+
+    pub(crate) fn parse(key: &[u8]) -> Result<Self> {
+        let bits = key.try_into().map(u64::from_le_bytes).ok().filter(|&bits| Self::new(bits).0 == bits);
+        bits.map(Self).ok_or(Error::Descriptor("its key is not one of Portals'"))
     }
 }
 
@@ -183,6 +231,10 @@ pub(crate) struct Terms {
     pub(crate) messages_portal: u32,
     pub(crate) control_portal: u32,
     pub(crate) data_portal: u32,
+    pub(crate) active_portal: u32,
+    pub(crate) active_credits: u32,
+    pub(crate) active_shift: u32,
+    pub(crate) active_piece: u32,
     pub(crate) credits: u32,
     pub(crate) unit_shift: u32,
     pub(crate) control_credits: u32,
@@ -197,6 +249,8 @@ impl Terms {
         let (terms, rest) = address.split_at_checked(size_of::<Self>())?;
         let terms: Self = bytemuck::pod_read_unaligned(terms);
         let sane = terms.short_limit.checked_shr(terms.unit_shift)? < terms.credits
+            && terms.active_piece.checked_shr(terms.active_shift)? < terms.active_credits
+            && terms.active_piece > 0
             && terms.control_credits > 0
             && terms.max_transfer > 0;
         sane.then_some((terms, rest))
@@ -227,6 +281,10 @@ pub(crate) enum Subject {
     HeaderOnlyEntry,
     ControlEntry,
     Search,
+    ActiveBlock(usize),
+    Region(usize),
+    /// A piece of a queued active message, or of a put or a get on a region.
+    Transfer(Process, Token),
 }
 
 impl Subject {
@@ -245,6 +303,9 @@ impl Subject {
             Self::ControlEntry => (9, nobody, 0),
             Self::Search => (10, nobody, 0),
             Self::BouncedReceive(token) => (11, nobody, token.index()),
+            Self::ActiveBlock(index) => (12, nobody, index),
+            Self::Region(index) => (13, nobody, index),
+            Self::Transfer(process, token) => (14, process, token.index()),
         };
         (number as u64) << 32 | u64::from(process.0 << 8) | kind
     }
@@ -271,6 +332,9 @@ impl Subject {
             9 => Self::ControlEntry,
             10 => Self::Search,
             11 => Self::BouncedReceive(token),
+            12 => Self::ActiveBlock(number),
+            13 => Self::Region(number),
+            14 => Self::Transfer(process, token),
             _ => return None,
         })
     }
@@ -295,7 +359,12 @@ mod tests {
             Control::Withdraw { id, bits: u64::MAX },
             Control::Withdrawn(id),
         ] {
-            let put = ControlPut { control, message_credits: u16::MAX, control_credits: u8::MAX };
+            let put = ControlPut {
+                control,
+                message_credits: u16::MAX,
+                control_credits: u8::MAX,
+                active_credits: 0x81,
+            };
             let (bits, argument) = put.pack();
             assert_eq!(ControlPut::unpack(bits, argument), Some(put));
         }

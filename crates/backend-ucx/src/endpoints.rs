@@ -82,7 +82,6 @@ impl Endpoints {
         self.closing.push((token, requests));
     }
 
-    #[inline(always)]
     pub(crate) fn are_closing(&self) -> bool {
         !self.closing.is_empty()
     }

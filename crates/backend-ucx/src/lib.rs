@@ -7,25 +7,32 @@ mod alarm;
 mod config;
 mod datatypes;
 mod endpoints;
+mod inbox;
 mod library;
 mod log;
+mod memory;
+mod one_sided;
 mod requests;
 mod signals;
 mod worker;
 
+use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, MatchBits, Pattern, Peer, Posted, RecvOp, SendOp,
-    Token,
+    Armed, Backend, Claim, Description, Envelope, Events, MAX_ACTIVE, MatchBits, OneSided, Pattern, Peer,
+    Posted, RecvOp, SendOp, Token,
 };
 use pml_core::{Activity, Limits, Result};
 use ucx_sys::{Ucp, ucp_tag_message_h, ucp_tag_recv_info_t, ucp_worker_h, ucs_status_ptr_t};
 
 pub use config::{OpenError, UcxConfig};
 use endpoints::Endpoints;
+use inbox::Inbox;
 use library::failure;
 pub use library::load;
+use memory::Memory;
 use requests::Requests;
 use worker::Worker;
 
@@ -33,13 +40,18 @@ use worker::Worker;
 /// turns.
 const POLL_EVERY: u32 = 16;
 
+/// How long closing waits for the receives that have matched.
+const PATIENCE: Duration = Duration::from_secs(2);
+
 /// A [`Backend`] on one UCP worker.
 pub struct Ucx {
     ucp: &'static Ucp,
     /// The worker's handle, kept at hand. Null once closed.
     handle: ucp_worker_h,
-    /// Before the requests, which it may still point to.
+    memory: Memory,
+    /// After the memory, which needs it, and before the inbox and requests, which it points to.
     worker: Option<Worker>,
+    inbox: Rc<Inbox>,
     endpoints: Endpoints,
     requests: Requests,
     turns: u8,
@@ -61,6 +73,9 @@ impl Ucx {
         Ok(Self {
             ucp,
             handle: worker.handle,
+            memory: Memory::default(),
+            // SAFETY: the worker is live, and ends first.
+            inbox: unsafe { Inbox::of(ucp, worker.handle)? },
             endpoints: Endpoints::default(),
             requests: Requests::new(ucp, worker.request_size()?, datatypes::Generic::new(ucp)?),
             turns: 0,
@@ -84,6 +99,42 @@ impl Ucx {
     fn has_skipped_enough(&mut self) -> bool {
         self.turns = self.turns.wrapping_add((256 / POLL_EVERY) as u8);
         self.turns == 0
+    }
+
+    #[inline(always)]
+    fn posted_receive(&mut self, token: Token, result: ucs_status_ptr_t) -> Result<()> {
+        self.posted("receive", result).map(drop).inspect_err(|_| self.requests.withdraw(token))
+    }
+
+    /// Reports active messages and disconnects, and says whether there were any.
+    #[inline(never)]
+    fn report_the_rest(&mut self, mut events: Events<'_>) -> bool {
+        let closed =
+            self.endpoints.are_closing() && self.endpoints.finish_closing(self.ucp, events.reborrow());
+        self.inbox.due.set(self.endpoints.are_closing());
+        self.inbox.report(&mut events) || closed
+    }
+
+    /// Cancels the receives and waits for those that have matched, since their senders may write
+    /// straight into the buffers, even once our worker is gone. Says whether they have all ended.
+    fn settle_receives(&mut self) -> bool {
+        // SAFETY: the worker is live, and has these requests.
+        unsafe {
+            self.requests
+                .receives()
+                .for_each(|request| self.ucp.ucp_request_cancel(self.handle, request.cast()));
+            let start = Instant::now();
+            let mut busy = false;
+            // In a panic the buffers may be borrowed from the stack, so there is no giving up.
+            while busy || self.requests.receives().next().is_some() {
+                if start.elapsed() > PATIENCE && !std::thread::panicking() {
+                    return false;
+                }
+                std::thread::yield_now();
+                busy = self.ucp.ucp_worker_progress(self.handle) != 0 && start.elapsed() <= PATIENCE;
+            }
+        }
+        true
     }
 
     fn search(&mut self, pattern: Pattern, remove: bool) -> Option<(Envelope, ucp_tag_message_h)> {
@@ -110,7 +161,9 @@ unsafe impl Backend for Ucx {
     }
 
     fn limits(&self) -> Limits {
-        Limits::default()
+        let mut limits = Limits::default();
+        (limits.max_active, limits.max_regions) = (MAX_ACTIVE, usize::MAX);
+        limits
     }
 
     fn address(&self) -> Vec<u8> {
@@ -127,6 +180,7 @@ unsafe impl Backend for Ucx {
 
     fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
         self.endpoints.close(self.ucp, peers, token);
+        self.inbox.due.set(true);
         Ok(Posted::Pending)
     }
 
@@ -151,7 +205,7 @@ unsafe impl Backend for Ucx {
             let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), false);
             self.ucp.ucp_tag_recv_nbx(self.handle, start, count, tag, mask, parameters)
         };
-        self.posted("receive", result).map(drop)
+        self.posted_receive(op.token(), result)
     }
 
     fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>> {
@@ -168,7 +222,7 @@ unsafe impl Backend for Ucx {
             let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), false);
             self.ucp.ucp_tag_msg_recv_nbx(self.handle, start, count, message as ucp_tag_message_h, parameters)
         };
-        self.posted("receive", result).map(drop)
+        self.posted_receive(op.token(), result)
     }
 
     fn cancel_recv(&mut self, token: Token) -> Result<()> {
@@ -183,8 +237,8 @@ unsafe impl Backend for Ucx {
         if !busy || self.has_skipped_enough() {
             // SAFETY: the worker is live.
             busy |= unsafe { self.ucp.ucp_worker_progress(self.handle) } != 0;
-            if self.endpoints.are_closing() {
-                busy |= self.endpoints.finish_closing(self.ucp, events.reborrow());
+            if self.inbox.due.get() {
+                busy |= self.report_the_rest(events.reborrow());
             }
         }
         busy |= self.requests.report_completed(events);
@@ -194,14 +248,25 @@ unsafe impl Backend for Ucx {
     fn arm(&mut self) -> Armed {
         match &self.worker {
             _ if self.requests.any_completed() => Armed::Busy,
-            Some(worker) if !self.endpoints.are_closing() => {
-                worker.arm().map_or(Armed::Unable, |alarm| Armed::Ready(Arc::clone(alarm) as _))
-            }
-            _ => Armed::Unable,
+            _ if self.endpoints.are_closing() => Armed::Unable,
+            _ if self.inbox.due.get() => Armed::Busy,
+            Some(worker) => worker.arm().map_or(Armed::Unable, |alarm| Armed::Ready(Arc::clone(alarm) as _)),
+            None => Armed::Unable,
         }
     }
 
+    #[inline]
+    fn one_sided(&mut self) -> Option<&mut dyn OneSided> {
+        Some(self)
+    }
+
     fn close(&mut self) {
+        if self.worker.is_some() && !self.settle_receives() {
+            // Destroying a worker in mid-transfer trips UCX's assertions.
+            tracing::warn!("UCX is left in mid-transfer, because a sender is not answering");
+            std::mem::forget(self.worker.take());
+        }
+        self.memory = Memory::default();
         self.handle = std::ptr::null_mut();
         self.worker = None;
     }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use pml_core::{Error, Result};
-use ucx_sys::{UCP_API_MAJOR, UCP_API_MINOR, Ucp, ucs_status_t};
+use ucx_sys::{FILE, UCP_API_MAJOR, UCP_API_MINOR, Ucp, ucs_status_t};
 
 use crate::signals::Dispositions;
 use crate::{UcxConfig, log};
@@ -71,4 +71,18 @@ pub(crate) fn failure(ucp: &Ucp, call: &str, status: ucs_status_t) -> Box<Error>
 
 pub(crate) fn check(ucp: &Ucp, call: &str, status: ucs_status_t) -> Result<()> {
     if status == ucx_sys::UCS_OK { Ok(()) } else { Err(*failure(ucp, call, status)) }
+}
+
+/// What `print` writes to a C stream, up to 64 KiB. UCX tells some things in no other way.
+pub(crate) fn printed(print: impl FnOnce(*mut FILE)) -> String {
+    let mut text = vec![0_u8; 64 << 10];
+    // SAFETY: the stream writes within `text`, and is closed before `text` is read.
+    unsafe {
+        let stream = libc::fmemopen(text.as_mut_ptr().cast(), text.len(), c"w".as_ptr());
+        if !stream.is_null() {
+            print(stream.cast());
+            libc::fclose(stream);
+        }
+    }
+    String::from_utf8_lossy(&text).into_owned()
 }

@@ -32,6 +32,7 @@ struct Line([u8; 64]);
 pub(crate) struct Request {
     next: *mut Request,
     token: Token,
+    /// In progress while it is a receive that UCP has.
     status: ucs_status_t,
     received: bool,
     info: ucp_tag_recv_info_t,
@@ -56,6 +57,7 @@ pub(crate) struct Requests {
     completed: Rc<Completed>,
     send: ucp_request_param_t,
     recv: ucp_request_param_t,
+    active: ucp_request_param_t,
     /// A copy of one of those, with a datatype.
     laid_out: ucp_request_param_t,
     generic: Generic,
@@ -86,6 +88,12 @@ impl Requests {
             completed,
             send,
             recv,
+            // By rendezvous, the receiver would have to find memory and finish it later.
+            active: ucp_request_param_t {
+                op_attr_mask: send.op_attr_mask | UCP_OP_ATTR_FIELD_FLAGS,
+                flags: UCP_AM_SEND_FLAG_EAGER,
+                ..send
+            },
             laid_out: send,
             generic,
             ucp,
@@ -128,6 +136,10 @@ impl Requests {
         let request = self.get(token);
         let parameters = if sending { &mut self.send } else { &mut self.recv };
         parameters.request = request.cast();
+        if !sending {
+            // SAFETY: the request is this operation's.
+            unsafe { (*request).status = UCS_INPROGRESS };
+        }
         if let Some(start) = buffer.contiguous() {
             return (start.cast(), buffer.len(), parameters);
         }
@@ -139,6 +151,31 @@ impl Requests {
         let op_attr_mask = parameters.op_attr_mask | UCP_OP_ATTR_FIELD_DATATYPE;
         self.laid_out = ucp_request_param_t { op_attr_mask, datatype, ..*parameters };
         (start, count, &self.laid_out)
+    }
+
+    /// For a put, a get or a flush.
+    pub(crate) fn prepare_plain(&mut self, token: Token) -> *const ucp_request_param_t {
+        self.send.request = self.get(token).cast();
+        &self.send
+    }
+
+    #[inline]
+    pub(crate) fn prepare_active(&mut self, token: Token) -> *const ucp_request_param_t {
+        self.active.request = self.get(token).cast();
+        &self.active
+    }
+
+    /// Takes back the mark of a receive that UCP has refused.
+    #[cold]
+    pub(crate) fn withdraw(&mut self, token: Token) {
+        // SAFETY: the request is this token's.
+        unsafe { (*self.get(token)).status = UCS_OK };
+    }
+
+    /// The receives that UCP has yet to complete.
+    pub(crate) fn receives(&self) -> impl Iterator<Item = *mut Request> {
+        // SAFETY: the table holds only our requests.
+        self.table.iter().copied().filter(|&request| unsafe { (*request).status } == UCS_INPROGRESS)
     }
 
     #[inline(always)]
@@ -168,9 +205,11 @@ impl Requests {
             )),
             (UCS_OK, false) => Outcome::Done,
             (UCS_ERR_CANCELED, true) => Outcome::Cancelled,
-            (status, received) => {
-                Outcome::Failed(failure(self.ucp, if received { "receive" } else { "send" }, status))
-            }
+            (status, received) => Outcome::Failed(failure(
+                self.ucp,
+                if received { "receive" } else { "finish a transfer" },
+                status,
+            )),
         }
     }
 }

@@ -9,16 +9,16 @@ use ucx_sys::*;
 
 use crate::alarm::Alarm;
 use crate::config::Override;
-use crate::library::check;
+use crate::library::{check, printed};
 use crate::log::complaints_about;
 use crate::{OpenError, UcxConfig};
 
 /// A handle, and the function that releases it.
-struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
+pub(crate) struct Owned<T>(pub(crate) *mut T, unsafe extern "C" fn(*mut T));
 
 impl<T> Owned<T> {
     /// Owns what `create` writes, if it succeeds.
-    fn new(
+    pub(crate) fn new(
         ucp: &Ucp,
         call: &str,
         release: unsafe extern "C" fn(*mut T),
@@ -92,7 +92,11 @@ impl Worker {
         let parameters = ucp_params_t {
             field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
             // With wake-ups UCX uses only transports that have events, which its loopback has not.
-            features: (UCP_FEATURE_TAG | if wakeups { UCP_FEATURE_WAKEUP } else { 0 }).into(),
+            features: (UCP_FEATURE_TAG
+                | UCP_FEATURE_AM
+                | UCP_FEATURE_RMA
+                | if wakeups { UCP_FEATURE_WAKEUP } else { 0 })
+            .into(),
             estimated_num_eps: ranks,
             ..Default::default()
         };
@@ -113,6 +117,10 @@ impl Worker {
         // SAFETY: the worker is live.
         let alarm = wakeups.then(|| unsafe { Alarm::new(ucp, worker.0) }).transpose()?.map(Arc::new);
         Ok(Self { ucp, handle: worker.0, alarm, _worker: worker, context })
+    }
+
+    pub(crate) fn context(&self) -> ucp_context_h {
+        self.context.0
     }
 
     /// How much memory UCP needs in front of a request that we allocate.
@@ -141,18 +149,10 @@ impl Worker {
         }
     }
 
-    /// Each transport and its device. UCX tells them only in its printed description.
+    /// Each transport and its device.
     pub(crate) fn transports(&self) -> Vec<String> {
-        let mut text = vec![0_u8; 64 << 10];
-        // SAFETY: the stream writes within `text`, and is closed before `text` is read.
-        unsafe {
-            let stream = libc::fmemopen(text.as_mut_ptr().cast(), text.len(), c"w".as_ptr());
-            if !stream.is_null() {
-                self.ucp.ucp_context_print_info(self.context.0, stream.cast());
-                libc::fclose(stream);
-            }
-        }
-        let text = String::from_utf8_lossy(&text);
+        // SAFETY: the context is live.
+        let text = printed(|stream| unsafe { self.ucp.ucp_context_print_info(self.context.0, stream) });
         text.lines()
             .filter(|line| line.contains(" resource "))
             .filter_map(|line| line.split_whitespace().last().map(str::to_owned))

@@ -30,6 +30,16 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
                     "  largest      tag {}, rank {}, context {}, message {} bytes",
                     limits.max_tag, limits.max_rank, limits.max_context, limits.max_message
                 )?;
+                writeln!(
+                    out,
+                    "  one-sided    active messages of {} bytes, {} regions",
+                    limits.max_active,
+                    if limits.max_regions == usize::MAX {
+                        "any number of".into()
+                    } else {
+                        limits.max_regions.to_string()
+                    }
+                )?;
                 if !about.thresholds.is_empty() {
                     let thresholds: Vec<String> = about.thresholds.iter().map(usize::to_string).collect();
                     writeln!(out, "  protocols    change above {} bytes", thresholds.join(" and "))?;
@@ -37,9 +47,10 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
                 let answer = |yes: bool| if yes { "yes" } else { "no" };
                 writeln!(
                     out,
-                    "  withdraws sends: {}; adds peers later: {}",
+                    "  withdraws sends: {}; adds peers later: {}; guards regions: {}",
                     answer(limits.withdraws_sends),
-                    answer(limits.adds_peers_later)
+                    answer(limits.adds_peers_later),
+                    answer(limits.guards_regions)
                 )?;
             }
             Err(error) => writeln!(out, "{kind}: unavailable\n  {error}")?,

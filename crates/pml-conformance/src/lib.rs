@@ -37,6 +37,8 @@ enum Needs {
     OwnContext,
     /// Waits that stall after this long.
     StallAfter(Duration),
+    /// This much room for active messages that have no handler.
+    KeepActive(usize),
 }
 
 /// One rule.
@@ -74,6 +76,7 @@ impl<B: Backend> Case<B> {
             }
             Needs::OwnContext => core.clone().with_reserved_contexts(1),
             Needs::StallAfter(time) => core.clone().with_stall_after(time),
+            Needs::KeepActive(bytes) => core.clone().with_active_kept(bytes),
             Needs::Nothing | Needs::LongEffort => core.clone(),
         };
         (self.body)(backend, job, &core, effort)

@@ -2,7 +2,7 @@
 
 use pml_core::backend::Backend;
 use pml_core::raw::{Engine, Queue};
-use pml_core::{Comm, Pml, Rank, Report, Result, Sharing, Unshared};
+use pml_core::{Comm, Peer, Pml, Rank, Report, Result, Sharing, Unshared};
 
 use crate::Effort;
 use crate::scene::{Scene, Timing};
@@ -29,11 +29,20 @@ pub(crate) struct Trial<B: Backend, S: Sharing = Unshared> {
 }
 
 impl<B: Backend, S: Sharing> Trial<B, S> {
-    /// Plays `body`. Unless that finalizes, it must leave nothing behind.
-    pub(crate) fn play(pml: Pml<B, S>, effort: Effort, body: fn(&mut Self) -> Result<()>) -> Result<()> {
+    /// Plays `body`. Unless that finalizes, it must leave nothing behind. It is skipped if it is
+    /// `one_sided` and the fabric is not.
+    pub(crate) fn play(
+        pml: Pml<B, S>,
+        effort: Effort,
+        one_sided: bool,
+        body: fn(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         let (world, slow) = (pml.world(), pml.description().spins_a_thread);
         let mut trial = Self { side: world.dup()?, world, slow, pml: Some(pml), effort };
-        body(&mut trial)?;
+        match one_sided && trial.pml().limits().max_active == 0 {
+            true => trial.skip("this fabric has no one-sided operations")?,
+            false => body(&mut trial)?,
+        }
         if trial.pml.is_some() {
             assert_eq!(trial.finalize()?, Report::default(), "the case left messages behind");
         }
@@ -70,6 +79,15 @@ impl<B: Backend, S: Sharing> Trial<B, S> {
     pub(crate) fn neighbours(&self) -> (Rank, Rank) {
         let size = self.world.size();
         (Rank((self.rank() + size - 1) % size), Rank((self.rank() + 1) % size))
+    }
+
+    pub(crate) fn peer(&self, rank: u32) -> Peer {
+        self.world.peers()[rank as usize]
+    }
+
+    pub(crate) fn neighbouring_peers(&self) -> (Peer, Peer) {
+        let (left, right) = self.neighbours();
+        (self.peer(left.0), self.peer(right.0))
     }
 
     /// How often a loop runs.

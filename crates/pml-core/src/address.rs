@@ -1,10 +1,12 @@
 //! How one engine tells another where it is.
 //!
-//! An address is one line of text, which says what it can talk to, and then the backend's bytes:
+//! An address is one line of text, which says what it can talk to, and then says who it is:
 //!
 //! ```text
-//! pml/1 portals4/embedded/1 little-endian\n<bytes>
+//! pml/1 portals4/embedded/1 little-endian\n<name: 8 bytes><host>\0<the backend's bytes>
 //! ```
+
+use std::hash::{BuildHasher, RandomState};
 
 use crate::backend::Description;
 use crate::{Error, Result};
@@ -17,6 +19,27 @@ const BYTE_ORDER: &str = if cfg!(target_endian = "little") { "little-endian" } e
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Address(Vec<u8>);
 
+/// Who an engine is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Identity {
+    /// Random. Active messages and region descriptors carry it.
+    pub(crate) name: u64,
+    pub(crate) host: Vec<u8>,
+}
+
+impl Identity {
+    pub(crate) fn new() -> Self {
+        let host = rustix::system::uname().nodename().to_bytes().to_vec();
+        Self { name: RandomState::new().hash_one(std::process::id()), host }
+    }
+
+    fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (name, rest) = bytes.split_first_chunk()?;
+        let (host, inner) = rest.split_at(rest.iter().position(|&byte| byte == 0)?);
+        Some((Self { name: u64::from_ne_bytes(*name), host: host.into() }, &inner[1..]))
+    }
+}
+
 impl Address {
     /// Takes what [`as_bytes`](Self::as_bytes) gave. It is checked when it is added as a peer.
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
@@ -28,12 +51,12 @@ impl Address {
         &self.0
     }
 
-    pub(crate) fn seal(fabric: &Description, inner: &[u8]) -> Self {
-        Self([dialect(fabric).as_bytes(), b"\n", inner].concat())
+    pub(crate) fn seal(fabric: &Description, who: &Identity, inner: &[u8]) -> Self {
+        Self([dialect(fabric).as_bytes(), b"\n", &who.name.to_ne_bytes(), &who.host, b"\0", inner].concat())
     }
 
-    /// The backend's part, if `fabric` speaks the same dialect.
-    pub(crate) fn open(&self, fabric: &Description) -> Result<&[u8]> {
+    /// Whose it is and the backend's part, if `fabric` speaks the same dialect.
+    pub(crate) fn open(&self, fabric: &Description) -> Result<(Identity, &[u8])> {
         let mut parts = self.0.splitn(2, |&byte| byte == b'\n');
         let (Some(theirs), Some(inner), true) = (parts.next(), parts.next(), self.0.starts_with(b"pml/"))
         else {
@@ -43,7 +66,7 @@ impl Address {
         if theirs != ours {
             return Err(Error::Address(format!("it speaks {theirs:?} and we speak {ours:?}")));
         }
-        Ok(inner)
+        Identity::split(inner).ok_or_else(|| Error::Address("it is cut short".into()))
     }
 }
 
@@ -58,8 +81,9 @@ mod tests {
     #[test]
     fn an_address_opens_only_on_its_own_fabric() {
         let (ours, other) = (Description::new("a", "a/1"), Description::new("a", "a/2"));
-        let address = Address::seal(&ours, b"x\ny");
-        assert_eq!(address.open(&ours), Ok(&b"x\ny"[..]));
+        let who = Identity::new();
+        let address = Address::seal(&ours, &who, b"x\ny");
+        assert_eq!(address.open(&ours), Ok((who, &b"x\ny"[..])));
         let refusal = address.open(&other).unwrap_err().to_string();
         assert!(refusal.contains("a/1") && refusal.contains("a/2"), "{refusal}");
         assert!(Address::from_bytes(b"junk".to_vec()).open(&ours).is_err());

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::bits::MAX_CONTEXT;
-use crate::setting::count;
+use crate::setting::{count, size};
 
 /// Settings that are the same on every fabric. `config/pml.toml` describes each.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -21,9 +21,19 @@ pub struct CoreConfig {
     pub(crate) stall_millis: usize,
     #[serde(deserialize_with = "count::<_, 0, { MAX_CONTEXT as usize }>")]
     pub(crate) reserved_contexts: usize,
+    #[serde(deserialize_with = "count::<_, 1, { 1 << 20 }>")]
+    pub(crate) active_window: usize,
+    #[serde(deserialize_with = "size::<_, 0, { 1 << 40 }>")]
+    pub(crate) active_kept: usize,
 }
 
 impl CoreConfig {
+    /// The same, with this much room for active messages that have no handler yet.
+    #[must_use]
+    pub fn with_active_kept(self, bytes: usize) -> Self {
+        Self { active_kept: bytes, ..self }
+    }
+
     /// Keeps context ids 1 to `count` for the embedder: `dup` and `split` never pick them.
     #[must_use]
     pub fn with_reserved_contexts(self, count: u32) -> Self {
@@ -46,6 +56,8 @@ impl Default for CoreConfig {
             yield_micros: 2000,
             stall_millis: 60_000,
             reserved_contexts: 0,
+            active_window: 256,
+            active_kept: 4 << 20,
         }
     }
 }

@@ -95,10 +95,7 @@ impl fmt::Display for QueueDump {
         }
         f.write_str(if self.internal { ", in a barrier, dup, split or close:" } else { ":" })?;
         lines(f, "receive", &self.receives, |PostedReceive { source, tag, capacity }| {
-            let source =
-                if let Source::Rank(rank) = source { format!("rank {rank}") } else { "any rank".into() };
-            let tag = if let TagFilter::Tag(tag) = tag { format!("tag {tag}") } else { "any tag".into() };
-            format!("up to {capacity} bytes from {source} with {tag}")
+            format!("up to {capacity} bytes {}", wanted(*source, *tag))
         })?;
         lines(f, "send", &self.sends, |UnfinishedSend { dest, tag, bytes, mode }| {
             format!("{bytes} bytes to rank {dest} with tag {tag} ({mode:?})")
@@ -118,4 +115,11 @@ impl fmt::Display for Dump {
         busy.iter().try_for_each(|queue| write!(f, "\n{queue}"))?;
         self.omitted.iter().try_for_each(|what| write!(f, "\n  omitted: {what}"))
     }
+}
+
+/// What a receive or a probe accepts, in words.
+pub(crate) fn wanted(source: Source, tag: TagFilter) -> String {
+    let source = if let Source::Rank(rank) = source { format!("rank {rank}") } else { "any rank".into() };
+    let tag = if let TagFilter::Tag(tag) = tag { format!("tag {tag}") } else { "any tag".into() };
+    format!("from {source} with {tag}")
 }

@@ -55,7 +55,7 @@ pub enum Error {
     /// No context id is free on every member of the communicator.
     #[error("no context id is free on every rank: close some communicators")]
     OutOfContexts,
-    /// The message is above [`Limits::max_message`](crate::Limits::max_message).
+    /// The message, or an active message or its header, is above what [`Limits`](crate::Limits) allows.
     #[error("a message of {bytes} bytes is above the fabric's largest, {max}")]
     TooLong {
         /// The message's length.
@@ -89,12 +89,34 @@ pub enum Error {
     /// The peer was never added, or has been removed.
     #[error("peer {} is not known", .0.index())]
     UnknownPeer(Peer),
-    /// The peer cannot be removed while a communicator holds it.
-    #[error("peer {} is still in a communicator", .0.index())]
+    /// The peer cannot be removed while a communicator holds it, or one of its regions is open.
+    #[error("peer {} is still in a communicator, or has a region open", .0.index())]
     PeerInUse(Peer),
     /// A peer's address is malformed, or belongs to a fabric that ours cannot talk to.
     #[error("unusable peer address: {0}")]
     Address(String),
+    /// The bytes are no descriptor of a region, or the region's owner is no peer of ours.
+    #[error("unusable region descriptor: {0}")]
+    Descriptor(&'static str),
+    /// The access does not lie within the region. Nothing was moved.
+    #[error("{bytes} bytes at offset {offset} do not lie within a region of {len}")]
+    OutOfRange {
+        /// Where the access starts.
+        offset: usize,
+        /// Its length.
+        bytes: usize,
+        /// The region's length.
+        len: usize,
+    },
+    /// The region was registered without this right. Nothing was moved.
+    #[error("the region was registered without {0} access")]
+    Denied(&'static str),
+    /// The region's owner turned a put or a get away.
+    #[error("the region's owner refused: it has been deregistered, or is restricted to another peer")]
+    Refused,
+    /// [`Limits::max_regions`](crate::Limits::max_regions) regions are registered already.
+    #[error("the fabric has room for {0} regions: deregister some")]
+    TooManyRegions(usize),
     /// The configuration cannot be read or cannot work.
     #[error("{0}")]
     Config(String),

@@ -16,6 +16,7 @@ mod envelope;
 mod error;
 mod idle;
 mod limits;
+pub mod one_sided;
 mod report;
 mod safe;
 pub mod setting;
@@ -25,11 +26,12 @@ pub use config::CoreConfig;
 pub use data::{Pack, Unpack};
 pub use dump::{Dump, PostedReceive, QueueDump, UnfinishedSend};
 pub use engine::Mode;
-pub use envelope::{Context, Dest, Rank, Source, Tag, TagFilter};
+pub use envelope::{Context, Dest, Peer, Rank, Source, Tag, TagFilter};
 pub use error::{Error, Result};
 pub use idle::Activity;
 pub use limits::Limits;
-pub use report::{Report, Unreceived};
+pub(crate) use one_sided::Access;
+pub use report::{Report, Unhandled, Unreceived};
 pub use safe::{
     AnyRequest, Comm, Completed, Failed, Message, Packed, Persistent, Pieces, Pml, RecvBuffer, Request,
     RequestSet, Scope, Scoped, SendBuffer, Shared, Sharing, Strided, Uninit, UninitVec, Unshared,
@@ -40,6 +42,5 @@ pub use status::Status;
 pub mod raw {
     pub use crate::address::Address;
     pub use crate::data::{Buffer, Layout};
-    pub use crate::engine::{Completion, Engine, Message, Queue, Request};
-    pub use crate::envelope::Peer;
+    pub use crate::engine::{Completion, Engine, Message, Queue, Region, Remote, Request};
 }

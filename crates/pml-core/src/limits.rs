@@ -18,6 +18,16 @@ pub struct Limits {
     pub withdraws_sends: bool,
     /// Whether peers can be added after the first group of them.
     pub adds_peers_later: bool,
+    /// The most bytes in an active message's header and payload together. Zero on a fabric that has
+    /// no [one-sided](crate::one_sided) operations.
+    pub max_active: usize,
+    /// The most bytes in an active message's header.
+    pub max_active_header: usize,
+    /// The most regions that can be registered at once.
+    pub max_regions: usize,
+    /// Whether a region's owner checks every access itself. A stale descriptor is then only an
+    /// error, and a region can be restricted to one peer.
+    pub guards_regions: bool,
 }
 
 impl Default for Limits {
@@ -30,6 +40,10 @@ impl Default for Limits {
             max_message: isize::MAX as usize,
             withdraws_sends: false,
             adds_peers_later: true,
+            max_active: 0,
+            max_active_header: crate::one_sided::MAX_HEADER,
+            max_regions: 0,
+            guards_regions: false,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Context, Rank, Status, Tag};
+use crate::{Context, Peer, Rank, Status, Tag};
 
 /// A message that reached this rank and has not been handed to the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,10 +25,23 @@ impl Unreceived {
     }
 }
 
+/// An active message that found no handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unhandled {
+    /// Who sent it, if that was a peer of ours.
+    pub source: Option<Peer>,
+    /// The handler that it was for.
+    pub id: u8,
+    /// The length of its header and payload.
+    pub bytes: usize,
+}
+
 /// What closing a communicator, or finalizing, had to discard.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
     listed: Vec<Unreceived>,
+    unhandled: Vec<Unhandled>,
     total: u64,
 }
 
@@ -41,7 +54,12 @@ impl Report {
         &self.listed
     }
 
-    /// How many messages were discarded in all.
+    /// The first thousand discarded active messages.
+    pub fn unhandled(&self) -> &[Unhandled] {
+        &self.unhandled
+    }
+
+    /// How many messages, of both kinds, were discarded in all.
     pub fn total(&self) -> u64 {
         self.total
     }
@@ -53,6 +71,13 @@ impl Report {
         self.total += 1;
         if self.listed.len() < Self::MOST_LISTED {
             self.listed.push(message);
+        }
+    }
+
+    pub(crate) fn add_unhandled(&mut self, message: Unhandled) {
+        self.total += 1;
+        if self.unhandled.len() < Self::MOST_LISTED {
+            self.unhandled.push(message);
         }
     }
 
@@ -68,6 +93,9 @@ impl fmt::Display for Report {
         write!(f, "messages never received: {}", self.total)?;
         if let Some(Unreceived { context, source, tag, bytes }) = self.listed.first() {
             write!(f, " (the first: {bytes} bytes from rank {source} with tag {tag} in context {context})")?;
+        }
+        if let Some(Unhandled { id, bytes, .. }) = self.unhandled.first() {
+            write!(f, " (the first active one: {bytes} bytes for id {id}, which had no handler)")?;
         }
         Ok(())
     }

@@ -23,6 +23,11 @@ impl Status {
         Self { bits: envelope.bits.get(), len: envelope.len }
     }
 
+    /// Of a put or a get.
+    pub(crate) fn moved(len: usize) -> Self {
+        Self { len, ..Self::EMPTY }
+    }
+
     /// Two words that a pending request keeps where its status will be.
     #[inline(always)]
     pub(crate) fn note(bits: MatchBits, word: usize) -> Self {
@@ -46,7 +51,7 @@ impl Status {
         self.message().map(MatchBits::tag)
     }
 
-    /// The message's length in bytes.
+    /// The length in bytes of the message, or of a put or a get.
     #[inline]
     pub fn bytes(self) -> usize {
         self.len
@@ -77,6 +82,7 @@ impl fmt::Display for Status {
             Some(bits) => write!(f, "{} bytes from rank {} with tag {}", self.len, bits.source(), bits.tag()),
             None if self.is_null() => f.write_str("nothing from the null process"),
             None if self.is_cancelled() => f.write_str("cancelled"),
+            None if self.len > 0 => write!(f, "{} bytes moved", self.len),
             None => f.write_str("empty"),
         }
     }

@@ -16,7 +16,7 @@ pub use embedded::{Bell, Embedded};
 pub use error::{Error, Result};
 pub use model::{
     Criteria, Entry, EntryHandle, Event, EventKind, Failure, Get, IoVec, Limits, List, Options, Portal,
-    Process, Put, Search, Sent, Unlinked,
+    Process, Put, Search, Sent, Unlinked, Unmatched,
 };
 pub use provider::{Armed, Info, Provider};
 #[cfg(feature = "portals4-system")]

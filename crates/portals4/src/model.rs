@@ -4,6 +4,16 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Portal(pub u32);
 
+/// What a portal does with a message that no entry accepts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Unmatched {
+    /// It takes no more, and both sides hear of it: flow control (§2.7).
+    #[default]
+    Disable,
+    /// It drops that one, and only an initiator that waits for an answer hears of it.
+    Drop,
+}
+
 /// A process that a provider has been told of, or has heard from. They are numbered densely.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Process(pub u32);
@@ -155,6 +165,8 @@ pub struct Put {
     pub portal: Portal,
     /// What the target matches on.
     pub bits: u64,
+    /// Where to start in the target's entry, unless that is locally managed.
+    pub offset: usize,
     /// Comes out in the target's event.
     pub header: u64,
     /// Whether to report [`EventKind::Ack`], and then not [`EventKind::Sent`].

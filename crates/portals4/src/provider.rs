@@ -2,7 +2,7 @@
 
 use crate::{
     Bell, Criteria, Entry, EntryHandle, Event, Get, Limits, List, Portal, Process, Put, Result, Search, Sent,
-    Unlinked,
+    Unlinked, Unmatched,
 };
 
 /// One matching network interface, with one event queue.
@@ -30,9 +30,9 @@ pub unsafe trait Provider: Send + 'static {
     /// Numbers the processes at `addresses`. One that is known keeps its number.
     fn add_processes(&mut self, addresses: &[&[u8]]) -> Result<Vec<Process>>;
 
-    /// Allocates the event queue, with room for `events`, and the first `count` free portals from
-    /// `first` on, with flow control. It is called once.
-    fn open_portals(&mut self, first: Portal, count: usize, events: usize) -> Result<Vec<Portal>>;
+    /// Allocates the event queue, with room for `events`, and one portal for each of `portals`, at the
+    /// first free indexes from `first` on. It is called once.
+    fn open_portals(&mut self, first: Portal, portals: &[Unmatched], events: usize) -> Result<Vec<Portal>>;
 
     /// Appends an entry to a list (`PtlMEAppend`).
     ///

@@ -164,9 +164,7 @@ impl<P: Provider> Portals4<P> {
             unwanted: false,
         });
         self.links[target.index()].sends.push_back(token);
-        self.attend_to(target);
-        // The send is now the backend's, so a failure is for `progress` to report.
-        self.chores.failure = self.send_what_can_leave().err().or(self.chores.failure.take());
+        self.start_what_is_queued(target);
         Ok(Posted::Pending)
     }
 
@@ -250,6 +248,7 @@ impl<P: Provider> Portals4<P> {
             target,
             portal,
             bits: protocol.mark(bits),
+            offset: 0,
             header,
             ack: self.sizing.acks,
             user,

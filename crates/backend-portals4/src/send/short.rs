@@ -50,6 +50,7 @@ impl<P: Provider> Portals4<P> {
             target,
             portal,
             bits: Protocol::of_short(len).mark(bits),
+            offset: 0,
             header: Header { len, id: None }.pack(),
             ack: self.provider.needs_acks(),
             user: Subject::ShortPut(target, token).pack(),

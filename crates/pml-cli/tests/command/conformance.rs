@@ -9,7 +9,7 @@ use crate::{HAS_PORTALS, HAS_UCX, PML, config_file, expect, limited, long, pml};
 
 /// Sandia's library prints this whenever it starts.
 const SANDIAS_NOTICE: &str = "mmunotify";
-const EXAMPLES: [&str; 3] = ["ring", "halo", "task_farm"];
+const EXAMPLES: [&str; 4] = ["ring", "halo", "task_farm", "remote_table"];
 
 struct Fabric {
     name: String,
@@ -58,7 +58,7 @@ fn fabrics() -> Vec<Fabric> {
         ),
         system(
             "portals4-system-scarce",
-            "entries = 32\nheaders = 48\nspare_peers = 0\noverflow_size = '64 KiB'\noverflow_block = '16 KiB'\nmax_transfer = '64 KiB'",
+            "entries = 36\nheaders = 48\nspare_peers = 0\noverflow_size = '64 KiB'\noverflow_block = '16 KiB'\nmax_transfer = '64 KiB'",
         ),
         variant("ucx-wakeups", "backend = 'ucx'\nucx.wakeups = true\ncore.yield_micros = 50", ucx),
         variant("ucx-latest", &on_latest, ucx_latest),

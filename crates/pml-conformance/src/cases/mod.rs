@@ -1,5 +1,6 @@
 //! The list of cases.
 
+mod active;
 mod cancel;
 mod communicators;
 mod errors;
@@ -13,6 +14,7 @@ mod model;
 mod modes;
 mod probes;
 mod progress;
+mod regions;
 mod requests;
 mod scopes;
 mod threads;
@@ -29,7 +31,10 @@ macro_rules! cases {
         vec![$($(Case {
             name: concat!(stringify!($group), "::", stringify!($rule)),
             needs: [$($needs,)? Needs::Nothing][0],
-            body: |backend, job, core, effort| Trial::play(Pml::start(backend, job, core)?, effort, $group::$rule),
+            body: |backend, job, core, effort| {
+                let one_sided = matches!(stringify!($group), "active" | "regions");
+                Trial::play(Pml::start(backend, job, core)?, effort, one_sided, $group::$rule)
+            },
         },)*)*]
     };
 }
@@ -171,6 +176,22 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             finalizing_counts_a_flood_that_nobody_received,
             the_embedder_opens_and_reuses_a_context_of_its_own
                 needs Needs::OwnContext,
+        }
+        active {
+            a_message_of_any_length_and_layout_reaches_its_handler,
+            floods_keep_each_senders_order_and_every_message_is_answered,
+            messages_wait_for_their_handler_within_a_bound_and_are_then_reported
+                needs Needs::KeepActive(active::KEPT),
+            finalizing_waits_for_messages_that_handlers_keep_passing_on,
+            every_thread_sends_and_waits_for_its_own_handler,
+        }
+        regions {
+            puts_and_gets_move_just_their_bytes_at_any_offset,
+            a_flush_covers_every_put_before_it_and_so_does_finalizing,
+            a_bad_range_right_or_descriptor_is_refused_with_nothing_written,
+            a_guarded_region_refuses_strangers_and_stale_descriptors,
+            regions_come_and_go_up_to_their_limit,
+            every_peer_says_how_it_is_reached,
         }
         model {
             random_programs_give_what_the_model_of_matching_allows,

@@ -8,7 +8,7 @@ use crate::engine::Requests;
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// A send or a disconnect finished.
+    /// Anything but a receive finished.
     Done,
     /// A receive consumed this message.
     Received(Envelope),
@@ -33,5 +33,11 @@ impl Events<'_> {
     #[inline(always)]
     pub fn finish(&mut self, token: Token, outcome: Outcome) {
         self.0.finish(token, outcome);
+    }
+
+    /// Reports what a peer gave to [`send_active`](super::OneSided::send_active). It is copied.
+    #[inline]
+    pub fn active(&mut self, bytes: &[u8]) {
+        self.0.arrive(bytes);
     }
 }

@@ -1,10 +1,12 @@
 //! What the core asks of a fabric.
 
 mod events;
+mod one_sided;
 mod ops;
 mod sleep;
 
 pub use events::{Events, Outcome};
+pub use one_sided::{ACTIVE_PREFIX, Key, MAX_ACTIVE, OneSided, Registration, TransferOp};
 pub use ops::{Claim, Envelope, Posted, RecvOp, SendOp, Token};
 pub use sleep::{Armed, Sleeper};
 
@@ -108,6 +110,11 @@ pub unsafe trait Backend: Send + 'static {
     /// Says what it holds, for dumps and counters. No message may be consumed or change its turn.
     fn inspect(&mut self) -> Result<Inspection> {
         Ok(Inspection::default())
+    }
+
+    /// The fabric's active messages and remote memory, if it has them.
+    fn one_sided(&mut self) -> Option<&mut dyn OneSided> {
+        None
     }
 
     /// Stops for good, abandoning unfinished operations. Only `description`, `limits` and `address`

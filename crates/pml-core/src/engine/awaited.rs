@@ -12,6 +12,12 @@ pub(crate) enum Awaited {
     Detach,
     /// The end of a closed communicator.
     Retirement(Context),
+    /// Room to send an active message.
+    Window,
+    /// A handler's run, after this many.
+    Handler(u64),
+    /// The last flush of a peer's region that has been closed.
+    Flushes,
 }
 
 impl<B: Backend> Engine<B> {
@@ -23,6 +29,13 @@ impl<B: Backend> Engine<B> {
             Awaited::Message(queue, source, tag) => self.look(queue, source, tag) != Ok(None),
             Awaited::Detach => self.buffered_messages() == 0,
             Awaited::Retirement(context) => self.ended.is_some() || !self.uses_context(context.internal()),
+            Awaited::Window => self.may_send_active(),
+            Awaited::Handler(runs) => self.ended.is_some() || self.handled() != runs,
+            Awaited::Flushes => !self.remotes.are_closing(),
         }
+    }
+
+    pub(crate) fn handled(&self) -> u64 {
+        self.active.handled
     }
 }

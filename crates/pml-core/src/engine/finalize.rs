@@ -12,7 +12,9 @@ impl<B: Backend> Engine<B> {
     /// that are still posted; the rest is discarded, which releases its senders, and reported.
     /// Receives that got nothing are cancelled. Requests can still be completed afterwards.
     ///
-    /// The hook is removed first, since it could send after the peers have stopped listening.
+    /// Puts and gets are flushed, and every active message is handled, with all those that handlers
+    /// send meanwhile. The hook is removed first, since it could send after the peers have stopped
+    /// listening.
     ///
     /// `fence` must return once every peer has entered it, and keep calling its argument meanwhile,
     /// as [`Bootstrap::fence`](crate::bootstrap::Bootstrap::fence) does.
@@ -35,15 +37,21 @@ impl<B: Backend> Engine<B> {
             self.discard(Message(request))?;
         }
         self.say_farewell()?;
-        self.outlast(|kind| kind == Kind::Send)?;
+        self.close_all_remotes()?;
+        self.outlast(|kind| matches!(kind, Kind::Send | Kind::Transfer))?;
+        self.block(|engine| {
+            engine.sweep().and_then(|()| engine.quieten()).map(|quiet| quiet.then_some(())).transpose()
+        })?;
         fence(&mut || {
-            self.poll();
-            // A failure ends the engine, and is noticed after the fence.
-            let _ = self.sweep();
+            self.turn();
+            if let Err(error) = self.sweep().and_then(|()| self.quieten()) {
+                self.end(error);
+            }
         })?;
 
         // Every message in the job has now been matched or discarded.
         self.alive()?;
+        self.report_kept();
         for request in self.requests.select(|slot| slot.kind == Kind::Recv) {
             self.cancel(request)?;
         }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use super::Engine;
 use super::requests::{Kind, Slot, State};
+use super::{Awaited, Engine};
 use crate::backend::{Backend, Envelope, Inspection, Pattern};
 use crate::bits::{ANY_SOURCE, ANY_TAG};
 use crate::{
@@ -38,6 +38,12 @@ impl<B: Backend> Engine<B> {
             ("unexpected.bytes", unexpected.iter().map(|envelope| envelope.len as u64).sum()),
             ("pending.sends", pending(Kind::Send)),
             ("pending.receives", pending(Kind::Recv)),
+            ("pending.transfers", pending(Kind::Transfer)),
+            ("active.sent", self.active.sent),
+            ("active.handled", self.active.handled),
+            ("active.kept", self.active.kept() as u64),
+            ("active.free_small", self.requests.fragments.free()[0] as u64),
+            ("active.free_large", self.requests.fragments.free()[1] as u64),
             ("freelist.size", slots.len() as u64),
             ("freelist.in_use", count(&|slot| slot.state != State::Free)),
             ("stalls", self.stalls),
@@ -78,6 +84,7 @@ impl<B: Backend> Engine<B> {
                     queue.sends.push(UnfinishedSend { dest, tag, bytes, mode });
                 }
                 Kind::Committed => queue.claimed.extend(Unreceived::of(slot.status)),
+                Kind::Transfer => {}
             }
         }
         for mut message in unexpected.into_iter().map(Status::of).filter_map(Unreceived::of) {
@@ -86,14 +93,31 @@ impl<B: Backend> Engine<B> {
             message.context = queue.context;
             queue.unexpected.push(message);
         }
+        let transfers =
+            self.requests.select(|slot| slot.state == State::Pending && slot.kind == Kind::Transfer);
+        if let (transfers @ 1.., kept) | (transfers, kept @ 1..) = (transfers.len(), self.active.kept()) {
+            omitted.push(format!(
+                "{transfers} unfinished one-sided operations, and {kept} active messages that have no handler"
+            ));
+        }
         let queues = queues.into_values().filter(|queue| !queue.internal || !queue.is_empty()).collect();
         Dump { fabric: self.backend.description().name, queues, omitted }
     }
 
     #[cold]
-    pub(crate) fn report_stall(&mut self, waited: Duration) {
+    pub(crate) fn report_stall(&mut self, waited: Duration, awaited: Option<&Awaited>) {
         self.stalls += 1;
-        tracing::warn!(target: "pml::stall", "a wait has lasted {waited:.1?}\n{}", self.dump());
+        // A probe posts nothing, so the dump cannot show it.
+        let what = match awaited {
+            Some(&Awaited::Message(queue, source, tag)) => {
+                let context = self.queues.list().find(|&(index, ..)| index == queue.index);
+                let place =
+                    context.map(|(_, context, ..)| format!(" on context {context}")).unwrap_or_default();
+                format!("a probe{place} for a message {}", crate::dump::wanted(source, tag))
+            }
+            _ => "a wait".into(),
+        };
+        tracing::warn!(target: "pml::stall", "{what} has lasted {waited:.1?}\n{}", self.dump());
     }
 
     fn inspect(&mut self, omitted: &mut Vec<String>) -> Inspection {

@@ -1,5 +1,6 @@
 //! The engine: all of an instance's state, behind `&mut self`.
 
+mod active;
 mod awaited;
 mod buffered;
 mod finalize;
@@ -10,9 +11,11 @@ mod probe;
 mod progress;
 mod queues;
 mod recv;
+mod regions;
 mod requests;
 mod send;
 mod sets;
+mod transfers;
 mod wait;
 
 use std::collections::VecDeque;
@@ -21,10 +24,13 @@ pub(crate) use awaited::Awaited;
 pub use probe::Message;
 pub use progress::Completion;
 pub use queues::Queue;
+pub use regions::Region;
 pub use requests::Request;
 pub(crate) use requests::Requests;
 pub use send::Mode;
+pub use transfers::Remote;
 
+use crate::address::Identity;
 use crate::backend::{Backend, Description};
 use crate::idle::Pace;
 use crate::{Activity, CoreConfig, Error, Limits, Report, Result};
@@ -46,6 +52,10 @@ pub struct Engine<B: Backend> {
     queues: queues::Queues,
     peers: peers::Peers,
     pool: buffered::Pool,
+    identity: Identity,
+    active: active::Active<B>,
+    regions: regions::Regions,
+    remotes: transfers::Remotes,
     /// Finished requests that asked for the completion queue, and their words.
     completions: VecDeque<(Request, u64)>,
     hook: Option<Hook<B>>,
@@ -62,9 +72,14 @@ pub struct Engine<B: Backend> {
 impl<B: Backend> Engine<B> {
     /// An engine on `backend`, with no peers yet.
     pub fn new(backend: B, config: &CoreConfig) -> Self {
+        let max_active = backend.limits().max_active;
         Self {
             backend,
-            requests: Requests::new(config),
+            requests: Requests::new(config, max_active),
+            identity: Identity::new(),
+            active: active::Active::new(config, max_active),
+            regions: regions::Regions::default(),
+            remotes: transfers::Remotes::default(),
             queues: queues::Queues::default(),
             peers: peers::Peers::default(),
             pool: buffered::Pool::default(),

@@ -2,36 +2,58 @@
 
 use std::collections::{HashMap, HashSet};
 
+use rustc_hash::FxHashMap;
+
 use super::requests::{Kind, NO_QUEUE, State};
 use super::{Engine, Request};
 use crate::address::Address;
 use crate::backend::{Backend, Peer, Posted};
+use crate::one_sided::Reach;
 use crate::{Error, Result, Status};
 
 #[derive(Default)]
 pub(super) struct Peers {
     by_address: HashMap<Address, Peer>,
+    by_name: FxHashMap<u64, Peer>,
     /// By peer. Numbers are never reused, so a removed peer stays unknown.
-    known: Vec<bool>,
+    known: Vec<Option<Known>>,
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    name: u64,
+    same_host: bool,
 }
 
 impl Peers {
+    #[inline]
+    fn get(&self, peer: Peer) -> Result<Known> {
+        self.known.get(peer.index()).copied().flatten().ok_or(Error::UnknownPeer(peer))
+    }
+
     pub(super) fn check(&self, peers: &[Peer]) -> Result<()> {
-        match peers.iter().find(|peer| self.known.get(peer.index()) != Some(&true)) {
-            Some(&peer) => Err(Error::UnknownPeer(peer)),
-            None => Ok(()),
-        }
+        peers.iter().try_for_each(|&peer| self.get(peer).map(drop))
+    }
+
+    #[inline]
+    pub(super) fn name(&self, peer: Peer) -> Result<u64> {
+        self.get(peer).map(|known| known.name)
+    }
+
+    #[inline]
+    pub(super) fn named(&self, name: u64) -> Option<Peer> {
+        self.by_name.get(&name).copied()
     }
 
     pub(super) fn all(&self) -> Vec<Peer> {
-        (0..).map(Peer).zip(&self.known).filter_map(|(peer, &known)| known.then_some(peer)).collect()
+        (0..).map(Peer).zip(&self.known).filter_map(|(peer, known)| known.map(|_| peer)).collect()
     }
 }
 
 impl<B: Backend> Engine<B> {
     /// What other engines need to reach this one.
     pub fn address(&self) -> Address {
-        Address::seal(&self.backend.description(), &self.backend.address())
+        Address::seal(&self.backend.description(), &self.identity, &self.backend.address())
     }
 
     /// Makes peers of `addresses`, which may include our own, and returns them in the same order.
@@ -42,14 +64,17 @@ impl<B: Backend> Engine<B> {
         self.alive()?;
         let description = self.backend.description();
         let mut added: HashMap<&Address, Peer> = HashMap::new();
-        let mut new = Vec::new();
+        let (mut new, mut identities) = (Vec::new(), Vec::new());
         let mut peers = Vec::with_capacity(addresses.len());
         for address in addresses {
             let next = Peer((self.peers.known.len() + new.len()) as u32);
             let known = self.peers.by_address.get(address).copied();
             let peer = known.unwrap_or_else(|| *added.entry(address).or_insert(next));
             if peer == next {
-                new.push((peer, address.open(&description)?));
+                let (identity, inner) = address.open(&description)?;
+                new.push((peer, inner));
+                identities
+                    .push(Known { name: identity.name, same_host: identity.host == self.identity.host });
             }
             peers.push(peer);
         }
@@ -61,12 +86,20 @@ impl<B: Backend> Engine<B> {
             self.backend.connect(&new)?;
             tracing::debug!(peers = new.len(), "added");
         }
-        self.peers.known.extend(new.iter().map(|_| true));
+        self.peers.by_name.extend(identities.iter().zip(&new).map(|(known, &(peer, _))| (known.name, peer)));
+        self.peers.known.extend(identities.into_iter().map(Some));
+        self.retry_kept();
         self.peers.by_address.extend(added.into_iter().map(|(address, peer)| (address.clone(), peer)));
         Ok(peers)
     }
 
-    /// Forgets peers that are in no queue, and waits until what was sent to them has left, which
+    /// How `peer` is reached, or why it cannot be. The fabric may have to connect to find out.
+    pub fn reach(&mut self, peer: Peer) -> Result<Reach> {
+        let same_host = self.peers.get(peer)?.same_host;
+        Ok(Reach { same_host, transport: self.one_sided()?.transport(peer)? })
+    }
+
+    /// Forgets peers that are in no queue and have no region open here, and waits until what was sent to them has left, which
     /// may need them to keep calling in.
     pub fn remove_peers(&mut self, peers: &[Peer]) -> Result<()> {
         self.alive()?;
@@ -74,16 +107,22 @@ impl<B: Backend> Engine<B> {
         let mut peers = peers.to_vec();
         peers.sort_unstable();
         peers.dedup();
-        if let Some(peer) = self.queues.members().find(|peer| peers.binary_search(peer).is_ok()) {
+        self.block(|engine| (!engine.remotes.are_closing()).then_some(()));
+        self.alive()?;
+        if let Some(peer) = self.peers_in_use().find(|peer| peers.binary_search(peer).is_ok()) {
             return Err(Error::PeerInUse(peer));
         }
         let request = self.disconnect(&peers)?;
         self.keep_waiting(request).map(drop)
     }
 
-    /// Those of `peers` that are in no queue.
+    fn peers_in_use(&self) -> impl Iterator<Item = Peer> {
+        self.queues.members().chain(self.remotes.owners())
+    }
+
+    /// Those of `peers` that may be removed.
     pub(crate) fn unused(&self, peers: &[Peer]) -> Vec<Peer> {
-        let members: HashSet<Peer> = self.queues.members().collect();
+        let members: HashSet<Peer> = self.peers_in_use().collect();
         peers.iter().copied().filter(|peer| !members.contains(peer)).collect()
     }
 
@@ -91,9 +130,11 @@ impl<B: Backend> Engine<B> {
         let _span = tracing::debug_span!("disconnect", peers = peers.len()).entered();
         let posted = self.backend.disconnect(peers, self.requests.next())?;
         for peer in peers {
-            self.peers.known[peer.index()] = false;
+            if let Some(known) = self.peers.known[peer.index()].take() {
+                self.peers.by_name.remove(&known.name);
+            }
         }
-        self.peers.by_address.retain(|_, peer| self.peers.known[peer.index()]);
+        self.peers.by_address.retain(|_, peer| self.peers.known[peer.index()].is_some());
         Ok(match posted {
             Posted::Done => self.requests.take_done(Status::EMPTY),
             Posted::Pending => self.requests.take(Kind::Committed, State::Pending, NO_QUEUE, 0),

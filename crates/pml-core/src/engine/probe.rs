@@ -1,7 +1,7 @@
 //! Probes, and the messages that matched probes take.
 
 use super::requests::{Kind, Owner, State};
-use super::{Engine, Queue, Request};
+use super::{Awaited, Engine, Queue, Request};
 use crate::backend::{Backend, Buffer, Pattern, RecvOp};
 use crate::{Error, Report, Result, Source, Status, TagFilter, Unreceived};
 
@@ -22,7 +22,7 @@ impl<B: Backend> Engine<B> {
 
     /// Waits for the message that this receive would get, and leaves it where it is.
     pub fn probe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<Status> {
-        self.block(|engine| engine.look(queue, source, tag).transpose())
+        self.keep_probing(queue, source, tag, Self::look)
     }
 
     /// Makes progress, and takes the message that this receive would get, if one has arrived.
@@ -37,7 +37,19 @@ impl<B: Backend> Engine<B> {
 
     /// Waits for the message that this receive would get, and takes it.
     pub fn mprobe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<(Message, Status)> {
-        self.block(|engine| engine.claim(queue, source, tag).transpose())
+        self.keep_probing(queue, source, tag, Self::claim)
+    }
+
+    fn keep_probing<T>(
+        &mut self,
+        queue: Queue,
+        source: Source,
+        tag: TagFilter,
+        probe: impl Fn(&mut Self, Queue, Source, TagFilter) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let awaited = Awaited::Message(queue, source, tag);
+        self.block_for(None, Some(&awaited), |engine| probe(engine, queue, source, tag).transpose())
+            .expect("a wait without a timeout does not expire")
     }
 
     /// Receives a message that a matched probe took.
@@ -81,6 +93,12 @@ impl<B: Backend> Engine<B> {
         self.discards +=
             u64::from(Unreceived::of(slot.status).is_some_and(|lost| !lost.context.is_internal()));
         self.hand_over(request, Owner::Nobody)
+    }
+
+    /// Notes a message that the program meant to receive, and that has to be discarded.
+    pub(crate) fn report_lost(&mut self, status: Status, reason: &Error) {
+        tracing::warn!(target: "pml::unreceived", "a message is lost ({status}), because {reason}");
+        self.discarded.add(status);
     }
 
     /// Throws away every waiting message that `pattern` accepts.

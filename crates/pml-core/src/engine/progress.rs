@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::requests::{Kind, NO_QUEUE, Owner, State};
-use super::{Engine, Request};
+use super::requests::{ARRIVALS, Kind, NO_QUEUE, Owner, State};
+use super::{Awaited, Engine, Request};
 use crate::backend::{Armed, Backend, Events, Outcome, Token};
 use crate::idle::{Idle, Next};
 use crate::{Activity, Error, Result, Status, Unreceived};
@@ -71,11 +71,12 @@ impl<B: Backend> Engine<B> {
         activity
     }
 
-    /// Progress without the hook.
+    /// Progress without the hook or the handlers.
     pub(super) fn poll(&mut self) {
-        let hook = self.hook.take();
+        let (hook, held) = (self.hook.take(), std::mem::replace(&mut self.active.held, true));
         self.turn();
-        self.hook = hook;
+        (self.hook, self.active.held) = (hook, held);
+        self.remind_of_handlers();
     }
 
     /// Only while the backend is open, as it is if any request is pending.
@@ -94,16 +95,27 @@ impl<B: Backend> Engine<B> {
     #[inline(never)]
     fn follow_up_all(&mut self) {
         let mut finished = std::mem::take(&mut self.requests.finished);
+        let mut arrivals = false;
         for token in finished.drain(..) {
+            if token.index() == ARRIVALS {
+                arrivals = true;
+                continue;
+            }
             let slot = *self.requests.slot(token);
             match slot.kind {
                 Kind::Send if slot.status.is_cancelled() => self.queues.traffic(slot.queue).sent -= 1,
                 Kind::Recv if slot.status.is_cancelled() => self.queues.traffic(slot.queue).taken -= 1,
+                Kind::Transfer if !slot.status.is_cancelled() => {
+                    self.requests.slot(token).status = Status::moved(slot.capacity);
+                }
                 _ => {}
             }
             self.follow_up(token);
         }
         self.requests.finished = finished;
+        if arrivals {
+            self.run_handlers();
+        }
     }
 
     /// Passes a finished request to its owner.
@@ -113,7 +125,7 @@ impl<B: Backend> Engine<B> {
         match extra.owner {
             Owner::Caller => {}
             Owner::Completions(word) => self.completions.push_back((request, word)),
-            Owner::Nobody | Owner::Keeper { .. } | Owner::Pool(_) => {
+            Owner::Nobody | Owner::Keeper { .. } | Owner::Pool(_) | Owner::Fragment(_) | Owner::Remote(_) => {
                 let failed = extra.error.is_some();
                 if let Some(error) =
                     extra.error.take().or(slot.result().err()).filter(|_| self.ended.is_none())
@@ -163,8 +175,14 @@ impl<B: Backend> Engine<B> {
     pub(super) fn release(&mut self, token: Token) {
         let queue = self.requests.slot(token).queue;
         let extra = self.requests.release(token);
-        if let Owner::Pool(lease) = extra.owner {
-            self.pool.give_back(lease);
+        match extra.owner {
+            Owner::Pool(lease) => self.pool.give_back(lease),
+            Owner::Fragment(fragment) => {
+                self.active.leaving -= 1;
+                self.requests.fragments.give_back(fragment);
+            }
+            Owner::Remote(remote) => self.forget_remote(remote),
+            Owner::Caller | Owner::Completions(_) | Owner::Nobody | Owner::Keeper { .. } => {}
         }
         if extra.holds_queue {
             self.let_go_of_queue(queue);
@@ -172,7 +190,7 @@ impl<B: Backend> Engine<B> {
     }
 
     #[cold]
-    fn fail(&mut self, error: Error) {
+    pub(super) fn fail(&mut self, error: Error) {
         tracing::error!(%error, "the fabric has failed");
         self.end(error);
     }
@@ -192,7 +210,11 @@ impl<B: Backend> Engine<B> {
     }
 
     pub(crate) fn arm(&mut self) -> Armed {
-        if self.ended.is_some() { Armed::Unable } else { self.backend.arm() }
+        match self.ended {
+            Some(_) => Armed::Unable,
+            None if !self.requests.finished.is_empty() => Armed::Busy,
+            None => self.backend.arm(),
+        }
     }
 
     /// For a thread that has the engine to itself, and so may as well wait inside the fabric.
@@ -217,13 +239,14 @@ impl<B: Backend> Engine<B> {
     /// Makes progress until `ready` has something.
     #[inline]
     pub(super) fn block<T>(&mut self, ready: impl FnMut(&mut Self) -> Option<T>) -> T {
-        self.block_for(None, ready).expect("a wait without a timeout does not expire")
+        self.block_for(None, None, ready).expect("a wait without a timeout does not expire")
     }
 
     #[inline]
     pub(super) fn block_for<T>(
         &mut self,
         timeout: Option<Duration>,
+        awaited: Option<&Awaited>,
         mut ready: impl FnMut(&mut Self) -> Option<T>,
     ) -> Option<T> {
         let mut idle = Idle::new(self.pace, timeout);
@@ -235,7 +258,7 @@ impl<B: Backend> Engine<B> {
             match idle.rest(activity) {
                 Next::Poll => {}
                 Next::Sleep(rest) => rest.on(self.arm_or_doze()),
-                Next::Complain(waited) => self.report_stall(waited),
+                Next::Complain(waited) => self.report_stall(waited, awaited),
                 Next::GiveUp => return None,
             }
         }

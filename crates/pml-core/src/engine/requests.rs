@@ -3,11 +3,14 @@
 //! A plain send or receive lives in one small [`Slot`]. Everything rarer is in a parallel table of
 //! [`Extra`]s, which the short path skips by testing one flag.
 
-use super::Mode;
+use std::collections::VecDeque;
+
 use super::buffered::Lease;
 use super::persistent::Plan;
 use super::queues::Route;
+use super::{Mode, Remote};
 use crate::backend::{Claim, Outcome, Pattern, Peer, Token};
+use crate::one_sided::{Fragment, Fragments};
 use crate::{CoreConfig, Error, Result, Status};
 
 /// The name of an operation. Once it has been completed or freed, its handle is an error to use.
@@ -28,6 +31,8 @@ impl Request {
 }
 
 const NONE: u32 = u32::MAX;
+/// Among the finished tokens, this one stands for active messages.
+pub(super) const ARRIVALS: usize = NONE as usize;
 /// The queue of a request that is on none.
 pub(super) const NO_QUEUE: u32 = u32::MAX;
 
@@ -48,6 +53,8 @@ pub(super) enum Kind {
     Recv,
     /// Cannot be cancelled: the receive of a claimed message, or a disconnect.
     Committed,
+    /// Nor can anything one-sided.
+    Transfer,
 }
 
 #[derive(Clone, Copy)]
@@ -106,6 +113,10 @@ pub(super) enum Owner {
     Keeper { _buffer: Box<dyn Send> },
     /// The pool, whose copy of a buffered message this sends.
     Pool(Lease),
+    /// The freelist, whose active message this sends.
+    Fragment(Fragment),
+    /// A peer's region that has been closed, and that this flushes.
+    Remote(Remote),
 }
 
 #[derive(Default)]
@@ -127,10 +138,13 @@ pub(crate) struct Requests {
     pub(super) finished: Vec<Token>,
     /// The full lengths of all the messages that receives have consumed.
     pub(super) bytes_taken: u64,
+    /// Active messages, as the fabric delivered them. They are here for `Events` to reach.
+    pub(super) arrivals: VecDeque<Fragment>,
+    pub(super) fragments: Fragments,
 }
 
 impl Requests {
-    pub(super) fn new(config: &CoreConfig) -> Self {
+    pub(super) fn new(config: &CoreConfig, max_active: usize) -> Self {
         let mut requests = Self {
             slots: Vec::new(),
             extras: Vec::new(),
@@ -138,6 +152,8 @@ impl Requests {
             growth: config.requests_growth,
             finished: Vec::new(),
             bytes_taken: 0,
+            arrivals: VecDeque::new(),
+            fragments: Fragments::new(max_active, config.active_window),
         };
         requests.grow(config.requests_initial);
         requests
@@ -256,6 +272,20 @@ impl Requests {
         self.finished.push(token);
     }
 
+    #[inline]
+    pub(crate) fn arrive(&mut self, bytes: &[u8]) {
+        let mut fragment = self.fragments.take(bytes.len());
+        fragment.bytes_mut().copy_from_slice(bytes);
+        self.arrivals.push_back(fragment);
+        self.announce_arrivals();
+    }
+
+    /// Progress tests the list of finished requests anyway, so active messages cost it nothing more.
+    #[inline]
+    pub(super) fn announce_arrivals(&mut self) {
+        self.finished.push(Token::from_index(ARRIVALS));
+    }
+
     /// The state of a live request.
     #[inline]
     pub(super) fn state(&self, request: Request) -> Result<State> {
@@ -320,8 +350,10 @@ mod tests {
 
     #[test]
     fn the_freelist_starts_and_grows_as_configured_and_reuses_slots() {
-        let mut requests =
-            Requests::new(&CoreConfig { requests_initial: 2, requests_growth: 3, ..CoreConfig::default() });
+        let mut requests = Requests::new(
+            &CoreConfig { requests_initial: 2, requests_growth: 3, ..CoreConfig::default() },
+            0,
+        );
         let first = [requests.take_done(Status::EMPTY), requests.take_done(Status::EMPTY)];
         assert_eq!(requests.slots.len(), 2);
         requests.take_done(Status::EMPTY);

@@ -38,7 +38,7 @@ impl<B: Backend> Engine<B> {
     /// Like [`wait`](Self::wait), but gives `None` after `timeout` and leaves the request live.
     pub fn wait_timeout(&mut self, request: Request, timeout: Duration) -> Result<Option<Status>> {
         self.collect(request)
-            .or_else(|| self.block_for(Some(timeout), |engine| engine.collect(request)))
+            .or_else(|| self.block_for(Some(timeout), None, |engine| engine.collect(request)))
             .transpose()
     }
 
@@ -72,7 +72,7 @@ impl<B: Backend> Engine<B> {
         match self.requests.slot(request.token()).kind {
             Kind::Send => self.backend.cancel_send(request.token()),
             Kind::Recv => self.backend.cancel_recv(request.token()),
-            Kind::Committed => Ok(()),
+            Kind::Committed | Kind::Transfer => Ok(()),
         }
     }
 

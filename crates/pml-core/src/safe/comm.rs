@@ -62,9 +62,14 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         self.queue
     }
 
-    /// The peer behind each rank, for opening queues in the raw tier.
+    /// The peer behind each rank, for active messages and for opening queues in the raw tier.
     pub fn peers(&self) -> &[Peer] {
         &self.peers
+    }
+
+    /// The rank that `peer` has here, if it is a member. It searches the members.
+    pub fn rank_of(&self, peer: Peer) -> Option<Rank> {
+        self.peers.iter().position(|&member| member == peer).map(|rank| Rank(rank as u32))
     }
 
     /// A new communicator of the same ranks. Every rank must call it.

@@ -141,7 +141,8 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     /// receives that are still posted, and the rest is reported. Requests that outlive the instance
     /// can still be waited for; other handles give [`Error::Finalized`](crate::Error::Finalized).
     ///
-    /// The hook does not run meanwhile. If other ranks rely on it, pass a barrier first.
+    /// Puts, gets and active messages all finish first. The hook does not run meanwhile.
+    /// If other ranks rely on it, pass a barrier first.
     pub fn finalize(self) -> Result<Report> {
         self.world.handle.enter(|Instance { engine, job, .. }| {
             let report = engine.finalize(|progress| job.bootstrap.fence(progress))?;
@@ -173,7 +174,8 @@ impl<B: Backend> Pml<B, Shared> {
 
 impl<B: Backend, S: Sharing> Drop for Pml<B, S> {
     fn drop(&mut self) {
-        // The hook's handles would keep the instance alive for ever.
-        let _hook = self.world.handle.enter(|instance| instance.hook.take());
+        // Their handles would keep the instance alive for ever.
+        let _callbacks =
+            self.world.handle.enter(|instance| (instance.hook.take(), instance.engine.take_handlers()));
     }
 }

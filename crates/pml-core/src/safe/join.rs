@@ -37,13 +37,14 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Closes the communicator, and waits until every rank has and its last request is gone
     /// (`MPI_Comm_disconnect`). Its context id is then free, and the peers that are in no other
-    /// communicator are forgotten. Disconnect those made from it first.
+    /// communicator are forgotten. Disconnect those made from it, and drop its members' regions, first.
     pub fn disconnect(self) -> Result<Report> {
         let (handle, context, peers) = (self.handle.clone(), self.context(), self.peers().to_vec());
         let report = self.close()?;
         if context != Context::WORLD {
             let retired = || Awaited::Retirement(context);
             handle.block(retired, |engine| engine.has_come(&retired()).then_some(()));
+            handle.block(|| Awaited::Flushes, |engine| engine.has_come(&Awaited::Flushes).then_some(()));
             let request = handle
                 .engine(|engine| engine.alive().and_then(|()| engine.disconnect(&engine.unused(&peers))))?;
             handle.wait(request)?;

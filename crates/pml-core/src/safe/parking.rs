@@ -179,7 +179,7 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
 
         let stalled = |began: &mut Instant| began.elapsed() >= pace.stall;
         if let Some(began) = ticket.as_mut().and_then(|ticket| ticket.began.take_if(stalled)) {
-            self.engine(|engine| engine.report_stall(began.elapsed()));
+            self.engine(|engine| engine.report_stall(began.elapsed(), Some(&awaited)));
         }
         if activity == Activity::Busy {
             self.enter(|instance| instance.lookout.liven());

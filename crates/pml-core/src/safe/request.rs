@@ -35,7 +35,7 @@ impl<T> fmt::Debug for Failed<T> {
     }
 }
 
-/// A send or receive that is under way, and owns its buffer `T`. Wait for it, or `.await` it on
+/// A send, receive, put or get that is under way, and owns its buffer `T`. Wait for it, or `.await` it on
 /// any executor.
 ///
 /// Dropping it cancels a receive and lets a send go on; the instance keeps the buffer for as long

@@ -1,5 +1,6 @@
 //! Making progress and waiting, outside the engine.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -87,7 +88,7 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
                 Next::Poll => {}
                 Next::Sleep(rest) if S::THREADS => self.park_thread(&mut ticket, awaited(), rest.longest),
                 Next::Sleep(rest) => rest.on(self.engine(Engine::arm_or_doze)),
-                Next::Complain(waited) => self.engine(|engine| engine.report_stall(waited)),
+                Next::Complain(waited) => self.engine(|engine| engine.report_stall(waited, Some(&awaited()))),
                 Next::GiveUp => return None,
             }
         }
@@ -101,11 +102,19 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
             .is_some()
     }
 
-    /// Waits out a request while unwinding: without the hook, which may be what panicked.
+    /// Cancels a request whose buffer is about to go. If that fails, it finishes as usual.
+    pub(super) fn cancel_quietly(&self, request: Request) {
+        insist(|| _ = self.engine(|engine| engine.cancel(request)));
+    }
+
+    /// Waits out a request whose buffer is about to go: without the hook, which may have panicked.
     pub(super) fn outlast_quietly(&self, request: Request) {
-        let mut hook = self.enter(|instance| instance.hook.take());
-        self.outlast(request, None);
-        self.enter(|instance| instance.hook = instance.hook.take().or_else(|| hook.take()));
+        let mut hook = None;
+        insist(|| {
+            hook = hook.take().or_else(|| self.enter(|instance| instance.hook.take()));
+            self.outlast(request, None);
+            self.enter(|instance| instance.hook = instance.hook.take().or_else(|| hook.take()));
+        });
     }
 
     /// Waits for a request and completes it.
@@ -132,6 +141,12 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
     }
 }
 
+/// Repeats `step` until it returns. Any wait may run a waker, and one that panics must not end a
+/// borrow while the fabric has the buffer.
+fn insist(mut step: impl FnMut()) {
+    while catch_unwind(AssertUnwindSafe(&mut step)).is_err() {}
+}
+
 /// An operation on a borrowed buffer. Should a hook panic during the wait, dropping this cancels
 /// the operation and waits it out, so that it never outlives the borrow.
 pub(super) struct Lent<'a, B: Backend, S: Sharing> {
@@ -150,8 +165,7 @@ impl<B: Backend, S: Sharing> Lent<'_, B, S> {
 
 impl<B: Backend, S: Sharing> Drop for Lent<'_, B, S> {
     fn drop(&mut self) {
-        // If this fails the operation finishes as usual, or with the fabric.
-        let _ = self.handle.engine(|engine| engine.cancel(self.request));
+        self.handle.cancel_quietly(self.request);
         self.handle.outlast_quietly(self.request);
         self.handle.engine(|engine| engine.free_and_keep(self.request, Box::new(())));
     }

@@ -26,8 +26,10 @@ pub(super) struct Frame {
     pub(super) kind: u8,
     pub(super) portal: u8,
     pub(super) bits: u64,
-    /// A put's header data, a get's offset, or an answer's [`verdict`].
+    /// A put's header data, or an answer's [`verdict`].
     pub(super) word: u64,
+    /// Where a put or a get starts in its entry. An inline put has no room for one.
+    pub(super) offset: usize,
     /// The length of the whole put, get or reply.
     pub(super) len: usize,
 }

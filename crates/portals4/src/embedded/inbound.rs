@@ -50,6 +50,7 @@ fn arrival(initiator: Process, frame: Frame) -> Arrival {
         portal: Portal(frame.portal.into()),
         bits: frame.bits,
         header: frame.word,
+        offset: frame.offset,
         len: frame.len,
     }
 }
@@ -160,7 +161,7 @@ impl Embedded {
     }
 
     fn reply(&mut self, to: Process, get: Frame) -> Result<()> {
-        let exposed = self.table.expose(to, Portal(get.portal.into()), get.bits, get.word as usize, get.len);
+        let exposed = self.table.expose(to, Portal(get.portal.into()), get.bits, get.offset, get.len);
         let frame =
             Frame { kind: kind::REPLY, word: verdict(exposed.map(|_| List::Priority)), ..Frame::default() };
         let transfer = exposed.map_or(Transfer::without_data(frame), |(data, len, entry)| Transfer {

@@ -25,7 +25,7 @@ use self::segment::{Identity, Segment};
 use self::table::{Arrival, Table};
 use crate::{
     Armed, Criteria, Entry, EntryHandle, Error, Event, EventKind, Get, Info, Limits, List, Portal, Process,
-    Provider, Put, Result, Search, Sent, Unlinked,
+    Provider, Put, Result, Search, Sent, Unlinked, Unmatched,
 };
 
 /// This process, whose messages to itself go straight to its table.
@@ -122,8 +122,8 @@ unsafe impl Provider for Embedded {
         Ok(identities.into_iter().map(|identity| self.number(identity)).collect())
     }
 
-    fn open_portals(&mut self, first: Portal, count: usize, events: usize) -> Result<Vec<Portal>> {
-        self.table.open(first, count, events)
+    fn open_portals(&mut self, first: Portal, portals: &[Unmatched], events: usize) -> Result<Vec<Portal>> {
+        self.table.open(first, portals, events)
     }
 
     #[inline(always)]
@@ -161,6 +161,7 @@ unsafe impl Provider for Embedded {
             portal: put.portal,
             bits: put.bits,
             header: put.header,
+            offset: put.offset,
             len: put.len,
         };
         // SAFETY: the caller's promise.

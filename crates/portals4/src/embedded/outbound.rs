@@ -98,11 +98,13 @@ impl Embedded {
             portal: narrow(put.portal)?,
             bits: put.bits,
             word: put.header,
+            offset: put.offset,
             len: put.len,
         };
         let outbound = &mut self.outbound[put.target.index()];
         if put.len <= INLINE
             && !put.ack
+            && put.offset == 0
             && outbound.queue.is_empty()
             && let Some(ring) = &mut outbound.ring
             // SAFETY: the caller's promise, and the length was just checked.
@@ -135,7 +137,8 @@ impl Embedded {
             kind: kind::GET,
             portal: narrow(get.portal)?,
             bits: get.bits,
-            word: get.offset as u64,
+            word: 0,
+            offset: get.offset,
             len: get.len,
         };
         self.transmit(get.target, Transfer::without_data(frame))?;

@@ -5,7 +5,7 @@ use super::memory::Cursor;
 use crate::queues::{NodeId, Posted, Unexpected};
 use crate::{
     Criteria, Entry, EntryHandle, Error, Event, EventKind, Failure, Limits, List, Options, Portal, Process,
-    Result, Search, Unlinked,
+    Result, Search, Unlinked, Unmatched,
 };
 
 /// A frame has one byte for the portal.
@@ -18,6 +18,7 @@ pub(super) struct Arrival {
     pub(super) portal: Portal,
     pub(super) bits: u64,
     pub(super) header: u64,
+    pub(super) offset: usize,
     pub(super) len: usize,
 }
 
@@ -66,6 +67,7 @@ struct Lists {
     priority: Posted<Linked>,
     overflow: Posted<Linked>,
     unexpected: Unexpected<Header>,
+    unmatched: Unmatched,
     disabled: bool,
 }
 
@@ -104,7 +106,13 @@ impl Table {
         }
     }
 
-    pub(super) fn open(&mut self, first: Portal, count: usize, events: usize) -> Result<Vec<Portal>> {
+    pub(super) fn open(
+        &mut self,
+        first: Portal,
+        portals: &[Unmatched],
+        events: usize,
+    ) -> Result<Vec<Portal>> {
+        let count = portals.len();
         if first.0 as usize + count > PORTALS {
             return Err(Error::Failed(format!(
                 "{count} portals from index {} on do not fit a table of {PORTALS}",
@@ -112,7 +120,7 @@ impl Table {
             )));
         }
         (self.first, self.events) = (first.0, EventQueue::new(events));
-        self.portals.resize_with(count, Lists::default);
+        self.portals = portals.iter().map(|&unmatched| Lists { unmatched, ..Lists::default() }).collect();
         Ok((first.0..).take(count).map(Portal).collect())
     }
 
@@ -230,6 +238,7 @@ impl Table {
         let index = self.index(arrival.portal);
         if let Some(lists) = self.portals.get_mut(index)
             && !lists.disabled
+            && arrival.offset == 0
             && let Some(entry) =
                 lists.priority.pop_if(arrival.initiator, arrival.bits, |entry| entry.options == RECEIVE)
         {
@@ -264,12 +273,12 @@ impl Table {
             Some(node) => (List::Priority, &mut lists.priority, node),
             None => match lists.overflow.find(initiator, bits) {
                 Some(node) if self.free_headers > 0 => (List::Overflow, &mut lists.overflow, node),
-                _ => return Err(self.disable(index)),
+                _ => return Err(self.refuse(index)),
             },
         };
 
         let linked = entries.item(node);
-        let (event, options, memory) = (arrival.landing_in(linked), linked.options, linked.memory());
+        let (mut event, options, mut memory) = (arrival.landing_in(linked), linked.options, linked.memory());
         if !options.contains(Options::PUT) {
             return Err(Failure::Violation);
         }
@@ -277,6 +286,11 @@ impl Table {
         if options.contains(Options::MANAGE_LOCAL) {
             (linked.start, linked.len) = (linked.start.wrapping_add(event.kept), linked.len - event.kept);
             spent |= linked.len < linked.min_free;
+        } else if let offset @ 1.. = arrival.offset.min(linked.len) {
+            // SAFETY: the offset is within the entry.
+            unsafe { memory.advance(offset, |_, _| ()) };
+            (event.start, event.kept) =
+                (event.start.wrapping_add(offset), event.kept.min(linked.len - offset));
         }
         if spent {
             entries.remove(node);
@@ -327,7 +341,7 @@ impl Table {
         if lists.disabled {
             return Err(Failure::Disabled);
         }
-        let Some(node) = lists.priority.find(initiator, bits) else { return Err(self.disable(index)) };
+        let Some(node) = lists.priority.find(initiator, bits) else { return Err(self.refuse(index)) };
         let linked = *lists.priority.item(node);
         // An entry that one get used up could never say when its memory is free.
         if linked.options & (Options::GET | Options::USE_ONCE) != Options::GET {
@@ -339,9 +353,11 @@ impl Table {
         Ok((memory, len.min(linked.len - offset), handle(portal, node)))
     }
 
-    /// Flow control (§2.7): a portal that cannot take one message takes no more.
     #[cold]
-    fn disable(&mut self, index: usize) -> Failure {
+    fn refuse(&mut self, index: usize) -> Failure {
+        if self.portals[index].unmatched == Unmatched::Drop {
+            return Failure::Dropped;
+        }
         self.portals[index].disabled = true;
         self.events.push(Event::bare(EventKind::Failed(Failure::Disabled), 0));
         Failure::Disabled

@@ -74,8 +74,12 @@ impl Entries {
         if self.linked.get(&event.user).is_some_and(|linked| linked.use_once) {
             self.linked.remove(&event.user);
         }
+        let (start, end) = (event.start as usize, event.start as usize + event.kept);
+        if event.kind == EventKind::Put && self.blocks.get(&event.user).is_some_and(|block| end > block.full)
+        {
+            self.linked.remove(&event.user);
+        }
         if event.kind == EventKind::PutOverflow && event.kept > 0 {
-            let (start, end) = (event.start as usize, event.start as usize + event.kept);
             if let Some((user, _)) =
                 self.blocks.iter().find(|(_, block)| end > block.full && block.memory.contains(&start))
             {

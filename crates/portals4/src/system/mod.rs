@@ -29,7 +29,7 @@ use self::resources::Resources;
 use self::transfers::Transfer;
 use crate::{
     Armed, Criteria, Entry, EntryHandle, Error, Event, EventKind, Get, Info, Limits, List, Options, Portal,
-    Process, Provider, Put, Result, Search, Sent, Unlinked,
+    Process, Provider, Put, Result, Search, Sent, Unlinked, Unmatched,
 };
 
 /// How long greeting waits for its answers, and closing for transfers that are under way.
@@ -69,6 +69,7 @@ struct Live {
     /// With logical addressing, nothing can be allocated before the rank map is set.
     resources: Option<Resources>,
     queue_size: usize,
+    unmatched: Vec<Unmatched>,
     share: Share,
 }
 
@@ -93,8 +94,8 @@ impl Live {
 
     fn allocate(&mut self) -> Result<()> {
         let interface = &self.share.interface;
-        let resources =
-            self.resources.insert(Resources::allocate(interface, &self.share.portals, self.queue_size)?);
+        let portals = self.share.portals.iter().copied().zip(self.unmatched.iter().copied());
+        let resources = self.resources.insert(Resources::allocate(interface, portals, self.queue_size)?);
         let mut greeter = interface.greeter();
         if PML_IS_BULL && greeter.is_none() {
             *greeter =
@@ -153,7 +154,13 @@ impl System {
             events: VecDeque::new(),
             current: Event::default(),
             failure: None,
-            live: Some(Live { entries: Entries::default(), resources: None, queue_size: 0, share }),
+            live: Some(Live {
+                entries: Entries::default(),
+                resources: None,
+                queue_size: 0,
+                unmatched: Vec::new(),
+                share,
+            }),
         })
     }
 
@@ -248,10 +255,10 @@ unsafe impl Provider for System {
         Ok(processes)
     }
 
-    fn open_portals(&mut self, first: Portal, count: usize, events: usize) -> Result<Vec<Portal>> {
+    fn open_portals(&mut self, first: Portal, portals: &[Unmatched], events: usize) -> Result<Vec<Portal>> {
         let live = self.live();
-        live.queue_size = events;
-        live.share.reserve_portals(first, count)?;
+        (live.queue_size, live.unmatched) = (events, portals.to_vec());
+        live.share.reserve_portals(first, portals.len())?;
         if !live.share.interface.logical {
             live.allocate()?;
         }

@@ -6,7 +6,7 @@ use portals4_sys::*;
 
 use super::interface::Interface;
 use super::library::check;
-use crate::{Error, Portal, Result};
+use crate::{Error, Portal, Result, Unmatched};
 
 /// The descriptors, which all span the whole address space and differ in what they report.
 #[derive(Clone, Copy)]
@@ -29,7 +29,11 @@ pub(super) struct Resources {
 }
 
 impl Resources {
-    pub(super) fn allocate(interface: &Arc<Interface>, portals: &[Portal], events: usize) -> Result<Self> {
+    pub(super) fn allocate(
+        interface: &Arc<Interface>,
+        portals: impl ExactSizeIterator<Item = (Portal, Unmatched)>,
+        events: usize,
+    ) -> Result<Self> {
         let (library, handle) = (interface.portals, interface.handle);
         let (mut queue, mut user_id) = Default::default();
         // SAFETY: the interface is open, and each pointer is valid for its call.
@@ -48,9 +52,10 @@ impl Resources {
                 descriptors: Vec::new(),
             };
 
-            for portal in portals {
+            for (portal, unmatched) in portals {
+                let options = if unmatched == Unmatched::Disable { PML_PT_FLOWCTRL } else { 0 };
                 let mut index = Default::default();
-                let code = library.PtlPTAlloc(handle, PML_PT_FLOWCTRL, queue, portal.0 as _, &mut index);
+                let code = library.PtlPTAlloc(handle, options, queue, portal.0 as _, &mut index);
                 check("PtlPTAlloc", code).map_err(|error| {
                     Error::Failed(format!("{error} for index {}; see first_portal in [portals4]", portal.0))
                 })?;

@@ -104,7 +104,7 @@ impl System {
         live.share.interface.check_usable()?;
         let (library, resources) = (live.library(), live.resources());
         let sent = match transfer {
-            Transfer::Put(Put { start, len, portal, bits, header, ack, user, .. }) => {
+            Transfer::Put(Put { start, len, portal, bits, offset, header, ack, user, .. }) => {
                 let (descriptor, ack, sent) = if ack {
                     (Descriptor::Answered, PML_ACK_REQ, Sent::Later)
                 } else if may_be_volatile && len <= live.share.interface.granted.max_volatile_size as usize {
@@ -123,7 +123,7 @@ impl System {
                         target,
                         portal.0 as _,
                         bits,
-                        0,
+                        offset as _,
                         user,
                         header,
                     )

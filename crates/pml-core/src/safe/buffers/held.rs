@@ -45,6 +45,12 @@ unsafe impl<T: Send> Send for Held<T> {}
 // SAFETY: as above.
 unsafe impl<T: Sync> Sync for Held<T> {}
 
+impl Held<()> {
+    pub(in crate::safe) fn nothing() -> Self {
+        Self::new((), true, |()| Layout::pieces([]), |(), status| Ok(status))
+    }
+}
+
 impl<T> Held<T> {
     #[inline]
     pub(in crate::safe) fn for_send(buffer: T) -> Self

@@ -65,6 +65,7 @@ union Rest {
 #[repr(C)]
 struct Chunk {
     total: u64,
+    offset: u64,
     position: u32,
     len: u32,
 }
@@ -234,7 +235,8 @@ impl Producer {
         // SAFETY: the cell and these bytes of the ring are free.
         unsafe {
             ptr::copy_nonoverlapping(data, self.ring.data(position), len as usize);
-            (*cell).rest.chunk = Chunk { total: frame.len as u64, position, len };
+            (*cell).rest.chunk =
+                Chunk { total: frame.len as u64, offset: frame.offset as u64, position, len };
             self.publish(cell, frame);
         }
         Some(len as usize)
@@ -282,22 +284,27 @@ impl Consumer {
         let cell = unsafe { &*self.0.next_cell() };
         note_read(cell, LINE);
         self.0.cell = self.0.cell.wrapping_add(1);
-        let frame = |len: usize| Frame {
+        let frame = |offset: usize, len: usize| Frame {
             kind: cell.kind,
             portal: cell.portal,
             bits: cell.bits,
             word: cell.word,
+            offset,
             len,
         };
         if cell.kind == kind::INLINE_PUT {
             let len = usize::from(cell.inline_len).min(INLINE);
-            return Some(Received { frame: frame(len), data: (&raw const cell.rest).cast(), len });
+            return Some(Received { frame: frame(0, len), data: (&raw const cell.rest).cast(), len });
         }
         // SAFETY: any bytes are a valid chunk.
-        let Chunk { total, position, len } = unsafe { cell.rest.chunk };
+        let Chunk { total, offset, position, len } = unsafe { cell.rest.chunk };
         let len = len.min(self.0.geometry.data - self.0.offset(position));
         self.0.byte = position.wrapping_add(len);
-        Some(Received { frame: frame(total as usize), data: self.0.data(position), len: len as usize })
+        Some(Received {
+            frame: frame(offset as usize, total as usize),
+            data: self.0.data(position),
+            len: len as usize,
+        })
     }
 
     /// Gives the producer back everything that has been taken.

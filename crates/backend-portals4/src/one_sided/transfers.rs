@@ -1,0 +1,160 @@
+//! One-sided operations that wait their turn, or go in several pieces.
+//!
+//! A link has two queues, so that puts and gets do not wait for active messages' credits. Every put
+//! asks for an ack: that is how a refusal comes back, and all that a flush has to wait for.
+
+use std::ptr::slice_from_raw_parts;
+
+use pml_core::backend::{Outcome, Posted, Token};
+use pml_core::{Error, Result};
+use portals4::{Event, EventKind, Failure, Get, Portal, Process, Provider, Put, Sent};
+use rustc_hash::FxHashMap;
+
+use crate::wire::{Piece, RegionId, Subject};
+use crate::{Portals4, lift};
+
+#[derive(Clone, Copy)]
+pub(super) enum Work {
+    /// With its serial number.
+    Active(u64),
+    /// At this offset of a region.
+    Put(RegionId, usize),
+    Get(RegionId, usize),
+    Flush,
+}
+
+#[derive(Clone, Copy)]
+struct Transfer {
+    work: Work,
+    local: *mut [u8],
+    /// The bytes that have been given to the provider, and those that replies have brought.
+    issued: usize,
+    fetched: usize,
+    /// The pieces that await their events.
+    in_flight: usize,
+    refused: bool,
+}
+
+// SAFETY: the memory that it points to belongs to no thread.
+unsafe impl Send for Transfer {}
+
+#[derive(Default)]
+pub(crate) struct Transfers {
+    table: FxHashMap<Token, Transfer>,
+    pub(super) serial: u64,
+}
+
+impl Transfers {
+    fn get(&mut self, token: Token) -> &mut Transfer {
+        self.table.get_mut(&token).expect("a transfer is in the table until it finishes")
+    }
+}
+
+impl<P: Provider> Portals4<P> {
+    #[inline(never)]
+    pub(super) fn enqueue_transfer(
+        &mut self,
+        target: Process,
+        work: Work,
+        local: *mut [u8],
+        token: Token,
+    ) -> Posted {
+        let transfer = Transfer { work, local, issued: 0, fetched: 0, in_flight: 0, refused: false };
+        self.transfers.table.insert(token, transfer);
+        let link = &mut self.links[target.index()];
+        if matches!(work, Work::Active(_)) { &mut link.actives } else { &mut link.transfers }
+            .push_back(token);
+        self.start_what_is_queued(target);
+        Posted::Pending
+    }
+
+    /// Issues pieces from the heads of a link's two queues, until each has to wait.
+    pub(crate) fn issue_transfers(&mut self, target: Process) -> Result<()> {
+        while let Some(&token) = self.links[target.index()].actives.front()
+            && self.issue(target, token)?
+        {
+            self.links[target.index()].actives.pop_front();
+        }
+        while let Some(&token) = self.links[target.index()].transfers.front()
+            && self.issue(target, token)?
+        {
+            self.links[target.index()].transfers.pop_front();
+        }
+        Ok(())
+    }
+
+    /// Says whether all of it has been issued.
+    fn issue(&mut self, target: Process, token: Token) -> Result<bool> {
+        let Transfer { work, local, mut issued, .. } = *self.transfers.get(token);
+        let (terms, subject) = (self.links[target.index()].terms, Subject::Transfer(target, token));
+        let (portal, user) = (Portal(terms.data_portal), subject.pack());
+        let longest = if matches!(work, Work::Active(_)) { terms.active_piece } else { terms.max_transfer };
+        if matches!(work, Work::Flush) && self.links[target.index()].unconfirmed > 0 {
+            return Ok(false);
+        }
+        while issued < local.len() {
+            let (start, len) =
+                (local.cast::<u8>().wrapping_add(issued), (local.len() - issued).min(longest as usize));
+            // SAFETY: the piece is within the local memory, which is ours until the last event.
+            let sent = unsafe {
+                match work {
+                    Work::Active(serial) if self.may_put_piece(target, len) => {
+                        let piece = Piece { offset: issued, total: local.len() };
+                        self.put_piece(target, slice_from_raw_parts(start, len), (serial, piece), subject)?
+                    }
+                    Work::Put(RegionId(bits), offset) if self.has_window(target) => {
+                        let offset = offset + issued;
+                        let put =
+                            Put { start, len, target, portal, bits, offset, header: 0, ack: true, user };
+                        self.provider.put(put).map(|_| self.await_answer(target)).map_err(lift)?
+                    }
+                    Work::Get(RegionId(bits), offset) if self.has_window(target) => {
+                        let get = Get { start, len, target, portal, bits, offset: offset + issued, user };
+                        self.provider.get(get).map(|()| self.await_answer(target)).map_err(lift)?
+                    }
+                    _ => return Ok(false),
+                }
+            };
+            issued += len;
+            let transfer = self.transfers.get(token);
+            transfer.issued = issued;
+            transfer.in_flight += usize::from(sent == Sent::Later);
+        }
+        self.finish_transfer_if_over(token);
+        Ok(true)
+    }
+
+    fn await_answer(&mut self, target: Process) -> Sent {
+        self.enter_window(target);
+        self.links[target.index()].unconfirmed += 1;
+        Sent::Later
+    }
+
+    /// Takes the event of one piece.
+    pub(crate) fn on_transferred(&mut self, target: Process, token: Token, event: &Event) -> Result<()> {
+        self.leave_window(target);
+        let transfer = self.transfers.get(token);
+        let is_active = matches!(transfer.work, Work::Active(_));
+        match event.kind {
+            EventKind::Failed(Failure::Dropped | Failure::Violation) if !is_active => transfer.refused = true,
+            EventKind::Failed(failure) => return Err(Error::Fabric(format!("Portals: {failure}"))),
+            _ => transfer.fetched += event.kept,
+        }
+        transfer.in_flight -= 1;
+        self.links[target.index()].unconfirmed -= usize::from(!is_active);
+        self.finish_transfer_if_over(token);
+        Ok(())
+    }
+
+    fn finish_transfer_if_over(&mut self, token: Token) {
+        let Transfer { work, local, issued, fetched, in_flight, refused } = *self.transfers.get(token);
+        if issued == local.len() && in_flight == 0 {
+            let failed = refused || (matches!(work, Work::Get(..)) && fetched != issued);
+            self.transfers.table.remove(&token);
+            self.finish(
+                token,
+                if failed { Outcome::Failed(Box::new(Error::Refused)) } else { Outcome::Done },
+            );
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The `OneSided` trait: UCP's own active messages and remote memory.
+
+use std::ptr::null;
+
+use pml_core::Result;
+use pml_core::backend::{Key, OneSided, Peer, Posted, Registration, Token, TransferOp};
+use pml_core::one_sided::Access;
+use ucx_sys::*;
+
+use crate::library::printed;
+use crate::{Ucx, inbox};
+
+impl Ucx {
+    #[inline]
+    fn endpoint(&mut self, peer: Peer) -> Result<ucp_ep_h> {
+        self.endpoints.get(self.ucp, self.handle, peer)
+    }
+}
+
+// SAFETY: as for `Backend`.
+unsafe impl OneSided for Ucx {
+    #[inline]
+    unsafe fn send_active(&mut self, peer: Peer, bytes: *const [u8], token: Token) -> Result<Posted> {
+        let (endpoint, parameters) = (self.endpoint(peer)?, self.requests.prepare_active(token));
+        // SAFETY: the caller's promise, and the request's memory is this token's.
+        let result = unsafe {
+            self.ucp.ucp_am_send_nbx(endpoint, inbox::ID, null(), 0, bytes.cast(), bytes.len(), parameters)
+        };
+        self.posted("send an active message", result)
+    }
+
+    /// UCP checks no access, so it is not told of any.
+    unsafe fn register(&mut self, start: Option<*mut u8>, len: usize, _: Access) -> Result<Registration> {
+        let context = self.worker.as_ref().expect("the backend is open").context();
+        // SAFETY: the caller's promise.
+        unsafe { self.memory.map(self.ucp, context, start, len) }
+    }
+
+    fn deregister(&mut self, region: Key, _: Token) -> Result<Posted> {
+        self.memory.unmap(region);
+        Ok(Posted::Done)
+    }
+
+    unsafe fn open_key(&mut self, peer: Peer, key: &[u8]) -> Result<Key> {
+        let endpoint = self.endpoint(peer)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.memory.unpack(self.ucp, endpoint, key) }
+    }
+
+    fn close_key(&mut self, key: Key) {
+        self.memory.forget(key);
+    }
+
+    unsafe fn put(
+        &mut self,
+        TransferOp { local, peer, key, offset, token, .. }: TransferOp,
+    ) -> Result<Posted> {
+        let (endpoint, (address, key)) = (self.endpoint(peer)?, self.memory.locate(key, offset));
+        let parameters = self.requests.prepare_plain(token);
+        // SAFETY: the caller's promise, and the core has checked the range.
+        let result =
+            unsafe { self.ucp.ucp_put_nbx(endpoint, local.cast(), local.len(), address, key, parameters) };
+        self.posted("put", result)
+    }
+
+    unsafe fn get(
+        &mut self,
+        TransferOp { local, peer, key, offset, token, .. }: TransferOp,
+    ) -> Result<Posted> {
+        let (endpoint, (address, key)) = (self.endpoint(peer)?, self.memory.locate(key, offset));
+        let parameters = self.requests.prepare_plain(token);
+        // SAFETY: as for `put`.
+        let result =
+            unsafe { self.ucp.ucp_get_nbx(endpoint, local.cast(), local.len(), address, key, parameters) };
+        self.posted("get", result)
+    }
+
+    fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted> {
+        let (endpoint, parameters) = (self.endpoint(peer)?, self.requests.prepare_plain(token));
+        // SAFETY: the endpoint is live, and the request's memory is this token's.
+        let result = unsafe { self.ucp.ucp_ep_flush_nbx(endpoint, parameters) };
+        self.posted("flush", result)
+    }
+
+    /// From lines such as `#  lane[0]:  2:posix/memory.0 md[1] -> md[1]/posix am`.
+    fn transport(&mut self, peer: Peer) -> Result<String> {
+        let endpoint = self.endpoint(peer)?;
+        // SAFETY: the endpoint is live.
+        let text = printed(|stream| unsafe { self.ucp.ucp_ep_print_info(endpoint, stream) });
+        let mut lanes: Vec<&str> = Vec::new();
+        for line in text.lines() {
+            let resource =
+                || line.split_once("lane[")?.1.split_whitespace().nth(1)?.split_once(':')?.1.rsplit_once('.');
+            lanes.extend(resource().map(|(name, _path)| name).filter(|name| !lanes.contains(name)));
+        }
+        Ok(lanes.join(", "))
+    }
+}

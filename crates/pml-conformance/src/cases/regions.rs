@@ -1,0 +1,177 @@
+//! Registered memory, put and get. Each rank works on the region of the rank on its right.
+
+use futures_lite::future::block_on;
+use pml_core::backend::Backend;
+use pml_core::one_sided::{Access, Descriptor, Region, Remote};
+use pml_core::raw::Buffer;
+use pml_core::{Error, Result, Strided, UninitVec};
+
+use crate::scene::{complete, pattern};
+use crate::trial::Trial;
+
+/// Gives `ours` to the rank on the left, and opens that of the rank on the right.
+fn exchange<B: Backend>(t: &Trial<B>, ours: &Descriptor) -> Result<Remote<B>> {
+    let (left, right) = t.neighbours();
+    let send = t.side.isend(ours.to_bytes(), left, 0)?;
+    let theirs = Descriptor::from_bytes(&t.side.recv_vec(usize::MAX, right, 0)?.1)?;
+    complete([send])?;
+    // SAFETY: the cases flush and meet before a region ends, unless the fabric guards it.
+    unsafe { t.pml().open_remote(&theirs) }
+}
+
+fn contents<B: Backend>(region: &Region<B>) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; region.descriptor().bytes()];
+    region.read(0, &mut bytes).map(|()| bytes)
+}
+
+/// Every rank's puts are in place after this.
+fn settle<B: Backend>(t: &Trial<B>, remote: &Remote<B>) -> Result<()> {
+    remote.flush()?.wait()?;
+    t.side.barrier()
+}
+
+pub(crate) fn puts_and_gets_move_just_their_bytes_at_any_offset<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    // Past the fabric's largest transfer too.
+    let mut sizes = t.sizes();
+    sizes.extend(t.thresholds().last());
+    let region = t.pml().register(sizes.iter().max().unwrap() + 11, Access::READ_WRITE)?;
+    // SAFETY: as in `exchange`.
+    for remote in [exchange(t, region.descriptor())?, unsafe { t.pml().open_remote(region.descriptor())? }] {
+        for &len in &sizes {
+            let (data, offset) = (pattern(len, len), 1 + len % 10);
+            region.write(0, &vec![0xee_u8; len + 11])?;
+            t.side.barrier()?;
+            assert_eq!(remote.put(offset, data.clone())?.wait()?.0.bytes(), len);
+            settle(t, &remote)?;
+            let mut seen = vec![0; len + 11];
+            region.read(0, &mut seen)?;
+            assert!(
+                seen == [&vec![0xee; offset][..], &data, &vec![0xee; 11 - offset]].concat(),
+                "{len} bytes"
+            );
+
+            let (status, got) = block_on(remote.get(offset, UninitVec::<u8>::with_capacity(len)?)?)?;
+            assert!(status.bytes() == len && got.0 == data, "{len} bytes");
+            settle(t, &remote)?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn a_flush_covers_every_put_before_it_and_so_does_finalizing<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    let (count, len) = (t.rounds(2000, 50_000), 300);
+    let (whole, mut memory) = (pattern(1, 2 * count * len), vec![0_u8; 2 * count * len]);
+    let start = memory.as_mut_ptr();
+    let descriptor = t.raw(|engine, _| {
+        // SAFETY: the vector outlives the instance, and is read only where no put is under way.
+        let region = unsafe { engine.register(Buffer::new(start, whole.len()), Access::WRITE)? };
+        engine.descriptor(region)
+    })?;
+    let (remote, half) = (exchange(t, &descriptor)?, count * len);
+    let put = |offset: usize| remote.put(offset, whole[offset..][..len].to_vec()).map(drop);
+    (0..half).step_by(len).try_for_each(put)?;
+    settle(t, &remote)?;
+    // SAFETY: as above.
+    assert!(unsafe { std::slice::from_raw_parts(start, half) } == &whole[..half]);
+
+    (half..2 * half).step_by(len).try_for_each(put)?;
+    assert_eq!(t.finalize()?.total(), 0);
+    assert!(memory == whole);
+    assert_eq!(remote.flush().err(), Some(Error::Finalized));
+    Ok(())
+}
+
+pub(crate) fn a_bad_range_right_or_descriptor_is_refused_with_nothing_written<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    let (readable, writable) = (t.pml().register(100, Access::READ)?, t.pml().register(100, Access::WRITE)?);
+    let (from, to) = (exchange(t, readable.descriptor())?, exchange(t, writable.descriptor())?);
+    for (offset, bytes) in [(0, 101), (100, 1), (101, 0), (usize::MAX, 2), (usize::MAX - 50, 60)] {
+        let refusal = Some(Error::OutOfRange { offset, bytes, len: 100 });
+        assert_eq!(to.put(offset, vec![1_u8; bytes]).err().map(Error::from), refusal);
+        assert_eq!(from.get(offset, vec![1_u8; bytes]).err().map(Error::from), refusal);
+        assert_eq!(readable.write(offset, &vec![1_u8; bytes]).err(), refusal);
+    }
+    assert_eq!(from.put(0, [1_u8]).err().map(Error::from), Some(Error::Denied("write")));
+    assert_eq!(to.get(0, [1_u8]).err().map(Error::from), Some(Error::Denied("read")));
+    let gapped = Strided { data: [1_u8; 4], first: 0, count: 2, block: 1, stride: 2 };
+    assert!(matches!(to.put(0, gapped).err().map(Error::from), Some(Error::Layout(_))));
+    let mut damaged = readable.descriptor().to_bytes();
+    damaged[12] ^= 1;
+    assert!(matches!(Descriptor::from_bytes(&damaged), Err(Error::Descriptor(_))));
+    assert_eq!(t.pml().register(usize::MAX, Access::READ).err(), Some(Error::OutOfMemory(usize::MAX)));
+
+    to.put(100, [0_u8; 0])?.wait()?;
+    settle(t, &to)?;
+    assert_eq!([contents(&readable)?, contents(&writable)?], [[0; 100]; 2]);
+    Ok(())
+}
+
+pub(crate) fn a_guarded_region_refuses_strangers_and_stale_descriptors<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    let only_left = Access::READ_WRITE.only(t.neighbouring_peers().0);
+    if !t.pml().limits().guards_regions {
+        assert!(matches!(t.pml().register(8, only_left), Err(Error::Unsupported(_))));
+        return t.skip("this fabric does not guard regions");
+    }
+    let refuses = |remote: &Remote<B>| {
+        [8, 100_000].into_iter().try_for_each(|len| {
+            assert_eq!(remote.put(0, vec![9_u8; len])?.wait().err().map(Error::from), Some(Error::Refused));
+            assert_eq!(remote.get(0, vec![9_u8; len])?.wait().err().map(Error::from), Some(Error::Refused));
+            Result::<()>::Ok(())
+        })
+    };
+    let region = t.pml().register(100_000, only_left)?;
+    let remote = exchange(t, region.descriptor())?;
+    if t.world.size() > 1 {
+        // SAFETY: the fabric guards it.
+        refuses(&unsafe { t.pml().open_remote(region.descriptor())? })?;
+    }
+    remote.put(1, [5_u8])?.wait()?;
+    settle(t, &remote)?;
+    assert_eq!(contents(&region)?[..3], [0, 5, 0]);
+
+    region.deregister()?;
+    // This one may well get the same memory.
+    let successor = t.pml().register(100_000, Access::READ_WRITE)?;
+    t.side.barrier()?;
+    refuses(&remote)?;
+    settle(t, &remote)?;
+    assert!(contents(&successor)?.iter().all(|&byte| byte == 0));
+    let remote = exchange(t, successor.descriptor())?;
+    assert_eq!(remote.get(0, [9_u8])?.wait()?.1, [0]);
+    t.side.barrier()
+}
+
+pub(crate) fn regions_come_and_go_up_to_their_limit<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    let most = t.pml().limits().max_regions;
+    for life in 1..3 {
+        let regions =
+            (0..if most <= 2000 { most } else { 20 }).rev().map(|len| t.pml().register(len, Access::READ));
+        let regions: Vec<Region<B>> = regions.collect::<Result<_>>()?;
+        if regions.len() == most {
+            assert_eq!(t.pml().register(1, Access::READ).err(), Some(Error::TooManyRegions(most)));
+        }
+        regions[0].write(0, &[life])?;
+        let remote = exchange(t, regions[0].descriptor())?;
+        assert_eq!(remote.get(0, [0_u8])?.wait()?.1, [life]);
+        settle(t, &remote)?;
+        regions.into_iter().try_for_each(Region::deregister)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn every_peer_says_how_it_is_reached<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    for &peer in t.world.peers() {
+        let (reach, known) = (t.pml().reach(peer)?, t.pml().description().transports);
+        assert!(reach.same_host || peer != t.peer(t.rank()));
+        assert!(
+            reach.transport.split(", ").all(|name| known.iter().any(|known| known == name)),
+            "{reach:?} is not of {known:?}"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! The second trait: active messages and remote memory.
+
+use super::{Peer, Posted, Token};
+use crate::{Access, Result};
+
+/// What a fabric needs for [active messages, put and get](crate::one_sided). A backend that has it
+/// returns it from [`Backend::one_sided`](super::Backend::one_sided), and sets `max_active` and
+/// `max_regions` in its limits. Operations finish as those of [`Backend`](super::Backend) do.
+///
+/// The core has checked every range and access right before it calls.
+///
+/// # Safety
+///
+/// As for `Backend`. A get that finishes without an error must have filled its memory.
+pub unsafe trait OneSided {
+    /// Has the peer's `progress` pass `bytes` to [`Events::active`](super::Events::active), whole and
+    /// once, in any order. There are at least one, and at most `max_active` plus [`ACTIVE_PREFIX`].
+    /// Without resources, it waits its turn.
+    ///
+    /// # Safety
+    ///
+    /// The bytes must stay readable and unchanged until the send finishes.
+    unsafe fn send_active(&mut self, peer: Peer, bytes: *const [u8], token: Token) -> Result<Posted>;
+
+    /// Opens `len` bytes to peers: those at `start`, or new ones that last until they are
+    /// deregistered. Peers may use the key as soon as this returns.
+    ///
+    /// # Safety
+    ///
+    /// The memory must allow `access` until it has been deregistered, or the backend closed.
+    unsafe fn register(&mut self, start: Option<*mut u8>, len: usize, access: Access)
+    -> Result<Registration>;
+
+    /// Closes a region. When this finishes, the fabric is done with its memory.
+    fn deregister(&mut self, region: Key, token: Token) -> Result<Posted>;
+
+    /// Prepares to reach a region of `peer`.
+    ///
+    /// # Safety
+    ///
+    /// Unless the limits say `guards_regions`, `key` must be that of a live [`Registration`] there.
+    unsafe fn open_key(&mut self, peer: Peer, key: &[u8]) -> Result<Key>;
+
+    /// Forgets a key. A flush has finished since its last use, and its peer is still connected.
+    fn close_key(&mut self, key: Key);
+
+    /// Starts a put. It finishes when the local memory may be reused.
+    ///
+    /// # Safety
+    ///
+    /// The local memory must stay readable and unchanged until then.
+    unsafe fn put(&mut self, op: TransferOp) -> Result<Posted>;
+
+    /// Starts a get. It finishes when the data is here.
+    ///
+    /// # Safety
+    ///
+    /// The local memory must stay writable, and otherwise unused, until then.
+    unsafe fn get(&mut self, op: TransferOp) -> Result<Posted>;
+
+    /// Finishes when every earlier put and get with `peer` has ended, on both sides.
+    fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted>;
+
+    /// Names what carries messages to `peer`, or says why nothing does. It may connect.
+    fn transport(&mut self, peer: Peer) -> Result<String>;
+}
+
+/// How many bytes of its own the core puts before an active message.
+pub const ACTIVE_PREFIX: usize = 16;
+
+/// The `max_active` of the built-in fabrics: 64 KiB of payload behind the longest header.
+pub const MAX_ACTIVE: usize = (64 << 10) + crate::one_sided::MAX_HEADER;
+
+/// A backend's own name for a region, here or on a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key(pub u64);
+
+/// A region that has been opened to peers.
+#[derive(Debug)]
+pub struct Registration {
+    pub(crate) region: Key,
+    pub(crate) start: *mut u8,
+    pub(crate) key: Vec<u8>,
+}
+
+impl Registration {
+    /// The memory at `start`, which we call `region`. A peer's `open_key` is given `key`.
+    pub fn new(region: Key, start: *mut u8, key: Vec<u8>) -> Self {
+        Self { region, start, key }
+    }
+}
+
+/// A put or a get, of one byte or more.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TransferOp {
+    /// The memory here.
+    pub local: *mut [u8],
+    /// Whose region it is.
+    pub peer: Peer,
+    /// What `open_key` gave for it.
+    pub key: Key,
+    /// Where in the region to start.
+    pub offset: usize,
+    /// The operation's name.
+    pub token: Token,
+}

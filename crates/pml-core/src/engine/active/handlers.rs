@@ -1,0 +1,153 @@
+//! Putting active messages in order, and running their handlers.
+
+use super::{ECHO, MESSAGE, PROBE};
+use crate::backend::{ACTIVE_PREFIX, Backend};
+use crate::engine::Engine;
+use crate::one_sided::{ActiveMessage, Fragment};
+use crate::{Error, Unhandled};
+
+pub(crate) type Handler<B> = Box<dyn FnMut(&mut Engine<B>, ActiveMessage<'_>) + Send>;
+
+/// What keeping a message costs besides its header and payload.
+const OVERHEAD: usize = 64;
+
+/// Probes and echoes are always kept.
+fn cost(fragment: &Fragment) -> usize {
+    if fragment.prefix().kind == MESSAGE { content(fragment) + OVERHEAD } else { 0 }
+}
+
+fn content(fragment: &Fragment) -> usize {
+    fragment.bytes().len() - ACTIVE_PREFIX
+}
+
+impl<B: Backend> Engine<B> {
+    /// Has `handler` run, during progress, for each active message with `id`: first for those that
+    /// were kept for it. It replaces any earlier one.
+    ///
+    /// Handlers run one at a time, and not inside each other's calls. They may use the engine, but
+    /// during `finalize` only to send active messages.
+    pub fn set_handler(
+        &mut self,
+        id: u8,
+        handler: impl FnMut(&mut Self, ActiveMessage<'_>) + Send + 'static,
+    ) {
+        self.replace_handler(id, Box::new(handler));
+    }
+
+    pub(crate) fn replace_handler(&mut self, id: u8, handler: Handler<B>) -> Option<Handler<B>> {
+        let handlers = &mut self.active.handlers;
+        handlers.resize_with(handlers.len().max(usize::from(id) + 1), || None);
+        self.retry_kept();
+        self.active.handlers[usize::from(id)].replace(handler)
+    }
+
+    pub(crate) fn take_handlers(&mut self) -> Vec<Option<Handler<B>>> {
+        std::mem::take(&mut self.active.handlers)
+    }
+
+    /// Gives the messages that were kept another chance, ahead of all newer ones.
+    pub(in crate::engine) fn retry_kept(&mut self) {
+        while let Some(fragment) = self.active.kept.pop_back() {
+            self.active.room_to_keep += cost(&fragment);
+            self.active.due.push_front(fragment);
+        }
+        self.remind_of_handlers();
+    }
+
+    /// Has the next progress run the handlers, if any message waits for that.
+    pub(in crate::engine) fn remind_of_handlers(&mut self) {
+        if !(self.active.held || self.active.due.is_empty() && self.requests.arrivals.is_empty()) {
+            self.requests.announce_arrivals();
+        }
+    }
+
+    /// Follows the backend's progress, if that brought active messages.
+    pub(in crate::engine) fn run_handlers(&mut self) {
+        if std::mem::replace(&mut self.active.held, true) {
+            return;
+        }
+        while self.ended.is_none()
+            && let Some(fragment) = self.active.due.pop_front().or_else(|| self.next_in_sequence())
+        {
+            self.handle(fragment);
+        }
+        self.active.held = false;
+    }
+
+    #[inline]
+    fn next_in_sequence(&mut self) -> Option<Fragment> {
+        loop {
+            let fragment = self.requests.arrivals.pop_front()?;
+            let Some(prefix) = (fragment.bytes().len().checked_sub(ACTIVE_PREFIX)).and_then(|len| {
+                Some(fragment.prefix()).filter(|prefix| usize::from(prefix.header_len) <= len)
+            }) else {
+                self.fail(Error::Fabric("a peer sent a malformed active message".into()));
+                return None;
+            };
+            let channel = self.active.channels.entry(prefix.sender).or_default();
+            if prefix.sequence != channel.expected {
+                channel.early.insert(prefix.sequence, fragment);
+                continue;
+            }
+            loop {
+                channel.expected = channel.expected.wrapping_add(1);
+                let Some(next) = channel.early.remove(&channel.expected) else { return Some(fragment) };
+                self.active.due.push_back(next);
+            }
+        }
+    }
+
+    #[inline]
+    fn handle(&mut self, fragment: Fragment) {
+        let prefix = fragment.prefix();
+        let id = usize::from(prefix.id);
+        match (self.peers.named(prefix.sender), prefix.kind) {
+            (None, _) => self.keep(&fragment),
+            (Some(peer), PROBE) => self.on_probe(peer),
+            (Some(_), ECHO) => self.on_echo(),
+            (Some(peer), _) => match self.active.handlers.get_mut(id).and_then(Option::take) {
+                Some(mut handler) => {
+                    self.active.handled += 1;
+                    handler(self, fragment.as_message(peer));
+                    // It may have installed its successor.
+                    self.active.handlers[id].get_or_insert(handler);
+                }
+                None => self.keep(&fragment),
+            },
+        }
+        self.requests.fragments.give_back(fragment);
+    }
+
+    #[cold]
+    fn keep(&mut self, fragment: &Fragment) {
+        match self.active.room_to_keep.checked_sub(cost(fragment)) {
+            Some(room) => {
+                self.active.room_to_keep = room;
+                self.active.kept.push_back(fragment.compact());
+            }
+            None => {
+                if self.discarded.unhandled().is_empty() {
+                    let id = fragment.prefix().id;
+                    tracing::warn!(target: "pml::unreceived", "active messages for id {id} have no handler, and no more can be kept: see active_kept in [core]");
+                }
+                self.report_unhandled(fragment);
+            }
+        }
+    }
+
+    fn report_unhandled(&mut self, fragment: &Fragment) {
+        let prefix = fragment.prefix();
+        let source = self.peers.named(prefix.sender);
+        self.discarded.add_unhandled(Unhandled { source, id: prefix.id, bytes: content(fragment) });
+        self.discards += 1;
+    }
+
+    /// No handler is going to be set any more.
+    pub(in crate::engine) fn report_kept(&mut self) {
+        for fragment in std::mem::take(&mut self.active.kept) {
+            if fragment.prefix().kind == MESSAGE {
+                self.report_unhandled(&fragment);
+            }
+        }
+    }
+}

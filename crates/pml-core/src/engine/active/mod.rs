@@ -1,0 +1,160 @@
+//! Active messages: sending them. The fabric only delivers bytes; order, handlers and the end are here.
+
+mod handlers;
+mod quiet;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::handlers::Handler;
+use super::Engine;
+use super::requests::Owner;
+use crate::backend::{ACTIVE_PREFIX, Backend, Buffer, OneSided, Posted};
+use crate::one_sided::{Fragment, MAX_HEADER, Prefix};
+use crate::{CoreConfig, Error, Peer, Result};
+
+/// A prefix's kinds. The last two are for [`quiet`].
+const MESSAGE: u8 = 0;
+const PROBE: u8 = 1;
+const ECHO: u8 = 2;
+
+/// What has passed between us and one other engine. It outlives that engine's being a peer.
+#[derive(Default)]
+struct Channel {
+    sent: u32,
+    expected: u32,
+    /// Messages that have overtaken others, by their place in the sequence.
+    early: BTreeMap<u32, Fragment>,
+    /// Whether we have sent a message since our last probe.
+    unconfirmed: bool,
+}
+
+pub(super) struct Active<B: Backend> {
+    /// By the other engine's name.
+    channels: FxHashMap<u64, Channel>,
+    /// By id.
+    handlers: Vec<Option<Handler<B>>>,
+    /// Whether handlers must not run now, because one is running or the engine is in mid-call.
+    pub(super) held: bool,
+    /// Messages whose turn has come, and those that found no handler or no peer then.
+    due: VecDeque<Fragment>,
+    kept: VecDeque<Fragment>,
+    room_to_keep: usize,
+    /// Sends that the fabric has yet to finish.
+    pub(super) leaving: usize,
+    window: usize,
+    longest: usize,
+    quiet: quiet::Quiet,
+    pub(super) sent: u64,
+    pub(super) handled: u64,
+}
+
+impl<B: Backend> Active<B> {
+    pub(super) fn new(config: &CoreConfig, longest: usize) -> Self {
+        Self {
+            channels: FxHashMap::default(),
+            handlers: Vec::new(),
+            held: false,
+            due: VecDeque::new(),
+            kept: VecDeque::new(),
+            room_to_keep: config.active_kept,
+            leaving: 0,
+            window: config.active_window,
+            longest,
+            quiet: quiet::Quiet::default(),
+            sent: 0,
+            handled: 0,
+        }
+    }
+
+    pub(super) fn kept(&self) -> usize {
+        self.kept.len()
+    }
+}
+
+impl<B: Backend> Engine<B> {
+    /// Sends a copy of `header` and `payload` to `peer`'s handler for `id`. If `active_window`
+    /// messages have yet to leave, it first waits for one, except in a handler.
+    ///
+    /// # Safety
+    ///
+    /// `payload` must be readable throughout the call.
+    #[inline]
+    pub unsafe fn send_active(&mut self, peer: Peer, id: u8, header: &[u8], payload: Buffer) -> Result<()> {
+        let mut fragment = self.fragment(header, payload.len())?;
+        // SAFETY: the caller's promise.
+        unsafe { payload.pack(0, fragment.payload_mut()) };
+        self.send_fragment(peer, id, fragment)
+    }
+
+    /// A message with `header`, and room for a payload of `len` bytes. It waits as
+    /// [`send_active`](Self::send_active) does.
+    #[inline]
+    pub fn fragment(&mut self, header: &[u8], len: usize) -> Result<Fragment> {
+        let bytes = header.len().saturating_add(len);
+        if header.len() > MAX_HEADER || bytes > self.active.longest {
+            return Err(self.too_long(header.len(), bytes));
+        }
+        if !self.may_send_active() {
+            self.block(|engine| engine.may_send_active().then_some(()));
+        }
+        let mut fragment = self.requests.fragments.take(ACTIVE_PREFIX + bytes);
+        *fragment.prefix_mut() = Prefix { header_len: header.len() as u16, ..Prefix::default() };
+        if !header.is_empty() {
+            fragment.bytes_mut()[ACTIVE_PREFIX..][..header.len()].copy_from_slice(header);
+        }
+        Ok(fragment)
+    }
+
+    #[cold]
+    fn too_long(&mut self, header: usize, bytes: usize) -> Error {
+        let (bytes, max) =
+            if header > MAX_HEADER { (header, MAX_HEADER) } else { (bytes, self.active.longest) };
+        self.one_sided().err().unwrap_or(Error::TooLong { bytes, max })
+    }
+
+    /// Sends a fragment to `peer`'s handler for `id`. It never waits.
+    #[inline]
+    pub fn send_fragment(&mut self, peer: Peer, id: u8, mut fragment: Fragment) -> Result<()> {
+        // It may be another engine's.
+        if fragment.bytes().len() - ACTIVE_PREFIX > self.active.longest {
+            return Err(self.too_long(0, fragment.bytes().len() - ACTIVE_PREFIX));
+        }
+        fragment.prefix_mut().id = id;
+        self.transmit(peer, MESSAGE, fragment).map(|()| self.active.sent += 1)
+    }
+
+    #[inline]
+    pub(crate) fn may_send_active(&self) -> bool {
+        self.active.leaving < self.active.window || self.active.held
+    }
+
+    fn transmit(&mut self, peer: Peer, kind: u8, mut fragment: Fragment) -> Result<()> {
+        self.alive()?;
+        let channel = self.active.channels.entry(self.peers.name(peer)?).or_default();
+        let prefix = fragment.prefix_mut();
+        (prefix.sender, prefix.sequence, prefix.kind) = (self.identity.name, channel.sent, kind);
+        let (fabric, token) = (self.backend.one_sided().ok_or(NOT_ONE_SIDED)?, self.requests.next());
+        // SAFETY: if the send does not finish at once, its request keeps the fragment.
+        let posted = unsafe { fabric.send_active(peer, fragment.bytes(), token)? };
+        channel.sent = channel.sent.wrapping_add(1);
+        channel.unconfirmed |= kind == MESSAGE;
+        match posted {
+            Posted::Done => self.requests.fragments.give_back(fragment),
+            Posted::Pending => {
+                self.active.leaving += 1;
+                self.transfer_request(posted, 0);
+                self.requests.extra(token).owner = Owner::Fragment(fragment);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn one_sided(&mut self) -> Result<&mut dyn OneSided> {
+        self.alive()?;
+        self.backend.one_sided().ok_or(NOT_ONE_SIDED)
+    }
+}
+
+const NOT_ONE_SIDED: Error = Error::Unsupported("carry active messages, puts or gets");

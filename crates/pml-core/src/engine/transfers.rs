@@ -1,0 +1,149 @@
+//! Peers' regions, and putting to and getting from them.
+
+use rustc_hash::FxHashMap;
+
+use super::regions::check_range;
+use super::requests::{Kind, NO_QUEUE, Owner, State};
+use super::{Engine, Request};
+use crate::backend::{Backend, Buffer, Key, Posted, TransferOp};
+use crate::one_sided::{Access, Descriptor};
+use crate::{Error, Peer, Result, Status};
+
+/// The name of a peer's region that is open here. Once it has been closed, it is an error to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Remote(u64);
+
+#[derive(Clone, Copy)]
+struct Opened {
+    peer: Peer,
+    key: Key,
+    len: usize,
+    access: Access,
+    /// Closed, and kept until a flush has finished.
+    closing: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Remotes {
+    opened: FxHashMap<Remote, Opened>,
+    made: u64,
+}
+
+impl Remotes {
+    pub(super) fn owners(&self) -> impl Iterator<Item = Peer> {
+        self.opened.values().map(|opened| opened.peer)
+    }
+
+    pub(super) fn are_closing(&self) -> bool {
+        self.opened.values().any(|opened| opened.closing)
+    }
+}
+
+impl<B: Backend> Engine<B> {
+    /// Opens a peer's region for puts and gets.
+    ///
+    /// # Safety
+    ///
+    /// With [`Limits::guards_regions`](crate::Limits::guards_regions) there is nothing to promise.
+    /// Otherwise the descriptor must be one that its owner made, and the region must stay
+    /// registered from now until the last put or get on it has been flushed.
+    pub unsafe fn open_remote(&mut self, descriptor: &Descriptor) -> Result<Remote> {
+        let &Descriptor { owner, len, access, ref key } = descriptor;
+        self.one_sided()?;
+        let peer =
+            self.peers.named(owner).ok_or(Error::Descriptor("its owner is no peer of this instance"))?;
+        // SAFETY: the caller's promise.
+        let key = unsafe { self.one_sided()?.open_key(peer, key)? };
+        self.remotes.made += 1;
+        let remote = Remote(self.identity.name.wrapping_add(self.remotes.made));
+        self.remotes.opened.insert(remote, Opened { peer, key, len, access, closing: false });
+        Ok(remote)
+    }
+
+    /// Gives up a peer's region. Its puts and gets go on.
+    pub fn close_remote(&mut self, remote: Remote) -> Result<()> {
+        let request = self.flush(remote)?;
+        self.remotes.opened.entry(remote).and_modify(|opened| opened.closing = true);
+        self.hand_over(request, Owner::Remote(remote))
+    }
+
+    pub(super) fn close_all_remotes(&mut self) -> Result<()> {
+        let open =
+            self.remotes.opened.iter().filter_map(|(&remote, opened)| (!opened.closing).then_some(remote));
+        open.collect::<Vec<Remote>>().into_iter().try_for_each(|remote| self.close_remote(remote))
+    }
+
+    /// Follows the flush of a region that was closed.
+    pub(super) fn forget_remote(&mut self, remote: Remote) {
+        if let (Some(opened), Ok(fabric)) = (self.remotes.opened.remove(&remote), self.one_sided()) {
+            fabric.close_key(opened.key);
+        }
+    }
+
+    /// Starts to write contiguous `data` at byte `offset` of a region. The request finishes when
+    /// `data` may be reused; only a [`flush`](Self::flush) says that it has arrived.
+    ///
+    /// # Safety
+    ///
+    /// As for [`isend`](Self::isend).
+    pub unsafe fn put(&mut self, remote: Remote, offset: usize, data: Buffer) -> Result<Request> {
+        let op = self.transfer(remote, offset, data, (Access::writes, "write"))?;
+        // SAFETY: the caller's promise.
+        let posted = if data.is_empty() { Posted::Done } else { unsafe { self.one_sided()?.put(op)? } };
+        Ok(self.transfer_request(posted, data.len()))
+    }
+
+    /// Starts to fill contiguous `buffer` from byte `offset` of a region.
+    ///
+    /// # Safety
+    ///
+    /// As for [`irecv`](Self::irecv).
+    pub unsafe fn get(&mut self, remote: Remote, offset: usize, buffer: Buffer) -> Result<Request> {
+        let op = self.transfer(remote, offset, buffer, (Access::reads, "read"))?;
+        // SAFETY: the caller's promise.
+        let posted = if buffer.is_empty() { Posted::Done } else { unsafe { self.one_sided()?.get(op)? } };
+        Ok(self.transfer_request(posted, buffer.len()))
+    }
+
+    /// A request that finishes when every earlier put to the region's owner is in its memory, and
+    /// every earlier get from it is here.
+    pub fn flush(&mut self, remote: Remote) -> Result<Request> {
+        let (peer, token) = (self.opened(remote)?.peer, self.requests.next());
+        let posted = self.one_sided()?.flush(peer, token)?;
+        Ok(self.transfer_request(posted, 0))
+    }
+
+    fn opened(&self, remote: Remote) -> Result<Opened> {
+        self.alive()?;
+        self.remotes.opened.get(&remote).copied().filter(|opened| !opened.closing).ok_or(Error::StaleHandle)
+    }
+
+    /// All the checks: UCX makes none.
+    fn transfer(
+        &mut self,
+        remote: Remote,
+        offset: usize,
+        local: Buffer,
+        (allows, right): (fn(Access) -> bool, &'static str),
+    ) -> Result<TransferOp> {
+        let Opened { peer, key, len, access, .. } = self.opened(remote)?;
+        if !allows(access) {
+            return Err(Error::Denied(right));
+        }
+        check_range(offset, local.len(), len)?;
+        let start = local.contiguous().ok_or(Error::Layout("a put or a get needs a contiguous buffer"))?;
+        let local = std::ptr::slice_from_raw_parts_mut(start, local.len());
+        Ok(TransferOp { local, peer, key, offset, token: self.requests.next() })
+    }
+
+    /// Takes the slot whose token a one-sided operation of `len` bytes was given.
+    pub(super) fn transfer_request(&mut self, posted: Posted, len: usize) -> Request {
+        let state = if posted == Posted::Done { State::Done } else { State::Pending };
+        let request = self.requests.take_with(Kind::Transfer, state, NO_QUEUE, |slot| {
+            (slot.status, slot.capacity) = (Status::moved(len), len);
+        });
+        // The fabric does not report the length, so it is restored in the follow-up.
+        self.requests.slot(request.token()).special = posted == Posted::Pending;
+        request
+    }
+}
