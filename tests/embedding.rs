@@ -41,6 +41,8 @@ on_each_fabric! {
     two_jobs_join_by_exchanging_addresses,
     tasks_share_an_instance_on_tokio,
     a_future_is_hardly_polled_where_the_fabric_can_wake_it,
+    a_waker_that_panics_does_not_end_a_borrow_early,
+    an_instance_that_ends_in_mid_transfer_is_done_with_its_buffers,
 }
 
 fn pass_round<S: pml::Sharing>(world: &pml::Comm<pml::Fabric, S>, value: u32) -> Result<()> {
@@ -248,6 +250,72 @@ fn a_future_is_hardly_polled_where_the_fabric_can_wake_it(kind: FabricKind) {
     });
 }
 
+fn a_waker_that_panics_does_not_end_a_borrow_early(kind: FabricKind) {
+    struct Panicking;
+
+    impl std::task::Wake for Panicking {
+        fn wake(self: Arc<Self>) {
+            if thread::current().name() != Some("pml-watch") {
+                std::panic::resume_unwind(Box::new(()));
+            }
+        }
+    }
+
+    on_ranks(1, LIMIT, || {
+        let (pml, waker) = (pml::open(&config(kind))?, Arc::new(Panicking).into());
+        let (world, mut borrowed) = (pml.world(), [[0_u8]; 2]);
+        let mut future = world.irecv([0_u8], 0, 1)?;
+        let mut taker = world.irecv(vec![0_u8; 1 << 20], 0, 2)?;
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            world.scope(|scope| {
+                let mut context = std::task::Context::from_waker(&waker);
+                assert!(std::pin::Pin::new(&mut future).poll(&mut context).is_pending());
+                assert!(std::pin::Pin::new(&mut taker).poll(&mut context).is_pending());
+                borrowed.iter_mut().try_for_each(|buffer| scope.irecv(buffer, 0, 0).map(drop))?;
+                // Both futures fall due while the scope cleans up.
+                scope.isend([1_u8], 0, 1)?;
+                scope.isend_as(pml::Mode::Synchronous, vec![1_u8; 1 << 20], 0, 2)?;
+                Err::<(), _>(Error::Closed)
+            })
+        }));
+        assert_eq!(outcome.ok(), Some(Err(Error::Closed)));
+        assert_eq!(pml.counters()["pending.sends"], 0);
+        assert_eq!((future.wait()?.1, taker.wait()?.1[0], borrowed), ([1], 1, [[0]; 2]));
+        pml.finalize().map(drop)
+    });
+}
+
+/// With this scheme it is UCX's sender that writes to the receiver's memory.
+fn an_instance_that_ends_in_mid_transfer_is_done_with_its_buffers(kind: FabricKind) {
+    on_ranks(2, LIMIT, || {
+        let config = "ucx.devices = ['lo']\nucx.options.RNDV_SCHEME = 'put_zcopy'".parse::<Config>()?;
+        let (side, pml) =
+            (pml::open(&config.clone().with_fabric(kind))?, pml::open(&config.with_fabric(kind))?);
+        let (world, mut memory) = (pml.world(), vec![0_u8; 4 << 20]);
+        pass_round(&world, 0)?;
+        if world.rank() == Rank(0) {
+            let send = world.isend(vec![1_u8; memory.len()], 1, 0)?;
+            thread::sleep(Duration::from_millis(300));
+            drop(send.wait_timeout(Duration::from_millis(300)));
+        } else {
+            world.probe(0, 0)?;
+            let (queue, buffer) = (world.queue(), pml::raw::Buffer::new(memory.as_mut_ptr(), memory.len()));
+            // SAFETY: the memory outlives the instance, and the engine is not replaced.
+            unsafe {
+                pml.with_engine(|engine| {
+                    let request = engine.irecv(queue, buffer, Rank(0).into(), 0.into())?;
+                    engine.wait_timeout(request, Duration::from_millis(20))
+                })?;
+            }
+        }
+        drop((world, pml));
+        memory.fill(2);
+        side.world().barrier()?;
+        assert!(memory.iter().all(|&byte| byte == 2));
+        side.finalize().map(drop)
+    });
+}
+
 #[test]
 fn a_stalled_wait_logs_what_it_is_waiting_for_once() {
     #[derive(Clone, Default)]
@@ -280,6 +348,14 @@ fn a_stalled_wait_logs_what_it_is_waiting_for_once() {
         {
             assert_eq!(text.matches(line).count(), 1, "{text}");
         }
+
+        let (world, seen) = (pml.world(), log.clone());
+        pml.set_hook(move || {
+            let line = "a probe on context 0 for a message from any rank with tag 9 has lasted";
+            let named = String::from_utf8_lossy(&std::mem::take(&mut *seen.0.lock().unwrap())).contains(line);
+            pml::Activity::when(named && world.send(&[0_u8], 0, 9).is_ok())
+        });
+        assert_eq!(pml.world().probe(pml::Source::Any, 9)?.bytes(), 1);
         Ok(())
     });
 }

@@ -1,6 +1,7 @@
 //! Borrowed buffers, sets that mix buffers, and what safe code cannot break.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 
 use pml_core::backend::Backend;
 use pml_core::{AnyRequest, Error, Mode, RequestSet, Result, Strided, Tag};
@@ -34,11 +35,26 @@ pub(crate) fn a_scope_waits_for_requests_that_were_dropped_or_forgotten<B: Backe
 
 pub(crate) fn a_scope_fails_with_an_error_that_nobody_waited_for<B: Backend>(t: &mut Trial<B>) -> Result<()> {
     let (me, mut short) = (t.rank(), [0_u8; 2]);
-    let outcome = t.world.scope(|scope| {
-        scope.irecv(&mut short, me, 0)?;
-        t.world.send(&[1_u8; 3], me, 0)
-    });
-    assert!(matches!(outcome, Err(Error::Truncated { capacity: 2, .. })), "{outcome:?}");
+    for forgets in [false, true] {
+        let outcome = t.world.scope(|scope| {
+            let request = scope.irecv(&mut short, me, 0)?;
+            if forgets {
+                std::mem::forget(request)
+            } else {
+                drop(request)
+            }
+            t.world.send(&[1_u8; 3], me, 0)?;
+            // A long loop keeps only what is unfinished, and loses no error by that.
+            let data: Arc<[u8]> = Arc::new([0]);
+            for _ in 0..300 {
+                scope.isend(data.clone(), me, 1)?;
+                t.world.recv(&mut [0_u8], me, 1)?;
+            }
+            assert!(Arc::strong_count(&data) < 100);
+            Ok(())
+        });
+        assert!(matches!(outcome, Err(Error::Truncated { capacity: 2, .. })), "{outcome:?}");
+    }
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use pml_core::backend::Backend;
-use pml_core::{Error, Result, Source, Uninit, UninitVec};
+use pml_core::{Error, Pieces, Result, Source, Uninit, UninitVec};
 
 use crate::scene::complete;
 use crate::trial::Trial;
@@ -33,6 +33,10 @@ pub(crate) fn a_message_that_ends_inside_an_element_is_consumed_and_fails<B: Bac
 }
 
 pub(crate) fn uninitialised_memory_shows_just_the_message<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    let mut pieces = Pieces([2, 4, 2].map(|len| UninitVec::<u16>(Vec::with_capacity(len))).into());
+    t.world.sendrecv((&[1_u16, 2, 3], t.rank(), 0), (&mut pieces, t.rank(), 0))?;
+    assert!(pieces.0.iter().map(|piece| &piece.0[..]).eq([&[1, 2][..], &[3], &[]]));
+
     t.scenes(|s| {
         let (sends, recv) = s.start(
             || Ok([s.isend(0, 0)?, s.isend(1, 0)?]),

@@ -140,7 +140,11 @@ impl Shape {
         unsafe {
             match *self {
                 _ if packed.is_empty() => {}
-                Self::Pack(data) => or_abort(|| (*data).pack(offset, packed)),
+                Self::Pack(data) => {
+                    // It is safe code, and may read what it is to fill: a fabric's memory, never written.
+                    packed.as_mut_ptr().write_bytes(0, packed.len());
+                    or_abort(|| (*data).pack(offset, packed));
+                }
                 _ => self.walk(offset, packed.len(), |memory, at, len| {
                     memory.copy_to_nonoverlapping(packed.as_mut_ptr().add(at), len)
                 }),

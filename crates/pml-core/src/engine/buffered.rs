@@ -161,11 +161,7 @@ impl<B: Backend> Engine<B> {
         let posted = unsafe {
             match data.contiguous() {
                 Some(start) => start.copy_to_nonoverlapping(copy, data.len()),
-                None => {
-                    // A `Pack` is safe code, and may read what it is to fill.
-                    copy.write_bytes(0, data.len());
-                    data.pack(0, std::slice::from_raw_parts_mut(copy, data.len()));
-                }
+                None => _ = data.pack(0, std::slice::from_raw_parts_mut(copy, data.len())),
             }
             self.post_send(route, Buffer::new(copy, data.len()), Mode::Standard, token)
         };

@@ -90,7 +90,7 @@ impl<B: Backend, S: Sharing> Message<B, S> {
 
     /// Receives the message into the front of `buffer` (`MPI_Mrecv`).
     pub fn recv<T: RecvBuffer + ?Sized>(mut self, buffer: &mut T) -> Result<Status> {
-        let (layout, message) = (buffer.layout_mut()?, self.take());
+        let (layout, message) = (buffer.layout_mut().inspect_err(|error| self.lose(error))?, self.take());
         // SAFETY: `lent` sees to it that the receive ends within the borrow, and gives its status.
         unsafe {
             let request = self.handle.engine(|engine| engine.imrecv(message, layout.buffer()))?;
@@ -124,6 +124,13 @@ impl<B: Backend, S: Sharing> Message<B, S> {
             return Err(Error::Truncated { status, capacity });
         }
         UninitVec::with_capacity(status.bytes().div_ceil(size_of::<T>().max(1)))
+            .inspect_err(|error| self.lose(error))
+    }
+
+    /// For an error that does not name the message, which is about to be dropped.
+    #[cold]
+    fn lose(&self, reason: &Error) {
+        self.handle.engine(|engine| engine.report_lost(self.status, reason));
     }
 
     /// # Safety
@@ -135,7 +142,7 @@ impl<B: Backend, S: Sharing> Message<B, S> {
             engine.imrecv(self.raw, buffer)
         });
         let mut message = self;
-        started.inspect(|_| _ = message.take())
+        started.inspect(|_| _ = message.take()).inspect_err(|failed| message.lose(&failed.error))
     }
 
     fn take(&mut self) -> raw::Message {

@@ -85,8 +85,12 @@ impl<T, B: Backend, S: Sharing> Operation<T, B, S> {
     where
         T: Send + 'static,
     {
-        let Self { handle, raw, buffer, .. } = self;
-        handle.leave(move |instance| instance.engine.free_and_keep(raw, Box::new(buffer)));
+        let Self { handle, raw, buffer, reported, .. } = self;
+        handle.leave(move |instance| match reported {
+            // The program has had its status, so its message is not lost.
+            true => drop(instance.engine.collect(raw)),
+            false => instance.engine.free_and_keep(raw, Box::new(buffer)),
+        });
     }
 }
 

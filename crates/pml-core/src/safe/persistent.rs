@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::operation::{Live, Operation};
 use super::{Sharing, Unshared};
 use crate::backend::Backend;
+use crate::engine::Awaited;
 use crate::{Error, Result, Status};
 
 /// A send or receive that is set up once and started any number of times.
@@ -54,14 +55,18 @@ impl<T: Send + 'static, B: Backend, S: Sharing> Persistent<T, B, S> {
 
     /// [`wait`](Self::wait), as a future. Dropping the future leaves the request active.
     pub async fn wait_async(&mut self) -> Result<Status> {
-        let result = std::future::poll_fn(|context| self.operation.get_mut().poll(context)).await;
+        let Operation { handle, raw, .. } = self.operation.get_mut();
+        let (raw, mut ticket) = (*raw, None);
+        let result = std::future::poll_fn(move |context| {
+            handle.poll(&mut ticket, context, Awaited::Request(raw), |engine| engine.collect(raw))
+        })
+        .await;
         self.settle(result)
     }
 
     #[inline]
     fn settle(&mut self, result: Result<Status>) -> Result<Status> {
         let operation = self.operation.get_mut();
-        operation.ticket = None;
         match result {
             // SAFETY: a message is this start's result, and the fabric is done.
             Ok(status) if status.source().is_some() => unsafe { operation.buffer.settle(Ok(status)) },

@@ -1,6 +1,6 @@
 //! Non-blocking operations on borrowed buffers.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::fmt;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use super::handle::Handle;
 use super::operation::{Live, Operation};
 use super::{Comm, Completed, Failed, Message, RecvBuffer, SendBuffer, Sharing, Unshared};
 use crate::backend::Backend;
-use crate::{Dest, Mode, Result, Source, Tag, TagFilter, raw};
+use crate::{Dest, Error, Mode, Result, Source, Tag, TagFilter, raw};
 
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Lets `body` start operations on buffers that are only borrowed. None outlasts this call,
@@ -18,20 +18,32 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     /// has not seen. If it fails or panics, they are cancelled first. A send that the fabric cannot
     /// withdraw must still finish, which may mean waiting for its receiver.
     pub fn scope<'env, R>(&'env self, body: impl FnOnce(&Scope<'env, B, S>) -> Result<R>) -> Result<R> {
-        let scope = Scope { comm: self, started: RefCell::default(), dropped: RefCell::default() };
+        let scope = Scope {
+            comm: self,
+            started: RefCell::default(),
+            dropped: RefCell::default(),
+            unseen: OnceCell::new(),
+        };
         let value = body(&scope)?;
         scope.started.borrow().iter().for_each(|(handle, request)| _ = handle.outlast(*request, None));
-        let results = scope.dropped.take().into_iter().map(|mut request| request.complete());
-        results.fold(Ok(()), Result::and).map(|()| value)
+        scope.complete_dropped();
+        // What is not stale by now was forgotten.
+        for (handle, request) in scope.started.take() {
+            let result = handle.engine(|engine| engine.collect(request));
+            scope.note(result.and_then(Result::err).filter(|error| *error != Error::StaleHandle));
+        }
+        scope.unseen.get().cloned().map_or(Ok(value), Err)
     }
 }
 
 /// Starts operations on one communicator, with buffers that live for `'env`. See [`Comm::scope`].
 pub struct Scope<'env, B: Backend, S: Sharing = Unshared> {
     comm: &'env Comm<B, S>,
-    /// Whatever may still be pending. A request can be forgotten, so the scope keeps its own list.
+    /// Whatever has not been completed. A request can be forgotten, so the scope keeps its own list.
     started: RefCell<Vec<(Handle<B, S>, raw::Request)>>,
     dropped: RefCell<Vec<Box<dyn Orphan + 'env>>>,
+    /// The first error of a request that nobody waited for.
+    unseen: OnceCell<Error>,
 }
 
 impl<'env, B: Backend, S: Sharing> Scope<'env, B, S> {
@@ -80,25 +92,36 @@ impl<'env, B: Backend, S: Sharing> Scope<'env, B, S> {
     }
 
     fn track<T: 'env>(&self, operation: Operation<T, B, S>) -> Scoped<'_, T, B, S> {
+        self.started.borrow_mut().push((operation.handle.clone(), operation.raw));
+        let request = Scoped { operation: Live(Some(operation)), scope: self };
+        // A loop inside one scope must not grow the lists for ever.
         let mut started = self.started.borrow_mut();
-        started.push((operation.handle.clone(), operation.raw));
-        // A loop inside one scope must not grow the list for ever.
         if started.len() == started.capacity() {
-            started.retain(|(handle, request)| handle.engine(|engine| engine.is_pending(*request)));
+            self.complete_dropped();
+            let stale = Some(Err(Error::StaleHandle));
+            started.retain(|(handle, request)| handle.engine(|engine| engine.peek(*request)) != stale);
             let len = started.len();
             started.reserve(len);
         }
-        Scoped { operation: Live(Some(operation)), scope: self }
+        request
+    }
+
+    /// Completes those that have finished.
+    fn complete_dropped(&self) {
+        for mut request in self.dropped.borrow_mut().extract_if(.., |request| !request.is_pending()) {
+            self.note(request.complete().err());
+        }
+    }
+
+    fn note(&self, error: Option<Error>) {
+        _ = error.map(|error| self.unseen.set(error));
     }
 }
 
 impl<B: Backend, S: Sharing> Drop for Scope<'_, B, S> {
     fn drop(&mut self) {
-        // After a normal exit, nothing is pending and nothing is left.
-        for (handle, request) in self.started.get_mut().iter() {
-            // If this fails the operation finishes as usual, or with the fabric.
-            let _ = handle.engine(|engine| engine.cancel(*request));
-        }
+        // After a normal exit, both lists are empty.
+        self.started.get_mut().iter().for_each(|(handle, request)| handle.cancel_quietly(*request));
         self.started.get_mut().iter().for_each(|(handle, request)| handle.outlast_quietly(*request));
         self.dropped.get_mut().iter().for_each(|request| request.discard());
     }
@@ -106,12 +129,17 @@ impl<B: Backend, S: Sharing> Drop for Scope<'_, B, S> {
 
 /// A request that was dropped inside its scope.
 trait Orphan {
+    fn is_pending(&self) -> bool;
     fn complete(&mut self) -> Result<()>;
     /// Frees it once it has finished. A message that it received is reported as lost.
     fn discard(&self);
 }
 
 impl<T, B: Backend, S: Sharing> Orphan for Live<T, B, S> {
+    fn is_pending(&self) -> bool {
+        self.get().handle.engine(|engine| engine.is_pending(self.get().raw))
+    }
+
     fn complete(&mut self) -> Result<()> {
         let seen = self.get().reported;
         self.wait().map(drop).or_else(|failed| if seen { Ok(()) } else { Err(failed.error) })

@@ -1,6 +1,7 @@
 //! Completing all, any or some of several requests.
 
 use std::any::Any;
+use std::time::{Duration, Instant};
 
 use self::sealed::{Driver, Member, Members, Patience};
 use super::handle::Handle;
@@ -103,6 +104,8 @@ mod sealed {
         fn is_pending(&self, request: raw::Request) -> bool;
         fn turn_once(&self, request: raw::Request);
         fn outlast_one_of(&self, requests: &[raw::Request]);
+        /// Reports a stall, if `waited` is one to this instance, and says so.
+        fn complain(&self, waited: Duration) -> bool;
     }
 }
 
@@ -125,6 +128,11 @@ impl<B: Backend, S: Sharing> Driver for Handle<B, S> {
             |engine| requests.iter().any(|&request| !engine.is_pending(request)).then_some(()),
         );
     }
+
+    fn complain(&self, waited: Duration) -> bool {
+        self.engine(|engine| (waited >= engine.pace.stall).then(|| engine.report_stall(waited, None)))
+            .is_some()
+    }
 }
 
 fn is_pending(member: &impl Member) -> bool {
@@ -144,6 +152,7 @@ fn finished<'a, M: Member + 'a>(
             None => instances.push((driver, vec![request])),
         }
     }
+    let mut unreported: Option<(Instant, Vec<&dyn Driver>)> = None;
     loop {
         match &instances[..] {
             [(driver, requests)] if patience == Patience::UntilOne => driver.outlast_one_of(requests),
@@ -155,6 +164,9 @@ fn finished<'a, M: Member + 'a>(
         if patience == Patience::None || active.is_empty() || !finished.is_empty() {
             return finished;
         }
+        let (began, drivers) = unreported
+            .get_or_insert_with(|| (Instant::now(), instances.iter().map(|&(driver, _)| driver).collect()));
+        drivers.retain(|driver| !driver.complain(began.elapsed()));
         std::thread::yield_now();
     }
 }

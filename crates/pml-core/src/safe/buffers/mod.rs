@@ -36,6 +36,7 @@ pub unsafe trait SendBuffer {
 ///
 /// The layout must describe memory that only `self` reaches, and that may hold any bytes. It must
 /// stay valid until `self` is next used or dropped; and, if `MOVABLE`, also when `self` is moved.
+/// Asked twice with no other use between, it must give the same memory and leave its contents alone.
 pub unsafe trait RecvBuffer {
     /// The size in bytes of what it holds. A message must be a whole number of these.
     const ELEMENT: usize;

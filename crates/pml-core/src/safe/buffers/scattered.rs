@@ -97,6 +97,16 @@ unsafe impl<D: RecvBuffer> RecvBuffer for Pieces<D> {
     fn layout_mut(&mut self) -> Result<Layout> {
         list(self.0.iter_mut().map(D::layout_mut))
     }
+
+    unsafe fn received(&mut self, mut bytes: usize) {
+        for piece in &mut self.0 {
+            let Ok(layout) = piece.layout_mut() else { return };
+            let filled = layout.buffer().len().min(bytes);
+            bytes -= filled;
+            // SAFETY: the message has filled the pieces in order, and this one's layout is as it was.
+            unsafe { piece.received(filled) };
+        }
+    }
 }
 
 /// A value that is sent through its [`Pack`], or received through its [`Unpack`].

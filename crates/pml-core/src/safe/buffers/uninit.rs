@@ -8,8 +8,8 @@ use super::RecvBuffer;
 use crate::data::Layout;
 use crate::{Error, Result};
 
-/// Borrowed memory that a message initialises. Inside a [`Strided`](super::Strided) or
-/// [`Pieces`](super::Pieces) it is not told of the message, and shows none.
+/// Borrowed memory that a message initialises. Inside a [`Strided`](super::Strided) it has gaps, and
+/// shows no message.
 #[derive(Debug)]
 pub struct Uninit<'a, T> {
     memory: &'a mut [MaybeUninit<T>],
