@@ -1,6 +1,6 @@
 //! The `pml` command.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod bench;
 mod check;

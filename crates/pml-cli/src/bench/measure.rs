@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use pml::{Comm, Pml, Rank, Request};
 
+use super::one_sided;
+
 const DATA: u32 = 0;
 const SIGNAL: u32 = 1;
 
@@ -18,22 +20,29 @@ pub(super) enum Measure {
     Bandwidth(usize),
     /// The same, in millions of messages a second.
     Rate(usize),
+    /// As `Latency` and `Bandwidth`, with one-sided operations.
+    ActiveLatency(usize),
+    Put(usize),
+    Get(usize),
 }
 
-pub(super) const MEASURES: [Measure; 6] = [
+pub(super) const MEASURES: [Measure; 9] = [
     Measure::Latency(8),
     Measure::Latency(4 << 10),
     Measure::Latency(64 << 10),
     Measure::Bandwidth(64 << 10),
     Measure::Bandwidth(1 << 20),
     Measure::Rate(8),
+    Measure::ActiveLatency(8),
+    Measure::Put(1 << 20),
+    Measure::Get(1 << 20),
 ];
 
 impl Measure {
     pub(super) fn unit(self) -> &'static str {
         match self {
-            Self::Latency(_) => "µs",
-            Self::Bandwidth(_) => "GB/s",
+            Self::Latency(_) | Self::ActiveLatency(_) => "µs",
+            Self::Bandwidth(_) | Self::Put(_) | Self::Get(_) => "GB/s",
             Self::Rate(_) => "M msg/s",
         }
     }
@@ -45,6 +54,9 @@ impl fmt::Display for Measure {
             Self::Latency(bytes) => ("latency", bytes),
             Self::Bandwidth(bytes) => ("bandwidth", bytes),
             Self::Rate(bytes) => ("message rate", bytes),
+            Self::ActiveLatency(bytes) => ("active-message latency", bytes),
+            Self::Put(bytes) => ("put", bytes),
+            Self::Get(bytes) => ("get", bytes),
         };
         match bytes {
             ..1024 => write!(f, "{name}, {bytes} B"),
@@ -93,18 +105,30 @@ impl Runner {
         let world = self.pml.world();
         let data =
             |bytes: usize| (0..bytes).map(|index| (index % 251) as u8 ^ self.runs).collect::<Vec<u8>>();
+        // As many messages as keep the pipe full, and as few as stay in the cache.
+        let window = |bytes: usize| ((1 << 20) / bytes).clamp(2, 64);
         let (messages, elapsed) = match measure {
             Measure::Latency(bytes) => (2 * repeats, ping_pong(&world, &data(bytes), repeats)?),
+            Measure::ActiveLatency(bytes) => {
+                (2 * repeats, one_sided::ping_pong(&self.pml, &data(bytes), repeats)?)
+            }
             Measure::Bandwidth(bytes) | Measure::Rate(bytes) => {
-                // As many messages as keep the pipe full, and as few as stay in the cache.
-                let window = ((1 << 20) / bytes).clamp(2, 64);
-                (window * repeats, stream(&world, &data(bytes), window, repeats)?)
+                (window(bytes) * repeats, stream(&world, &data(bytes), window(bytes), repeats)?)
+            }
+            Measure::Put(bytes) | Measure::Get(bytes) => {
+                let puts = matches!(measure, Measure::Put(_));
+                (
+                    window(bytes) * repeats,
+                    one_sided::stream(&self.pml, puts, &data(bytes), window(bytes), repeats)?,
+                )
             }
         };
         let per_second = messages as f64 / elapsed.as_secs_f64();
         let figure = match measure {
-            Measure::Latency(_) => 1e6 / per_second,
-            Measure::Bandwidth(bytes) => per_second * bytes as f64 / 1e9,
+            Measure::Latency(_) | Measure::ActiveLatency(_) => 1e6 / per_second,
+            Measure::Bandwidth(bytes) | Measure::Put(bytes) | Measure::Get(bytes) => {
+                per_second * bytes as f64 / 1e9
+            }
             Measure::Rate(_) => per_second / 1e6,
         };
         Ok((figure, elapsed))

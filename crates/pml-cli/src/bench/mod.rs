@@ -1,6 +1,7 @@
 //! `pml bench`: two ranks open every fabric at once, and measure them in alternating rounds.
 
 mod measure;
+mod one_sided;
 mod table;
 
 use std::io::{Write, stdout};

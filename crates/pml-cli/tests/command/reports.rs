@@ -9,14 +9,14 @@ fn without_ucx() -> String {
     config_file("without-ucx", "ucx.library = '/no/libucp.so'")
 }
 
-/// How many positive figures each of the table's six rows has.
+/// How many positive figures each of the table's nine rows has.
 fn assert_columns(text: &str, columns: usize) {
     let rows =
         text.lines().filter_map(|line| ["µs", "GB/s", "msg/s"].iter().find_map(|unit| line.split_once(unit)));
     let figures = rows.map(|(_, figures)| {
         figures.split_whitespace().filter(|word| word.parse::<f64>().is_ok_and(|figure| figure > 0.0)).count()
     });
-    assert_eq!(figures.collect::<Vec<_>>(), [columns; 6], "{text}");
+    assert_eq!(figures.collect::<Vec<_>>(), [columns; 9], "{text}");
 }
 
 fn bench_measures_what_is_present_and_says_how_to_get_the_rest() {

@@ -1,0 +1,79 @@
+//! The loops for active messages, puts and gets.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use pml::one_sided::{Access, Descriptor};
+use pml::{Pml, Rank, Request};
+
+/// Each handler sends the next hop. The last one on each rank checks the data, and says how that went.
+pub(super) fn ping_pong(pml: &Pml, data: &[u8], repeats: usize) -> Result<Duration> {
+    const SOUND: usize = 1;
+    const CHANGED: usize = 2;
+    let (world, verdict) = (pml.world(), Arc::new(AtomicUsize::new(0)));
+    let (starts, expected, told) = (world.rank() == Rank(0), data.to_vec(), Arc::clone(&verdict));
+    let mut left = repeats;
+    pml.set_handler(0, move |instance, message| {
+        left -= 1;
+        if left > 0 || !starts {
+            instance.send_active(message.source, 0, &[], message.payload).expect("the fabric is alive");
+        }
+        if left == 0 {
+            told.store(if message.payload == expected { SOUND } else { CHANGED }, Ordering::Relaxed);
+        }
+    });
+    world.barrier()?;
+    let start = Instant::now();
+    if starts {
+        pml.send_active(world.peers()[1], 0, &[], data)?;
+    }
+    pml.wait_until(|| verdict.load(Ordering::Relaxed) != 0)?;
+    let elapsed = start.elapsed();
+    ensure!(verdict.load(Ordering::Relaxed) == SOUND, "the data arrived changed");
+    Ok(elapsed)
+}
+
+/// Rank 0 puts to rank 1's region, or gets from it, and flushes after each window.
+#[expect(unsafe_code, reason = "opening a region is, on UCX")]
+pub(super) fn stream(pml: &Pml, puts: bool, data: &[u8], window: usize, repeats: usize) -> Result<Duration> {
+    let world = pml.world();
+    let mut buffers = vec![if puts { data.to_vec() } else { vec![0; data.len()] }; window];
+    let mut elapsed = Duration::ZERO;
+    if world.rank() == Rank(0) {
+        let descriptor = Descriptor::from_bytes(&world.recv_vec(usize::MAX, 1, 0)?.1)?;
+        // SAFETY: rank 1 made it, and keeps the region until the barrier.
+        let remote = unsafe { pml.open_remote(&descriptor)? };
+        let mut requests: Vec<Request<Vec<u8>>> = Vec::with_capacity(window);
+        let mut start = Instant::now();
+        // The first pass maps the pages, as the tagged stream's set-up does.
+        for pass in 0..=repeats {
+            for (buffer, offset) in buffers.drain(..).zip((0..).step_by(data.len())) {
+                requests.push(if puts { remote.put(offset, buffer)? } else { remote.get(offset, buffer)? });
+            }
+            for request in requests.drain(..) {
+                buffers.push(request.wait()?.1);
+            }
+            remote.flush()?.wait()?;
+            if pass == 0 {
+                start = Instant::now();
+            }
+        }
+        elapsed = start.elapsed();
+        world.barrier()?;
+    } else {
+        let region = pml.register(window * data.len(), Access::READ_WRITE)?;
+        if !puts {
+            region.write(0, &data.repeat(window))?;
+        }
+        world.send(&region.descriptor().to_bytes(), 0, 0)?;
+        world.barrier()?;
+        buffers
+            .iter_mut()
+            .enumerate()
+            .try_for_each(|(index, buffer)| region.read(index * data.len(), buffer))?;
+    }
+    ensure!(buffers.iter().all(|buffer| buffer == data), "the data arrived changed");
+    Ok(elapsed)
+}
