@@ -102,7 +102,7 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
                 delivered = true;
             } else {
                 let event = *event;
-                self.handle(event, Some(events.reborrow()))?;
+                self.handle_in_progress(&event, events.reborrow())?;
             }
         }
         if self.chores.due {

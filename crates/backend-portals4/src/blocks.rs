@@ -86,21 +86,32 @@ impl Blocks {
         self.unlinked -= 1;
     }
 
-    /// Lets `copy` read the `len` bytes of a put, and then frees their space.
+    fn offset(&self, event: &Event) -> usize {
+        (event.start as usize).wrapping_sub(self.memory.as_ptr() as usize)
+    }
+
+    /// The block that a put has landed in, if its event does not say.
     #[inline]
-    pub(crate) fn copy_out<T>(
+    pub(crate) fn holding(&self, event: &Event) -> usize {
+        self.offset(event) / self.size
+    }
+
+    /// Lets `copy` read the `len` bytes of a put in block `index`, and then frees their space.
+    #[inline(always)]
+    pub(crate) fn copy_out(
         &mut self,
+        index: usize,
         event: &Event,
         len: usize,
-        copy: impl FnOnce(&[u8]) -> T,
-    ) -> Result<T> {
-        let offset = (event.start as usize).wrapping_sub(self.memory.as_ptr() as usize);
-        let (index, end) = (offset / self.size, offset % self.size + len);
+        copy: impl FnOnce(&[u8]),
+    ) -> Result<()> {
+        let offset = self.offset(event);
+        let end = offset.wrapping_sub(index * self.size).saturating_add(len);
         let Some(block) = self.blocks.get_mut(index).filter(|_| event.kept == len && end <= self.size) else {
             return Err(violation(event.initiator, "a message that its block did not hold"));
         };
         // SAFETY: the bytes have landed, within a block that stays put until they are counted.
-        let value = copy(unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(offset), len) });
+        copy(unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(offset), len) });
 
         block.copied += len;
         self.room -= len as isize;
@@ -111,6 +122,6 @@ impl Blocks {
             self.emptied.push(index);
             self.unlinked += 1;
         }
-        Ok(value)
+        Ok(())
     }
 }

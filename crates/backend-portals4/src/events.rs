@@ -8,15 +8,24 @@ use crate::wire::Subject;
 use crate::{Portals4, lift};
 
 impl<P: Provider> Portals4<P> {
-    /// Takes note of an event. It never calls the provider. Inside `progress`, there are `events`.
+    /// Inside `progress`, an active message can go straight to the core.
     #[inline(never)]
-    pub(crate) fn handle(&mut self, event: Event, mut events: Option<Events<'_>>) -> Result<()> {
+    pub(crate) fn handle_in_progress(&mut self, event: &Event, mut events: Events<'_>) -> Result<()> {
+        match Subject::active_block(event.user) {
+            Some(block) if event.kind == EventKind::Put => self.on_piece(block, event, Some(&mut events)),
+            _ => self.handle(*event),
+        }
+    }
+
+    /// Takes note of an event. It never calls the provider.
+    #[inline(never)]
+    pub(crate) fn handle(&mut self, event: Event) -> Result<()> {
         match (event.kind, Subject::unpack(event.user)) {
             (
                 EventKind::Put | EventKind::PutOverflow,
                 Some(Subject::Receive(token) | Subject::BouncedReceive(token)),
             ) => self.on_message(token, &event)?,
-            (EventKind::Put, Some(Subject::ActiveBlock(_))) => self.on_piece(&event, events.as_mut())?,
+            (EventKind::Put, Some(Subject::ActiveBlock(block))) => self.on_piece(block, &event, None)?,
             (_, Some(Subject::Transfer(target, token))) => self.on_transferred(target, token, &event)?,
             (EventKind::Put, Some(Subject::ControlEntry)) => self.on_control(&event)?,
             (EventKind::Sent | EventKind::Ack(_), Some(Subject::ShortPut(target, token))) => {
@@ -60,7 +69,7 @@ impl<P: Provider> Portals4<P> {
     pub(crate) fn handle_all(&mut self) -> Result<bool> {
         let mut any = false;
         while let Some(&event) = self.provider.event().map_err(lift)? {
-            self.handle(event, None)?;
+            self.handle(event)?;
             any = true;
         }
         Ok(any)
@@ -73,7 +82,7 @@ impl<P: Provider> Portals4<P> {
                 return Ok(value);
             }
             match self.provider.event().map_err(lift)?.copied() {
-                Some(event) => self.handle(event, None)?,
+                Some(event) => self.handle(event)?,
                 None if self.provider.progress().map_err(lift)? => self.chores.stirred = true,
                 None => std::thread::yield_now(),
             }

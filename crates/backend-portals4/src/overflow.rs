@@ -35,7 +35,7 @@ impl<P: Provider> Portals4<P> {
     pub(crate) fn copy_out(&mut self, event: &Event, copy: impl FnOnce(&[u8])) -> Result<()> {
         let stored = Protocol::of(event.bits).stored(event.sent);
         if stored > 0 {
-            self.overflow.copy_out(event, stored, copy)?;
+            self.overflow.copy_out(self.overflow.holding(event), event, stored, copy)?;
             self.chores.due |= self.overflow.any_emptied();
         }
         self.owe(event.initiator, stored);

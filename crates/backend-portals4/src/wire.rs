@@ -316,6 +316,11 @@ impl Subject {
         (word as u8 == 1).then(|| Token::from_index((word >> 32) as usize))
     }
 
+    #[inline(always)]
+    pub(crate) fn active_block(word: u64) -> Option<usize> {
+        (word as u8 == 12).then_some((word >> 32) as usize)
+    }
+
     #[inline]
     pub(crate) fn unpack(word: u64) -> Option<Self> {
         let (process, number) = (Process(word as u32 >> 8), (word >> 32) as usize);

@@ -102,8 +102,8 @@ impl Ucx {
     }
 
     #[inline(always)]
-    fn posted_receive(&mut self, token: Token, result: ucs_status_ptr_t) -> Result<()> {
-        self.posted("receive", result).map(drop).inspect_err(|_| self.requests.withdraw(token))
+    fn posted_receive(&mut self, result: ucs_status_ptr_t) -> Result<()> {
+        self.posted("receive", result).map(drop).inspect_err(|_| self.requests.withdraw_last())
     }
 
     /// Reports active messages and disconnects, and says whether there were any.
@@ -205,7 +205,7 @@ unsafe impl Backend for Ucx {
             let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), false);
             self.ucp.ucp_tag_recv_nbx(self.handle, start, count, tag, mask, parameters)
         };
-        self.posted_receive(op.token(), result)
+        self.posted_receive(result)
     }
 
     fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>> {
@@ -222,7 +222,7 @@ unsafe impl Backend for Ucx {
             let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), false);
             self.ucp.ucp_tag_msg_recv_nbx(self.handle, start, count, message as ucp_tag_message_h, parameters)
         };
-        self.posted_receive(op.token(), result)
+        self.posted_receive(result)
     }
 
     fn cancel_recv(&mut self, token: Token) -> Result<()> {

@@ -26,10 +26,24 @@ impl Drop for Mapping {
     }
 }
 
+struct Remote {
+    address: u64,
+    key: Owned<ucp_rkey>,
+    /// Where the key has mapped it here, if it is shared memory. Otherwise null.
+    mapped: *mut u8,
+}
+
+/// A place in a peer's region.
+pub(crate) enum Place {
+    /// UCX 1.22 would copy a long transfer through the kernel even so, at half the speed.
+    Mapped(*mut u8),
+    Keyed(u64, ucp_rkey_h),
+}
+
 /// It must be dropped before its worker.
 #[derive(Default)]
 pub(crate) struct Memory {
-    remotes: Slab<(u64, Owned<ucp_rkey>)>,
+    remotes: Slab<Remote>,
     mappings: Slab<Mapping>,
 }
 
@@ -91,16 +105,23 @@ impl Memory {
         let unpacked = Owned::new(ucp, "unpack a key", ucp.ucp_rkey_destroy, |unpacked| unsafe {
             ucp.ucp_ep_rkey_unpack(endpoint, packed.as_ptr().cast(), unpacked)
         })?;
-        Ok(Key(self.remotes.insert((u64::from_le_bytes(*address), unpacked)) as u64))
+        let (address, mut mapped) = (u64::from_le_bytes(*address), null_mut());
+        // SAFETY: the key is live, and the address is its region's.
+        let is_mapped = unsafe { ucp.ucp_rkey_ptr(unpacked.0, address, &mut mapped) } == UCS_OK;
+        let mapped = if is_mapped { mapped.cast() } else { null_mut() };
+        Ok(Key(self.remotes.insert(Remote { address, key: unpacked, mapped }) as u64))
     }
 
     pub(crate) fn forget(&mut self, Key(key): Key) {
         self.remotes.remove(key as usize);
     }
 
-    /// What UCP takes for a place in a peer's region.
-    pub(crate) fn locate(&self, Key(key): Key, offset: usize) -> (u64, ucp_rkey_h) {
-        let (address, unpacked) = &self.remotes[key as usize];
-        (address + offset as u64, unpacked.0)
+    pub(crate) fn locate(&self, Key(key): Key, offset: usize) -> Place {
+        match &self.remotes[key as usize] {
+            Remote { address, key, mapped } if mapped.is_null() => {
+                Place::Keyed(address + offset as u64, key.0)
+            }
+            Remote { mapped, .. } => Place::Mapped(mapped.wrapping_add(offset)),
+        }
     }
 }

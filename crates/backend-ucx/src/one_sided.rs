@@ -1,6 +1,7 @@
 //! The `OneSided` trait: UCP's own active messages and remote memory.
 
 use std::ptr::null;
+use std::sync::atomic::{Ordering, fence};
 
 use pml_core::Result;
 use pml_core::backend::{Key, OneSided, Peer, Posted, Registration, Token, TransferOp};
@@ -8,6 +9,7 @@ use pml_core::one_sided::Access;
 use ucx_sys::*;
 
 use crate::library::printed;
+use crate::memory::Place;
 use crate::{Ucx, inbox};
 
 impl Ucx {
@@ -15,6 +17,18 @@ impl Ucx {
     fn endpoint(&mut self, peer: Peer) -> Result<ucp_ep_h> {
         self.endpoints.get(self.ucp, self.handle, peer)
     }
+}
+
+/// A transfer through shared memory, which leaves a flush nothing to do.
+///
+/// # Safety
+///
+/// Both sides must have `len` bytes.
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> Posted {
+    // SAFETY: the caller's promise.
+    unsafe { from.copy_to(to, len) };
+    fence(Ordering::SeqCst);
+    Posted::Done
 }
 
 // SAFETY: as for `Backend`.
@@ -55,24 +69,38 @@ unsafe impl OneSided for Ucx {
         &mut self,
         TransferOp { local, peer, key, offset, token, .. }: TransferOp,
     ) -> Result<Posted> {
-        let (endpoint, (address, key)) = (self.endpoint(peer)?, self.memory.locate(key, offset));
-        let parameters = self.requests.prepare_plain(token);
         // SAFETY: the caller's promise, and the core has checked the range.
-        let result =
-            unsafe { self.ucp.ucp_put_nbx(endpoint, local.cast(), local.len(), address, key, parameters) };
-        self.posted("put", result)
+        unsafe {
+            match self.memory.locate(key, offset) {
+                Place::Mapped(there) => Ok(copy(local.cast(), there, local.len())),
+                Place::Keyed(address, key) => {
+                    let (endpoint, parameters) = (self.endpoint(peer)?, self.requests.prepare_plain(token));
+                    self.posted(
+                        "put",
+                        self.ucp.ucp_put_nbx(endpoint, local.cast(), local.len(), address, key, parameters),
+                    )
+                }
+            }
+        }
     }
 
     unsafe fn get(
         &mut self,
         TransferOp { local, peer, key, offset, token, .. }: TransferOp,
     ) -> Result<Posted> {
-        let (endpoint, (address, key)) = (self.endpoint(peer)?, self.memory.locate(key, offset));
-        let parameters = self.requests.prepare_plain(token);
         // SAFETY: as for `put`.
-        let result =
-            unsafe { self.ucp.ucp_get_nbx(endpoint, local.cast(), local.len(), address, key, parameters) };
-        self.posted("get", result)
+        unsafe {
+            match self.memory.locate(key, offset) {
+                Place::Mapped(there) => Ok(copy(there, local.cast(), local.len())),
+                Place::Keyed(address, key) => {
+                    let (endpoint, parameters) = (self.endpoint(peer)?, self.requests.prepare_plain(token));
+                    self.posted(
+                        "get",
+                        self.ucp.ucp_get_nbx(endpoint, local.cast(), local.len(), address, key, parameters),
+                    )
+                }
+            }
+        }
     }
 
     fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted> {

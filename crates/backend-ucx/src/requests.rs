@@ -167,9 +167,9 @@ impl Requests {
 
     /// Takes back the mark of a receive that UCP has refused.
     #[cold]
-    pub(crate) fn withdraw(&mut self, token: Token) {
-        // SAFETY: the request is this token's.
-        unsafe { (*self.get(token)).status = UCS_OK };
+    pub(crate) fn withdraw_last(&mut self) {
+        // SAFETY: `prepare` has just put one of our requests there.
+        unsafe { (*self.recv.request.cast::<Request>()).status = UCS_OK };
     }
 
     /// The receives that UCP has yet to complete.

@@ -674,6 +674,11 @@ pub struct Ucp {
         rkey_buffer: *const ::std::os::raw::c_void,
         rkey_p: *mut ucp_rkey_h,
     ) -> ucs_status_t,
+    pub ucp_rkey_ptr: unsafe extern "C" fn(
+        rkey: ucp_rkey_h,
+        raddr: u64,
+        addr_p: *mut *mut ::std::os::raw::c_void,
+    ) -> ucs_status_t,
     pub ucp_rkey_destroy: unsafe extern "C" fn(rkey: ucp_rkey_h),
     pub ucp_worker_set_am_recv_handler:
         unsafe extern "C" fn(worker: ucp_worker_h, param: *const ucp_am_handler_param_t) -> ucs_status_t,
@@ -793,6 +798,7 @@ impl Ucp {
         let ucp_rkey_buffer_release =
             unsafe { __library.get(b"ucp_rkey_buffer_release\0") }.map(|sym| *sym)?;
         let ucp_ep_rkey_unpack = unsafe { __library.get(b"ucp_ep_rkey_unpack\0") }.map(|sym| *sym)?;
+        let ucp_rkey_ptr = unsafe { __library.get(b"ucp_rkey_ptr\0") }.map(|sym| *sym)?;
         let ucp_rkey_destroy = unsafe { __library.get(b"ucp_rkey_destroy\0") }.map(|sym| *sym)?;
         let ucp_worker_set_am_recv_handler =
             unsafe { __library.get(b"ucp_worker_set_am_recv_handler\0") }.map(|sym| *sym)?;
@@ -842,6 +848,7 @@ impl Ucp {
             ucp_rkey_pack,
             ucp_rkey_buffer_release,
             ucp_ep_rkey_unpack,
+            ucp_rkey_ptr,
             ucp_rkey_destroy,
             ucp_worker_set_am_recv_handler,
             ucp_am_send_nbx,
@@ -1010,6 +1017,14 @@ impl Ucp {
         rkey_p: *mut ucp_rkey_h,
     ) -> ucs_status_t {
         unsafe { (self.ucp_ep_rkey_unpack)(ep, rkey_buffer, rkey_p) }
+    }
+    pub unsafe fn ucp_rkey_ptr(
+        &self,
+        rkey: ucp_rkey_h,
+        raddr: u64,
+        addr_p: *mut *mut ::std::os::raw::c_void,
+    ) -> ucs_status_t {
+        unsafe { (self.ucp_rkey_ptr)(rkey, raddr, addr_p) }
     }
     pub unsafe fn ucp_rkey_destroy(&self, rkey: ucp_rkey_h) {
         unsafe { (self.ucp_rkey_destroy)(rkey) }

@@ -113,27 +113,41 @@ impl<P: Provider> Portals4<P> {
     }
 
     /// Takes a piece. A message that is now whole goes to `events`, or waits for the next ones.
-    #[inline]
-    pub(crate) fn on_piece(&mut self, event: &Event, events: Option<&mut Events<'_>>) -> Result<()> {
-        let (from, Piece { offset, total }) = (event.initiator, Piece::unpack(event.header));
+    #[inline(always)]
+    pub(crate) fn on_piece(
+        &mut self,
+        block: usize,
+        event: &Event,
+        events: Option<&mut Events<'_>>,
+    ) -> Result<()> {
+        match events {
+            Some(events) if event.header == (Piece { offset: 0, total: event.sent }).pack() => {
+                self.arrivals.blocks.copy_out(block, event, event.sent, |bytes| events.active(bytes))?;
+                self.chores.due |= self.arrivals.blocks.any_emptied();
+            }
+            _ => self.assemble(block, event)?,
+        }
+        self.owe_for_piece(event.initiator, event.sent);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn assemble(&mut self, block: usize, event: &Event) -> Result<()> {
+        let (key, Piece { offset, total }) = ((event.initiator, event.bits), Piece::unpack(event.header));
         if total > ACTIVE_PREFIX + MAX_ACTIVE || offset + event.sent > total {
-            return Err(violation(from, "a piece that lies outside its active message"));
+            return Err(violation(event.initiator, "a piece that lies outside its active message"));
         }
         let Arrivals { blocks, partial, inbox } = &mut self.arrivals;
-        blocks.copy_out(event, event.sent, |bytes| match events {
-            Some(events) if bytes.len() == total => events.active(bytes),
-            _ => {
-                let (message, filled) = partial.entry((from, event.bits)).or_default();
-                message.resize(total, 0);
-                message[offset..][..bytes.len()].copy_from_slice(bytes);
-                *filled += bytes.len();
-                if *filled >= total {
-                    inbox.extend(partial.remove(&(from, event.bits)).map(|(message, _)| message));
-                }
-            }
+        let (message, filled) = partial.entry(key).or_default();
+        message.resize(total, 0);
+        blocks.copy_out(block, event, event.sent, |bytes| {
+            message[offset..][..bytes.len()].copy_from_slice(bytes)
         })?;
-        self.chores.due |= !inbox.is_empty() || blocks.any_emptied();
-        self.owe_for_piece(from, event.sent);
+        *filled += event.sent;
+        if *filled >= total {
+            inbox.extend(partial.remove(&key).map(|(message, _)| message));
+        }
+        self.chores.due = true;
         Ok(())
     }
 }

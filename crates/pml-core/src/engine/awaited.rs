@@ -35,6 +35,18 @@ impl<B: Backend> Engine<B> {
         }
     }
 
+    /// A wait's first polls, until a handler has run for the `runs + 1`th time. It polls only while it `may`.
+    #[inline(always)]
+    pub(crate) fn await_handler_briefly(&mut self, runs: u64, may: impl Fn() -> bool) -> bool {
+        for _ in 0..self.pace.bare_polls {
+            if self.handled() != runs || self.ended.is_some() || !may() {
+                break;
+            }
+            self.turn();
+        }
+        self.handled() != runs
+    }
+
     pub(crate) fn handled(&self) -> u64 {
         self.active.handled
     }

@@ -110,7 +110,7 @@ impl<B: Backend> Engine<B> {
 
     #[inline]
     pub(crate) fn alive(&self) -> Result<()> {
-        self.ended.clone().map_or(Ok(()), Err)
+        self.ended.as_ref().map_or(Ok(()), |reason| Err(*crate::error::boxed(|| reason.clone())))
     }
 }
 

@@ -27,8 +27,14 @@ struct Known {
 
 impl Peers {
     #[inline]
+    #[expect(clippy::unnecessary_lazy_evaluations, reason = "an unused error would be dropped, by a call")]
     fn get(&self, peer: Peer) -> Result<Known> {
-        self.known.get(peer.index()).copied().flatten().ok_or(Error::UnknownPeer(peer))
+        self.known.get(peer.index()).copied().flatten().ok_or_else(|| Error::UnknownPeer(peer))
+    }
+
+    #[inline]
+    pub(super) fn has(&self, peer: Peer) -> bool {
+        matches!(self.known.get(peer.index()), Some(Some(_)))
     }
 
     pub(super) fn check(&self, peers: &[Peer]) -> Result<()> {

@@ -94,6 +94,15 @@ impl<B: Backend> Engine<B> {
 
     #[inline(never)]
     fn follow_up_all(&mut self) {
+        if matches!(self.requests.finished[..], [only] if only.index() == ARRIVALS) {
+            self.requests.finished.clear();
+            return self.run_handlers();
+        }
+        self.follow_up_each();
+    }
+
+    #[inline(never)]
+    fn follow_up_each(&mut self) {
         let mut finished = std::mem::take(&mut self.requests.finished);
         let mut arrivals = false;
         for token in finished.drain(..) {

@@ -281,7 +281,7 @@ impl Requests {
     }
 
     /// Progress tests the list of finished requests anyway, so active messages cost it nothing more.
-    #[inline]
+    #[inline(always)]
     pub(super) fn announce_arrivals(&mut self) {
         self.finished.push(Token::from_index(ARRIVALS));
     }

@@ -31,6 +31,7 @@ const _: () = assert!(size_of::<Prefix>() == ACTIVE_PREFIX);
 /// An active message that is being written in place. Its payload starts as leftovers from earlier
 /// messages, so fill all of it. Dropping it sends nothing.
 pub struct Fragment {
+    /// Never shorter than a prefix, or than `len`.
     memory: Box<[u64]>,
     /// In bytes, with the prefix. It is at least that and the header.
     len: usize,
@@ -49,24 +50,34 @@ impl Fragment {
         self.len -= self.payload_mut().len().saturating_sub(len);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prefix(&self) -> Prefix {
-        bytemuck::cast([self.memory[0], self.memory[1]])
+        // SAFETY: the memory always has room for one, and is aligned for it.
+        unsafe { *self.memory.as_ptr().cast() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prefix_mut(&mut self) -> &mut Prefix {
-        bytemuck::from_bytes_mut(bytemuck::cast_slice_mut(&mut self.memory[..2]))
+        // SAFETY: as above.
+        unsafe { &mut *self.memory.as_mut_ptr().cast() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.memory)[..self.len]
+        // SAFETY: the length is within the memory.
+        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.len) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut bytemuck::cast_slice_mut(&mut self.memory)[..self.len]
+        // SAFETY: as above.
+        unsafe { std::slice::from_raw_parts_mut(self.memory.as_mut_ptr().cast(), self.len) }
+    }
+
+    /// Whether one that has arrived holds its prefix and its header.
+    #[inline(always)]
+    pub(crate) fn is_whole(&self) -> bool {
+        self.len >= ACTIVE_PREFIX + usize::from(self.prefix().header_len)
     }
 
     #[inline]
@@ -77,7 +88,7 @@ impl Fragment {
 
     /// A copy that takes no more memory than it needs.
     pub(crate) fn compact(&self) -> Self {
-        Self { memory: self.memory[..self.len.div_ceil(8)].into(), len: self.len }
+        Self { memory: self.memory[..self.len.max(ACTIVE_PREFIX).div_ceil(8)].into(), len: self.len }
     }
 }
 
@@ -114,15 +125,23 @@ impl Fragments {
     }
 
     /// Room for `len` bytes, with the prefix.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self, len: usize) -> Fragment {
+        match (len <= SMALL).then(|| self.free[0].pop()).flatten() {
+            Some(memory) => Fragment { memory, len },
+            None => self.take_any(len),
+        }
+    }
+
+    #[inline(never)]
+    fn take_any(&mut self, len: usize) -> Fragment {
         let (class, words) = (usize::from(len > SMALL), len.div_ceil(8));
         // A peer's limit may be above ours.
         let free = self.free[class].pop_if(|memory| memory.len() >= words);
         Fragment { memory: free.unwrap_or_else(|| vec![0; self.sizes[class].max(words)].into()), len }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn give_back(&mut self, Fragment { memory, .. }: Fragment) {
         let class = usize::from(memory.len() > self.sizes[0]);
         if memory.len() == self.sizes[class] && self.free[class].len() < self.most_free {

@@ -2,6 +2,7 @@
 
 use bytemuck::{NoUninit, Pod};
 
+use super::handle::Instance;
 use super::{Pml, SendBuffer, Sharing};
 use crate::backend::Backend;
 use crate::engine::{Awaited, Engine};
@@ -68,10 +69,13 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
                 return Ok(());
             }
             alive?;
-            handle.block(
-                || Awaited::Handler(runs),
-                |engine| engine.has_come(&Awaited::Handler(runs)).then_some(()),
-            );
+            let is_alone = |instance: &Instance<B>| !instance.lookout.is_watching();
+            if !handle.enter(|instance| {
+                is_alone(instance) && instance.engine.await_handler_briefly(runs, || !handle.is_wanted())
+            }) {
+                let awaited = || Awaited::Handler(runs);
+                handle.block(awaited, |engine| engine.has_come(&awaited()).then_some(()));
+            }
         }
     }
 

@@ -255,6 +255,28 @@ impl Table {
 
     #[inline(never)]
     unsafe fn deliver_anywhere(&mut self, arrival: Arrival, data: *const u8) -> Result<List, Failure> {
+        // So does a put that is packed into a block which is expecting it, and that does not fill it.
+        const BLOCK: Options = Options::PUT.union(Options::MANAGE_LOCAL).union(Options::REPORT_PUTS);
+        let index = self.index(arrival.portal);
+        if let Some(lists) = self.portals.get_mut(index)
+            && !lists.disabled
+            && let Some(block) = lists.priority.first_if(arrival.initiator, arrival.bits)
+            && block.options.difference(Options::REPORT_LINK) == BLOCK
+            && let Some(left) = block.len.checked_sub(arrival.len).filter(|&left| left >= block.min_free)
+        {
+            let event = arrival.landing_in(block);
+            (block.start, block.len) = (block.start.wrapping_add(arrival.len), left);
+            self.events.push(event);
+            // SAFETY: the data fits the block.
+            unsafe { std::ptr::copy_nonoverlapping(data, event.start, arrival.len) };
+            return Ok(List::Priority);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.admit_and_land(arrival, data) }
+    }
+
+    #[inline(never)]
+    unsafe fn admit_and_land(&mut self, arrival: Arrival, data: *const u8) -> Result<List, Failure> {
         let mut landing = self.admit(arrival, true)?;
         // SAFETY: `kept` is within both the entry and the data.
         unsafe { landing.memory.write(data, landing.event.kept) };

@@ -64,6 +64,13 @@ impl<T: Copy + Default> Posted<T> {
         Some(item)
     }
 
+    /// The oldest entry, if it accepts the message.
+    #[inline(always)]
+    pub(crate) fn first_if(&mut self, initiator: Process, bits: u64) -> Option<&mut T> {
+        let (criteria, item) = &mut self.list.nodes.get_mut(self.list.head as usize)?.item;
+        criteria.accepts(initiator, bits).then_some(item)
+    }
+
     #[inline(never)]
     fn find_deeper(&mut self, initiator: Process, bits: u64) -> Option<NodeId> {
         let mut id = self.list.head;

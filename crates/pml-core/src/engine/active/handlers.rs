@@ -1,10 +1,10 @@
 //! Putting active messages in order, and running their handlers.
 
-use super::{ECHO, MESSAGE, PROBE};
+use super::{MESSAGE, PROBE};
 use crate::backend::{ACTIVE_PREFIX, Backend};
 use crate::engine::Engine;
 use crate::one_sided::{ActiveMessage, Fragment};
-use crate::{Error, Unhandled};
+use crate::{Error, Peer, Unhandled};
 
 pub(crate) type Handler<B> = Box<dyn FnMut(&mut Engine<B>, ActiveMessage<'_>) + Send>;
 
@@ -66,46 +66,54 @@ impl<B: Backend> Engine<B> {
         if std::mem::replace(&mut self.active.held, true) {
             return;
         }
-        while self.ended.is_none()
-            && let Some(fragment) = self.active.due.pop_front().or_else(|| self.next_in_sequence())
-        {
-            self.handle(fragment);
+        while self.ended.is_none() {
+            if !self.active.due.is_empty() {
+                self.handle_due();
+            } else if let Some(fragment) = self.requests.arrivals.pop_front() {
+                self.sequence(fragment);
+            } else {
+                break;
+            }
         }
         self.active.held = false;
     }
 
-    #[inline]
-    fn next_in_sequence(&mut self) -> Option<Fragment> {
-        loop {
-            let fragment = self.requests.arrivals.pop_front()?;
-            let Some(prefix) = (fragment.bytes().len().checked_sub(ACTIVE_PREFIX)).and_then(|len| {
-                Some(fragment.prefix()).filter(|prefix| usize::from(prefix.header_len) <= len)
-            }) else {
-                self.fail(Error::Fabric("a peer sent a malformed active message".into()));
-                return None;
-            };
-            let channel = self.active.channels.entry(prefix.sender).or_default();
-            if prefix.sequence != channel.expected {
-                channel.early.insert(prefix.sequence, fragment);
-                continue;
-            }
-            loop {
-                channel.expected = channel.expected.wrapping_add(1);
-                let Some(next) = channel.early.remove(&channel.expected) else { return Some(fragment) };
-                self.active.due.push_back(next);
-            }
+    /// Handles an arrival if its turn has come, and makes due those that it had held up.
+    #[inline(always)]
+    fn sequence(&mut self, fragment: Fragment) {
+        let prefix = fragment.prefix();
+        if !fragment.is_whole() {
+            return self.fail(Error::Fabric("a peer sent a malformed active message".into()));
+        }
+        let channel = self.active.channels.named(prefix.sender);
+        if prefix.sequence != channel.expected {
+            return drop(channel.early.insert(prefix.sequence, fragment));
+        }
+        channel.expected = channel.expected.wrapping_add(1);
+        while !channel.early.is_empty()
+            && let Some(next) = channel.early.remove(&channel.expected)
+        {
+            channel.expected = channel.expected.wrapping_add(1);
+            self.active.due.push_back(next);
+        }
+        let source = channel.peer(&self.peers);
+        self.handle(source, fragment);
+    }
+
+    #[inline(never)]
+    fn handle_due(&mut self) {
+        if let Some(fragment) = self.active.due.pop_front() {
+            self.handle(self.peers.named(fragment.prefix().sender), fragment);
         }
     }
 
-    #[inline]
-    fn handle(&mut self, fragment: Fragment) {
+    #[inline(always)]
+    fn handle(&mut self, source: Option<Peer>, fragment: Fragment) {
         let prefix = fragment.prefix();
         let id = usize::from(prefix.id);
-        match (self.peers.named(prefix.sender), prefix.kind) {
+        match (source, prefix.kind) {
             (None, _) => self.keep(&fragment),
-            (Some(peer), PROBE) => self.on_probe(peer),
-            (Some(_), ECHO) => self.on_echo(),
-            (Some(peer), _) => match self.active.handlers.get_mut(id).and_then(Option::take) {
+            (Some(peer), MESSAGE) => match self.active.handlers.get_mut(id).and_then(Option::take) {
                 Some(mut handler) => {
                     self.active.handled += 1;
                     handler(self, fragment.as_message(peer));
@@ -114,6 +122,8 @@ impl<B: Backend> Engine<B> {
                 }
                 None => self.keep(&fragment),
             },
+            (Some(peer), PROBE) => self.on_probe(peer),
+            (Some(_), _) => self.on_echo(),
         }
         self.requests.fragments.give_back(fragment);
     }

@@ -1,12 +1,12 @@
 //! Active messages: sending them. The fabric only delivers bytes; order, handlers and the end are here.
 
+mod channels;
 mod handlers;
 mod quiet;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
-
+use self::channels::Channels;
 pub(crate) use self::handlers::Handler;
 use super::Engine;
 use super::requests::Owner;
@@ -19,20 +19,8 @@ const MESSAGE: u8 = 0;
 const PROBE: u8 = 1;
 const ECHO: u8 = 2;
 
-/// What has passed between us and one other engine. It outlives that engine's being a peer.
-#[derive(Default)]
-struct Channel {
-    sent: u32,
-    expected: u32,
-    /// Messages that have overtaken others, by their place in the sequence.
-    early: BTreeMap<u32, Fragment>,
-    /// Whether we have sent a message since our last probe.
-    unconfirmed: bool,
-}
-
 pub(super) struct Active<B: Backend> {
-    /// By the other engine's name.
-    channels: FxHashMap<u64, Channel>,
+    channels: Channels,
     /// By id.
     handlers: Vec<Option<Handler<B>>>,
     /// Whether handlers must not run now, because one is running or the engine is in mid-call.
@@ -53,7 +41,7 @@ pub(super) struct Active<B: Backend> {
 impl<B: Backend> Active<B> {
     pub(super) fn new(config: &CoreConfig, longest: usize) -> Self {
         Self {
-            channels: FxHashMap::default(),
+            channels: Channels::default(),
             handlers: Vec::new(),
             held: false,
             due: VecDeque::new(),
@@ -85,19 +73,20 @@ impl<B: Backend> Engine<B> {
         let mut fragment = self.fragment(header, payload.len())?;
         // SAFETY: the caller's promise.
         unsafe { payload.pack(0, fragment.payload_mut()) };
-        self.send_fragment(peer, id, fragment)
+        fragment.prefix_mut().id = id;
+        self.transmit(peer, MESSAGE, fragment).map(|()| self.active.sent += 1)
     }
 
     /// A message with `header`, and room for a payload of `len` bytes. It waits as
     /// [`send_active`](Self::send_active) does.
-    #[inline]
+    #[inline(always)]
     pub fn fragment(&mut self, header: &[u8], len: usize) -> Result<Fragment> {
         let bytes = header.len().saturating_add(len);
         if header.len() > MAX_HEADER || bytes > self.active.longest {
             return Err(self.too_long(header.len(), bytes));
         }
         if !self.may_send_active() {
-            self.block(|engine| engine.may_send_active().then_some(()));
+            self.wait_for_window();
         }
         let mut fragment = self.requests.fragments.take(ACTIVE_PREFIX + bytes);
         *fragment.prefix_mut() = Prefix { header_len: header.len() as u16, ..Prefix::default() };
@@ -105,6 +94,11 @@ impl<B: Backend> Engine<B> {
             fragment.bytes_mut()[ACTIVE_PREFIX..][..header.len()].copy_from_slice(header);
         }
         Ok(fragment)
+    }
+
+    #[cold]
+    fn wait_for_window(&mut self) {
+        self.block(|engine| engine.may_send_active().then_some(()));
     }
 
     #[cold]
@@ -130,25 +124,30 @@ impl<B: Backend> Engine<B> {
         self.active.leaving < self.active.window || self.active.held
     }
 
+    #[inline(always)]
     fn transmit(&mut self, peer: Peer, kind: u8, mut fragment: Fragment) -> Result<()> {
         self.alive()?;
-        let channel = self.active.channels.entry(self.peers.name(peer)?).or_default();
+        let channel = self.active.channels.to(peer, &self.peers)?;
         let prefix = fragment.prefix_mut();
         (prefix.sender, prefix.sequence, prefix.kind) = (self.identity.name, channel.sent, kind);
-        let (fabric, token) = (self.backend.one_sided().ok_or(NOT_ONE_SIDED)?, self.requests.next());
+        let Some(fabric) = self.backend.one_sided() else { return Err(NOT_ONE_SIDED) };
+        let token = self.requests.next();
         // SAFETY: if the send does not finish at once, its request keeps the fragment.
         let posted = unsafe { fabric.send_active(peer, fragment.bytes(), token)? };
         channel.sent = channel.sent.wrapping_add(1);
         channel.unconfirmed |= kind == MESSAGE;
         match posted {
             Posted::Done => self.requests.fragments.give_back(fragment),
-            Posted::Pending => {
-                self.active.leaving += 1;
-                self.transfer_request(posted, 0);
-                self.requests.extra(token).owner = Owner::Fragment(fragment);
-            }
+            Posted::Pending => self.keep_until_sent(fragment),
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn keep_until_sent(&mut self, fragment: Fragment) {
+        self.active.leaving += 1;
+        let request = self.transfer_request(Posted::Pending, 0);
+        self.requests.extra(request.token()).owner = Owner::Fragment(fragment);
     }
 
     pub(super) fn one_sided(&mut self) -> Result<&mut dyn OneSided> {

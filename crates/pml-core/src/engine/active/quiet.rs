@@ -27,9 +27,9 @@ impl<B: Backend> Engine<B> {
         if self.active.quiet.released && self.active.quiet.parent.is_none() {
             return Ok(true);
         }
-        let channels = self.active.channels.iter_mut();
+        let channels = self.active.channels.all.iter_mut();
         let unconfirmed =
-            channels.filter_map(|(&name, channel)| std::mem::take(&mut channel.unconfirmed).then_some(name));
+            channels.filter_map(|channel| std::mem::take(&mut channel.unconfirmed).then_some(channel.name));
         for peer in unconfirmed.filter_map(|name| self.peers.named(name)).collect::<Vec<Peer>>() {
             self.signal(peer, PROBE)?;
             self.active.quiet.unechoed += 1;
@@ -41,9 +41,11 @@ impl<B: Backend> Engine<B> {
         Ok(self.active.quiet.released)
     }
 
+    #[cold]
     pub(super) fn on_probe(&mut self, peer: Peer) {
         let Quiet { released, parent, .. } = &mut self.active.quiet;
-        if *released && parent.is_none() && self.active.channels.values().any(|channel| channel.unconfirmed) {
+        if *released && parent.is_none() && self.active.channels.all.iter().any(|channel| channel.unconfirmed)
+        {
             *parent = Some(peer);
         } else if let Err(error) = self.signal(peer, ECHO) {
             self.fail(error);
