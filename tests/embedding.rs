@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use pml::bootstrap::{Bootstrap, Solo, detect};
+use pml::one_sided::{Access, Descriptor};
 use pml::raw::Address;
 use pml::testing::on_ranks;
 use pml::{Config, Context, Error, FabricKind, Pml, Rank, Result, Shared};
@@ -190,7 +191,16 @@ fn two_jobs_join_by_exchanging_addresses(kind: FabricKind) {
             let both = pml.connect(Context(1), &members)?;
             assert_eq!((both.rank(), both.size()), (Rank(me), 4));
             pass_round(&both, life).and_then(|()| both.barrier())?;
-            assert_eq!(both.disconnect()?.total(), 0);
+            // More than a peer has credits for, and each is answered.
+            let answers = Arc::new(Mutex::new(0));
+            let count = answers.clone();
+            pml.set_handler(0, |instance, message| {
+                instance.send_active(message.source, 1, &[], message.payload).unwrap()
+            });
+            pml.set_handler(1, move |_, _| *count.lock().unwrap() += 1);
+            (0..50)
+                .try_for_each(|_| pml.send_active(both.peers()[me as usize ^ 2], 0, &[], &[0_u8; 60_000]))?;
+            assert_eq!((both.disconnect()?.total(), *answers.lock().unwrap()), (0, 50));
         }
         pass_round(&pml.world(), 9)?;
         pml.finalize().map(drop)
@@ -313,6 +323,33 @@ fn an_instance_that_ends_in_mid_transfer_is_done_with_its_buffers(kind: FabricKi
         side.world().barrier()?;
         assert!(memory.iter().all(|&byte| byte == 2));
         side.finalize().map(drop)
+    });
+}
+
+#[test]
+fn a_region_that_is_never_idle_can_be_deregistered() {
+    on_ranks(3, LIMIT, || {
+        let pml = pml::open(&config(FabricKind::EmbeddedPortals))?;
+        let (world, len) = (pml.world(), 4 << 20);
+        if world.rank() == Rank(0) {
+            let region = pml.register(len, Access::READ)?;
+            (1..3).try_for_each(|rank| world.send(&region.descriptor().to_bytes(), rank, 0))?;
+            (1..3).try_for_each(|rank| world.recv(&mut [0_u8; 0], rank, 0).map(drop))?;
+            region.deregister()?;
+        } else {
+            // SAFETY: Portals guards its regions.
+            let remote = unsafe { pml.open_remote(&Descriptor::from_bytes(&world.recv_vec(999, 0, 0)?.1)?)? };
+            let mut gets = (0..4).map(|_| remote.get(0, vec![0_u8; len])).collect::<Result<Vec<_>, _>>()?;
+            world.send(b"", 0, 0)?;
+            let refusal = loop {
+                match gets.remove(0).wait() {
+                    Ok((_, buffer)) => gets.push(remote.get(0, buffer)?),
+                    Err(failed) => break failed.error,
+                }
+            };
+            assert_eq!(refusal, Error::Refused);
+        }
+        pml.finalize().map(drop)
     });
 }
 

@@ -60,6 +60,14 @@ impl Memory {
         start: Option<*mut u8>,
         len: usize,
     ) -> Result<Registration> {
+        // SAFETY: these only give numbers.
+        let memory = unsafe {
+            libc::sysconf(libc::_SC_PHYS_PAGES) as usize * libc::sysconf(libc::_SC_PAGESIZE) as usize
+        };
+        // UCP would find out by filling a file in /dev/shm, which outlives a process that is killed for it.
+        if start.is_none() && len > memory {
+            return Err(Error::OutOfMemory(len));
+        }
         // UCP's handle for no memory is a dummy, whose address cannot be asked for.
         let given = start.filter(|_| len > 0);
         let parameters = ucp_mem_map_params_t {

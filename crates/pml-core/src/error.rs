@@ -56,7 +56,7 @@ pub enum Error {
     #[error("no context id is free on every rank: close some communicators")]
     OutOfContexts,
     /// The message, or an active message or its header, is above what [`Limits`](crate::Limits) allows.
-    #[error("a message of {bytes} bytes is above the fabric's largest, {max}")]
+    #[error("a message, or an active message's header, of {bytes} bytes is above the largest, {max}")]
     TooLong {
         /// The message's length.
         bytes: usize,

@@ -94,8 +94,9 @@ impl fmt::Display for Report {
         if let Some(Unreceived { context, source, tag, bytes }) = self.listed.first() {
             write!(f, " (the first: {bytes} bytes from rank {source} with tag {tag} in context {context})")?;
         }
-        if let Some(Unhandled { id, bytes, .. }) = self.unhandled.first() {
-            write!(f, " (the first active one: {bytes} bytes for id {id}, which had no handler)")?;
+        if let Some(Unhandled { source, id, bytes }) = self.unhandled.first() {
+            let why = if source.is_some() { "which had no handler" } else { "from no peer of ours" };
+            write!(f, " (the first active one: {bytes} bytes for id {id}, {why})")?;
         }
         Ok(())
     }

@@ -15,7 +15,8 @@ use crate::trial::Trial;
 pub(crate) const KEPT: usize = 3500;
 
 /// Source, header and payload.
-type Log = Arc<Mutex<Vec<(Peer, Vec<u8>, Vec<u8>)>>>;
+type Entry = (Peer, Vec<u8>, Vec<u8>);
+type Log = Arc<Mutex<Vec<Entry>>>;
 
 fn record<B: Backend, S: Sharing>(t: &Trial<B, S>, id: u8) -> Log {
     let log = Log::default();
@@ -26,11 +27,7 @@ fn record<B: Backend, S: Sharing>(t: &Trial<B, S>, id: u8) -> Log {
     log
 }
 
-fn take<B: Backend, S: Sharing>(
-    t: &Trial<B, S>,
-    log: &Log,
-    count: usize,
-) -> Result<Vec<(Peer, Vec<u8>, Vec<u8>)>> {
+fn take<B: Backend, S: Sharing>(t: &Trial<B, S>, log: &Log, count: usize) -> Result<Vec<Entry>> {
     t.pml().wait_until(|| log.lock().unwrap().len() >= count)?;
     Ok(log.lock().unwrap().drain(..count).collect())
 }

@@ -101,7 +101,9 @@ pub(crate) fn a_bad_range_right_or_descriptor_is_refused_with_nothing_written<B:
     let mut damaged = readable.descriptor().to_bytes();
     damaged[12] ^= 1;
     assert!(matches!(Descriptor::from_bytes(&damaged), Err(Error::Descriptor(_))));
-    assert_eq!(t.pml().register(usize::MAX, Access::READ).err(), Some(Error::OutOfMemory(usize::MAX)));
+    for len in [1 << 60, usize::MAX] {
+        assert_eq!(t.pml().register(len, Access::READ).err(), Some(Error::OutOfMemory(len)));
+    }
 
     to.put(100, [0_u8; 0])?.wait()?;
     settle(t, &to)?;

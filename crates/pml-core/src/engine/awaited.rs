@@ -18,6 +18,8 @@ pub(crate) enum Awaited {
     Handler(u64),
     /// The last flush of a peer's region that has been closed.
     Flushes,
+    /// Word that peers have handled our active messages.
+    Echoes,
 }
 
 impl<B: Backend> Engine<B> {
@@ -31,6 +33,7 @@ impl<B: Backend> Engine<B> {
             Awaited::Retirement(context) => self.ended.is_some() || !self.uses_context(context.internal()),
             Awaited::Window => self.may_send_active(),
             Awaited::Handler(runs) => self.ended.is_some() || self.handled() != runs,
+            Awaited::Echoes => self.ended.is_some() || !self.awaits_echoes(),
             Awaited::Flushes => !self.remotes.are_closing(),
         }
     }

@@ -105,8 +105,9 @@ impl<B: Backend> Engine<B> {
         Ok(Reach { same_host, transport: self.one_sided()?.transport(peer)? })
     }
 
-    /// Forgets peers that are in no queue and have no region open here, and waits until what was sent to them has left, which
-    /// may need them to keep calling in.
+    /// Forgets peers that are in no queue and have no region open here, and waits until what was sent
+    /// to them has left, which may need them to keep calling in. Active messages must have ceased both
+    /// ways: one from a forgotten peer is only reported.
     pub fn remove_peers(&mut self, peers: &[Peer]) -> Result<()> {
         self.alive()?;
         self.peers.check(peers)?;

@@ -1,13 +1,13 @@
 //! Communicators that the embedder makes itself, and jobs that start from a communicator.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{Comm, Pml, Shared, Sharing};
 use crate::backend::Backend;
 use crate::bootstrap::Bootstrap;
-use crate::engine::Awaited;
+use crate::engine::{Awaited, Engine};
 use crate::raw::Address;
-use crate::{Context, Error, Rank, Report, Result};
+use crate::{Context, Error, Peer, Rank, Report, Result};
 
 impl<B: Backend, S: Sharing> Pml<B, S> {
     /// What another instance needs to reach this one. Carry it there by any means.
@@ -25,7 +25,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     pub fn connect(&self, context: Context, members: &[Address]) -> Result<Comm<B, S>> {
         let ours = self.address();
         let rank = members.iter().position(|member| *member == ours);
-        let rank = rank.ok_or_else(|| Error::Address("this instance is not among the members".into()))?;
+        let rank = rank.ok_or_else(not_a_member)?;
         let peers = self.world.handle.enter(|instance| match instance.contexts.is_embedders(context) {
             true => instance.engine.add_peers(members),
             false => Err(Error::ContextNotReserved(context)),
@@ -34,12 +34,23 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     }
 }
 
+fn not_a_member() -> Error {
+    Error::Address("this instance is not among the members".into())
+}
+
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Closes the communicator, and waits until every rank has and its last request is gone
     /// (`MPI_Comm_disconnect`). Its context id is then free, and the peers that are in no other
     /// communicator are forgotten. Disconnect those made from it, and drop its members' regions, first.
+    ///
+    /// Our active messages to the members, and their replies, are handled before it closes.
     pub fn disconnect(self) -> Result<Report> {
         let (handle, context, peers) = (self.handle.clone(), self.context(), self.peers().to_vec());
+        // While we are open no member forgets us, so each still handles what we have sent.
+        let members: HashSet<Peer> = peers.iter().copied().collect();
+        let confirmed = |engine: &mut Engine<B>| engine.confirm(|peer| members.contains(&peer));
+        handle
+            .block(|| Awaited::Echoes, |engine| confirmed(engine).map(|all| all.then_some(())).transpose())?;
         let report = self.close()?;
         if context != Context::WORLD {
             let retired = || Awaited::Retirement(context);

@@ -141,7 +141,12 @@ unsafe impl Provider for Embedded {
     fn unlink(&mut self, entry: EntryHandle) -> Result<Unlinked> {
         let read = self.congested.iter().any(|process| self.outbound[process.index()].reads(entry));
         let written = self.inbound.iter().any(|inbound| inbound.writes(entry));
-        Ok(if read || written { Unlinked::InUse } else { self.table.unlink(entry) })
+        if read || written {
+            // Otherwise a busy entry could never be unlinked.
+            self.table.revoke(entry);
+            return Ok(Unlinked::InUse);
+        }
+        Ok(self.table.unlink(entry))
     }
 
     #[inline]

@@ -191,8 +191,18 @@ impl Table {
         false
     }
 
+    /// Has a linked entry refuse every further operation.
+    pub(super) fn revoke(&mut self, entry: EntryHandle) {
+        let (index, node) = self.place(entry);
+        self.portals[index].priority.item(node).options = Options::empty();
+    }
+
+    fn place(&self, entry: EntryHandle) -> (usize, NodeId) {
+        (self.index(Portal((entry.0 >> 32) as u32)), NodeId(entry.0 as u32))
+    }
+
     pub(super) fn unlink(&mut self, entry: EntryHandle) -> Unlinked {
-        let (index, node) = (self.index(Portal((entry.0 >> 32) as u32)), NodeId(entry.0 as u32));
+        let (index, node) = self.place(entry);
         match self.portals.get_mut(index) {
             Some(lists) if lists.priority.contains(node) => {
                 lists.priority.remove(node);

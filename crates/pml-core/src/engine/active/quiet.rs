@@ -27,18 +27,32 @@ impl<B: Backend> Engine<B> {
         if self.active.quiet.released && self.active.quiet.parent.is_none() {
             return Ok(true);
         }
-        let channels = self.active.channels.all.iter_mut();
-        let unconfirmed =
-            channels.filter_map(|channel| std::mem::take(&mut channel.unconfirmed).then_some(channel.name));
-        for peer in unconfirmed.filter_map(|name| self.peers.named(name)).collect::<Vec<Peer>>() {
-            self.signal(peer, PROBE)?;
-            self.active.quiet.unechoed += 1;
-        }
-        if self.active.quiet.unechoed == 0 {
+        if self.confirm(|_| true)? {
             self.active.quiet.released = true;
             self.active.quiet.parent.take().map_or(Ok(()), |parent| self.signal(parent, ECHO))?;
         }
         Ok(self.active.quiet.released)
+    }
+
+    /// Probes the `wanted` peers that we have sent to, and says whether every probe has been echoed.
+    /// Their replies come before their echoes, so we have then handled those too.
+    pub(crate) fn confirm(&mut self, wanted: impl Fn(Peer) -> bool) -> Result<bool> {
+        self.alive()?;
+        for index in 0..self.active.channels.all.len() {
+            let channel = &mut self.active.channels.all[index];
+            if channel.unconfirmed
+                && let Some(peer) = channel.peer(&self.peers).filter(|&peer| wanted(peer))
+            {
+                channel.unconfirmed = false;
+                self.signal(peer, PROBE)?;
+                self.active.quiet.unechoed += 1;
+            }
+        }
+        Ok(!self.awaits_echoes())
+    }
+
+    pub(in crate::engine) fn awaits_echoes(&self) -> bool {
+        self.active.quiet.unechoed > 0
     }
 
     #[cold]
