@@ -88,6 +88,7 @@ impl<B: Backend> Engine<B> {
         });
         if !self.requests.finished.is_empty() {
             self.follow_up_all();
+            return Activity::Busy;
         }
         activity
     }
@@ -134,7 +135,12 @@ impl<B: Backend> Engine<B> {
         match extra.owner {
             Owner::Caller => {}
             Owner::Completions(word) => self.completions.push_back((request, word)),
-            Owner::Nobody | Owner::Keeper { .. } | Owner::Pool(_) | Owner::Fragment(_) | Owner::Remote(_) => {
+            Owner::Nobody
+            | Owner::Holder { .. }
+            | Owner::Keeper { .. }
+            | Owner::Pool(_)
+            | Owner::Fragment(_)
+            | Owner::Remote(_) => {
                 let failed = extra.error.is_some();
                 if let Some(error) =
                     extra.error.take().or(slot.result().err()).filter(|_| self.ended.is_none())
@@ -191,7 +197,11 @@ impl<B: Backend> Engine<B> {
                 self.requests.fragments.give_back(fragment);
             }
             Owner::Remote(remote) => self.forget_remote(remote),
-            Owner::Caller | Owner::Completions(_) | Owner::Nobody | Owner::Keeper { .. } => {}
+            Owner::Caller
+            | Owner::Completions(_)
+            | Owner::Nobody
+            | Owner::Holder { .. }
+            | Owner::Keeper { .. } => {}
         }
         if extra.holds_queue {
             self.let_go_of_queue(queue);

@@ -24,6 +24,24 @@ impl Request {
     /// No request (`MPI_REQUEST_NULL`). It behaves as an inactive one.
     pub const NULL: Self = Self { index: NONE, generation: 0 };
 
+    /// A small number that no other live request has, for a table of the embedder's own.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.index as usize
+    }
+
+    /// The handle as one word, whose low half is its [`index`](Self::index).
+    #[inline]
+    pub fn to_bits(self) -> u64 {
+        u64::from(self.generation) << 32 | u64::from(self.index)
+    }
+
+    /// Takes what [`to_bits`](Self::to_bits) gave. Any other word is a stale handle, or another request's.
+    #[inline]
+    pub fn from_bits(bits: u64) -> Self {
+        Self { index: bits as u32, generation: (bits >> 32) as u32 }
+    }
+
     #[inline]
     pub(super) fn token(self) -> Token {
         Token::from_index(self.index as usize)
@@ -109,6 +127,8 @@ pub(super) enum Owner {
     Completions(u64),
     /// Nobody: the request has been freed.
     Nobody,
+    /// Nobody, and the engine keeps this until then. A receive's message is still the program's.
+    Holder { _data: Box<dyn Send> },
     /// Nobody, and the engine keeps its buffer alive until then.
     Keeper { _buffer: Box<dyn Send> },
     /// The pool, whose copy of a buffered message this sends.

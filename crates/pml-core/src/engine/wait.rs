@@ -81,6 +81,12 @@ impl<B: Backend> Engine<B> {
         self.hand_over(request, Owner::Nobody)
     }
 
+    /// Like [`free`](Self::free), and drops `data` when the operation has finished. That is how its
+    /// [`Layout`](crate::raw::Layout) outlives the handle.
+    pub fn free_with(&mut self, request: Request, data: impl Send + 'static) -> Result<()> {
+        self.hand_over(request, Owner::Holder { _data: Box::new(data) })
+    }
+
     /// Gives up the handle, cancelling a receive, and keeps `buffer` for as long as the fabric
     /// needs it. A message that was received all the same is reported by `finalize`.
     pub(crate) fn free_and_keep(&mut self, request: Request, buffer: Box<dyn Send>) {

@@ -83,6 +83,14 @@ impl<B: Backend, S: Sharing> Drop for Reserved<'_, B, S> {
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// An id that is free on every rank. All get the same result, errors included.
     pub(super) fn agree_on_context(&self) -> Result<Reserved<'_, B, S>> {
+        self.agree_through(|values| self.all_max(values))
+    }
+
+    /// The same, among whichever instances `all_max` combines.
+    pub(super) fn agree_through(
+        &self,
+        mut all_max: impl FnMut([i64; 3]) -> Result<[i64; 3]>,
+    ) -> Result<Reserved<'_, B, S>> {
         let (mut floor, mut laps, mut hopeful) =
             (self.handle.enter(|instance| instance.contexts.next), 0, true);
         loop {
@@ -92,8 +100,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
                 (contexts.reserve(floor, &instance.engine), !contexts.retiring.is_empty())
             });
             let proposal = Reserved { handle: &self.handle, id: Context(id) };
-            let [highest, negated_lowest, retiring] =
-                self.all_max([id.into(), -i64::from(id), retiring.into()])?;
+            let [highest, negated_lowest, retiring] = all_max([id.into(), -i64::from(id), retiring.into()])?;
 
             // An id that came free during a lap may lie behind the floor by then.
             hopeful |= retiring != 0;

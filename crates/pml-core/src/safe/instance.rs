@@ -121,22 +121,6 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         }
     }
 
-    /// Lends out the engine, for the raw tier. [`Comm::queue`] names a communicator there.
-    ///
-    /// # Safety
-    ///
-    /// `action` must not replace the engine with another, since this instance's requests count on
-    /// it. Nor may a hook that it sets.
-    ///
-    /// # Panics
-    ///
-    /// If `action` uses one of this instance's safe handles; a shared instance deadlocks instead.
-    /// A panic in `action` ends the instance.
-    #[inline]
-    pub unsafe fn with_engine<R>(&self, action: impl FnOnce(&mut Engine<B>) -> R) -> R {
-        self.world.handle.engine(action)
-    }
-
     /// Ends the instance, together with every other rank. Whatever was sent is delivered to the
     /// receives that are still posted, and the rest is reported. Requests that outlive the instance
     /// can still be waited for; other handles give [`Error::Finalized`](crate::Error::Finalized).

@@ -32,6 +32,22 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         })?;
         Comm::open(self.world.handle.clone(), context, Rank(rank as u32), peers.into())
     }
+
+    /// Opens a communicator whose rank `i` is `members[i]`, with no part for any other rank to play
+    /// (as in `MPI_Comm_create_group` and `MPI_Intercomm_create`). Each member makes the same call.
+    ///
+    /// They agree on a context id through `all_max`, which is called equally often on each, and must
+    /// replace every value with its maximum over the members.
+    pub fn assemble(
+        &self,
+        members: &[Peer],
+        mut all_max: impl FnMut(&mut [i64]) -> Result<()>,
+    ) -> Result<Comm<B, S>> {
+        let ours = self.world.peers()[self.world.rank().0 as usize];
+        let rank = members.iter().position(|&member| member == ours).ok_or_else(not_a_member)?;
+        let context = self.world.agree_through(|mut values| all_max(&mut values).map(|()| values))?;
+        Comm::open(self.world.handle.clone(), context.id, Rank(rank as u32), members.into())
+    }
 }
 
 fn not_a_member() -> Error {

@@ -118,6 +118,11 @@ impl<B: Backend, S: Sharing> Message<B, S> {
         Ok(self.irecv(buffer)?)
     }
 
+    /// Its handle in the raw tier, where it must now be received or discarded.
+    pub fn into_raw(mut self) -> raw::Message {
+        self.take()
+    }
+
     fn room<T>(&self, most: usize) -> Result<UninitVec<T>> {
         let (status, capacity) = (self.status, most.saturating_mul(size_of::<T>()));
         if status.bytes() > capacity {

@@ -14,6 +14,7 @@ mod nonblocking;
 mod operation;
 mod parking;
 mod persistent;
+mod raw_tier;
 mod region;
 mod remote;
 mod request;

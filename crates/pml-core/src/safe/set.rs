@@ -8,7 +8,6 @@ use super::handle::Handle;
 use super::operation::Live;
 use super::{Completed, Persistent, Request, Scoped, Sharing};
 use crate::backend::Backend;
-use crate::engine::Awaited;
 use crate::{Result, Status, raw};
 
 /// Several requests, completed together. This trait is sealed.
@@ -123,10 +122,7 @@ impl<B: Backend, S: Sharing> Driver for Handle<B, S> {
     }
 
     fn outlast_one_of(&self, requests: &[raw::Request]) {
-        self.block(
-            || Awaited::AnyOf(requests.to_vec()),
-            |engine| requests.iter().any(|&request| !engine.is_pending(request)).then_some(()),
-        );
+        self.outlast_any(requests);
     }
 
     fn complain(&self, waited: Duration) -> bool {

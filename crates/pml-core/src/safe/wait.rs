@@ -102,6 +102,13 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
             .is_some()
     }
 
+    pub(super) fn outlast_any(&self, requests: &[Request]) {
+        let is_over = |engine: &mut Engine<B>| {
+            (requests.is_empty() || requests.iter().any(|&request| !engine.is_pending(request))).then_some(())
+        };
+        self.block(|| Awaited::AnyOf(requests.to_vec()), is_over);
+    }
+
     /// Cancels a request whose buffer is about to go. If that fails, it finishes as usual.
     pub(super) fn cancel_quietly(&self, request: Request) {
         insist(|| _ = self.engine(|engine| engine.cancel(request)));

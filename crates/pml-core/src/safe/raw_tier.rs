@@ -1,0 +1,44 @@
+//! Using the raw tier on an instance, which gives it communicators and threads.
+
+use super::{Comm, Pml, Sharing};
+use crate::backend::Backend;
+use crate::engine::{Engine, Queue, Request};
+use crate::{Result, Status, Tag};
+
+impl<B: Backend, S: Sharing> Pml<B, S> {
+    /// Lends out the engine, for the raw tier. [`Comm::queue`] names a communicator there.
+    ///
+    /// # Safety
+    ///
+    /// `action` must not replace the engine with another, since this instance's requests count on
+    /// it. Nor may a hook that it sets.
+    ///
+    /// # Panics
+    ///
+    /// If `action` uses one of this instance's safe handles; a shared instance deadlocks instead.
+    /// A panic in `action` ends the instance.
+    #[inline]
+    pub unsafe fn with_engine<R>(&self, action: impl FnOnce(&mut Engine<B>) -> R) -> R {
+        self.world.handle.engine(action)
+    }
+
+    /// [`Engine::wait`], outside the engine, so that other threads and the hook go on.
+    #[inline]
+    pub fn wait(&self, request: Request) -> Result<Status> {
+        self.world.handle.wait(request)
+    }
+
+    /// Waits in the same way until one of `requests` is not pending, and completes none.
+    pub fn wait_for_any(&self, requests: &[Request]) {
+        self.world.handle.outlast_any(requests);
+    }
+}
+
+impl<B: Backend, S: Sharing> Comm<B, S> {
+    /// A second queue among the same ranks, which no wildcard on the first can see, and the lowest tag
+    /// that an embedder's collectives may use on it. They must use no wildcard tag, and receive every
+    /// message before the communicator is closed.
+    pub fn collective_queue(&self) -> (Queue, Tag) {
+        (self.internal, Tag(16))
+    }
+}
