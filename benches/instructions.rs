@@ -1,14 +1,21 @@
 //! Counts the instructions of one 8-byte irecv + send + wait to self on the raw tier, with
-//! callgrind, and fails if a fabric is over its budget.
+//! callgrind, and fails if a fabric is over its budget. Given our MPI library, it counts the same
+//! through that.
 //!
 //! ```sh
 //! cargo bench --bench instructions                      # every fabric present
-//! PML_CONFIG=ucx-1.22.toml cargo bench --bench instructions
+//! PML_CONFIG=ucx-1.22.toml cargo bench --bench instructions -- target/release/libmpi_abi.so
 //! ```
 
+#[path = "../crates/pml-mpi/src/abi.rs"]
+mod abi;
+
+use std::error::Error;
+use std::ffi::c_int;
 use std::hint::black_box;
 use std::process::{Command, ExitCode};
 
+use abi::Handle;
 use pml::backend::Backend;
 use pml::bootstrap::Placement;
 use pml::raw::{Buffer, Engine, Queue};
@@ -16,6 +23,8 @@ use pml::{Config, Fabric, FabricKind, Mode, Rank, Result, Tag};
 
 const ROUNDS: u64 = 20_000;
 const BUDGETS: [(FabricKind, u64); 2] = [(FabricKind::EmbeddedPortals, 450), (FabricKind::Ucx, 620)];
+/// What the C layer may add.
+const MPI_BUDGET: u64 = 100;
 
 /// callgrind counts inside this function alone. Every round reads its
 /// arguments afresh, so that none of their checks can be hoisted out of the loop.
@@ -59,8 +68,56 @@ fn play(kind: FabricKind) -> Result<()> {
     pml.finalize().map(drop)
 }
 
-fn count(index: usize) -> std::io::Result<u64> {
-    let kept = std::env::var_os("CALLGRIND_OUT").map(|prefix| format!("{}.{index}", prefix.display()));
+struct Mpi {
+    irecv: unsafe extern "C" fn(*mut u8, c_int, Handle, c_int, c_int, Handle, *mut Handle) -> c_int,
+    send: unsafe extern "C" fn(*const u8, c_int, Handle, c_int, c_int, Handle) -> c_int,
+    wait: unsafe extern "C" fn(*mut Handle, *mut abi::Status) -> c_int,
+}
+
+impl Mpi {
+    /// An error would end the process.
+    #[inline(always)]
+    fn round(&self, data: &[u8; 8], buffer: &mut [u8; 8]) {
+        const BYTE: Handle = Handle(0x247);
+        let mut request = abi::REQUEST_NULL;
+        // SAFETY: these are the standard's signatures, and both have finished by the end.
+        unsafe {
+            (self.irecv)(buffer.as_mut_ptr(), 8, BYTE, 0, 1, abi::COMM_WORLD, &mut request);
+            (self.send)(data.as_ptr(), 8, BYTE, 0, 1, abi::COMM_WORLD);
+            (self.wait)(&mut request, std::ptr::null_mut());
+        }
+    }
+
+    #[inline(never)]
+    fn counted_rounds(&self, data: &[u8; 8], buffer: &mut [u8; 8]) {
+        (0..ROUNDS).for_each(|_| self.round(data, buffer));
+    }
+}
+
+fn play_mpi(path: &str) -> Result<(), libloading::Error> {
+    let (data, mut buffer) = (*b"8 bytes!", [0; 8]);
+    // SAFETY: these are the standard's signatures, and the library stays loaded.
+    unsafe {
+        let library = Box::leak(Box::new(libloading::Library::new(path)?));
+        let mpi = Mpi {
+            irecv: *library.get(b"MPI_Irecv")?,
+            send: *library.get(b"MPI_Send")?,
+            wait: *library.get(b"MPI_Wait")?,
+        };
+        library.get::<unsafe extern "C" fn(usize, usize) -> c_int>(b"MPI_Init")?(0, 0);
+        mpi.round(&[0; 8], &mut buffer);
+        mpi.counted_rounds(&data, &mut buffer);
+        library.get::<unsafe extern "C" fn() -> c_int>(b"MPI_Finalize")?();
+    }
+    assert_eq!(buffer, data);
+    Ok(())
+}
+
+/// Runs this program again, to play on one fabric, through `library` if there is one.
+fn count(index: usize, library: Option<&str>) -> std::io::Result<u64> {
+    let layer = if library.is_some() { "mpi" } else { "raw" };
+    let kept =
+        std::env::var_os("CALLGRIND_OUT").map(|prefix| format!("{}.{layer}.{index}", prefix.display()));
     let scratch = tempfile::NamedTempFile::new()?;
     let profile = kept.unwrap_or_else(|| scratch.path().display().to_string());
     let status = Command::new("valgrind")
@@ -71,7 +128,9 @@ fn count(index: usize) -> std::io::Result<u64> {
             &format!("--callgrind-out-file={profile}"),
         ])
         .arg(std::env::current_exe()?)
-        .args(["--play", &index.to_string()])
+        .args(library)
+        .env("PML_BACKEND", if BUDGETS[index].0 == FabricKind::Ucx { "ucx" } else { "portals4" })
+        .env("PML_BENCH_PLAY", index.to_string())
         .status()?;
     let total = std::fs::read_to_string(profile)?
         .lines()
@@ -82,18 +141,27 @@ fn count(index: usize) -> std::io::Result<u64> {
     Ok(total.div_ceil(ROUNDS))
 }
 
-fn main() -> std::result::Result<ExitCode, Box<dyn std::error::Error>> {
-    if let Some(index) = std::env::args().skip_while(|argument| argument != "--play").nth(1) {
-        play(BUDGETS[index.parse::<usize>()?].0)?;
+fn main() -> Result<ExitCode, Box<dyn Error>> {
+    let library = std::env::args().skip(1).find(|argument| argument != "--bench");
+    if let Ok(index) = std::env::var("PML_BENCH_PLAY") {
+        match library {
+            Some(library) => play_mpi(&library)?,
+            None => play(BUDGETS[index.parse::<usize>()?].0)?,
+        }
         return Ok(ExitCode::SUCCESS);
     }
     let mut within = true;
     for (index, (kind, budget)) in BUDGETS.into_iter().enumerate() {
         match Fabric::open(kind, &Config::from_env()?, Placement::first_of(1)) {
             Ok(fabric) => {
-                let count = count(index)?;
-                println!("{kind} {}: {count} instructions (budget {budget})", fabric.description().version);
-                within &= count <= budget;
+                let raw = count(index, None)?;
+                println!("{kind} {}: {raw} instructions (budget {budget})", fabric.description().version);
+                within &= raw <= budget;
+                if let Some(library) = &library {
+                    let through = count(index, Some(library))?;
+                    println!("  through MPI: {through} (budget {})", raw + MPI_BUDGET);
+                    within &= through <= raw + MPI_BUDGET;
+                }
             }
             Err(error) => println!("{kind}: skipped: {error}"),
         }

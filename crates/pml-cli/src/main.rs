@@ -5,6 +5,7 @@
 mod bench;
 mod check;
 mod info;
+mod preload;
 mod run;
 
 use std::path::Path;

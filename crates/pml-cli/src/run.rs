@@ -20,6 +20,9 @@ pub(crate) struct Arguments {
     /// Leave the ranks free to use every core
     #[arg(long)]
     no_bind: bool,
+    /// Run a program of the MPI standard ABI on our libmpi_abi
+    #[arg(long)]
+    mpi: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -29,11 +32,15 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
     // One message about a bad file, and not one from each rank.
     crate::config(arguments.config.as_deref())?;
     let config = arguments.config.as_deref().map(std::path::absolute).transpose()?;
+    let preload = arguments.mpi.then(crate::preload::Preload::find).transpose()?;
     supervise(arguments.ranks as usize, !arguments.no_bind, || {
         let mut command = Command::new(&arguments.command[0]);
         command.args(&arguments.command[1..]);
         if let Some(config) = &config {
             command.env("PML_CONFIG", config).env_remove("PML_BACKEND");
+        }
+        if let Some(preload) = &preload {
+            preload.apply(&mut command);
         }
         command
     })

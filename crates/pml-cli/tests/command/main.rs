@@ -3,6 +3,7 @@
 mod conformance;
 #[path = "../../../../tests/harness/mod.rs"]
 mod harness;
+mod mpi;
 mod portals;
 mod reports;
 mod roles;
@@ -79,8 +80,14 @@ fn main() {
     if let Ok(role) = std::env::var("PML_TEST_ROLE") {
         return roles::play(&role).unwrap();
     }
-    let trials =
-        [conformance::trials(), portals::trials(), reports::trials(), run::trials(), shared_memory::trials()];
+    let trials = [
+        conformance::trials(),
+        mpi::trials(),
+        portals::trials(),
+        reports::trials(),
+        run::trials(),
+        shared_memory::trials(),
+    ];
     // Each job wants all the cores.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit();

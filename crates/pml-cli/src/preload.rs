@@ -1,0 +1,44 @@
+//! Pointing a program's loader at our MPI library.
+//!
+//! A search path would lose to the one that `mpicc` builds into a program. A preloaded library wins,
+//! and its soname satisfies the program's need for `libmpi_abi.so.1`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+pub(crate) struct Preload {
+    list: OsString,
+    _library: File,
+}
+
+impl Preload {
+    /// Looks beside this program, as in cargo's output, and then in its prefix's `lib`.
+    pub(crate) fn find() -> Result<Self> {
+        let program = std::env::current_exe()?;
+        let places = ["libmpi_abi.so", "../lib/libmpi_abi.so.1"].map(|name| program.with_file_name(name));
+        let path = places.iter().find(|path| path.exists()).with_context(|| {
+            let [built, installed] = places.each_ref().map(|path| path.display());
+            format!("there is no {built} or {installed}: `cargo build --release` makes the MPI library")
+        })?;
+        let library = File::open(path).with_context(|| path.display().to_string())?;
+        // The loader splits its list at spaces and colons, and has no escape for them.
+        let mut list = match path.to_string_lossy().contains([' ', ':']) {
+            true => format!("/proc/{}/fd/{}", std::process::id(), library.as_raw_fd()).into(),
+            false => OsString::from(path),
+        };
+        // The user's come first, so that a profiler's wrappers see the calls.
+        if let Some(mut theirs) = std::env::var_os("LD_PRELOAD") {
+            theirs.extend([":".into(), list]);
+            list = theirs;
+        }
+        Ok(Self { list, _library: library })
+    }
+
+    pub(crate) fn apply(&self, command: &mut Command) {
+        command.env("LD_PRELOAD", &self.list);
+    }
+}

@@ -1,0 +1,195 @@
+//! C programs of the standard ABI, on our MPI library and on MPICH's.
+
+#[path = "../../../pml-mpi/src/abi.rs"]
+mod abi;
+
+use std::mem::offset_of;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use libtest_mimic::Trial;
+
+use crate::harness::{needing, test, tests};
+use crate::{HAS_PORTALS, HAS_UCX, PML, expect, limited, pml};
+
+const PROGRAMS: [&str; 6] =
+    ["point_to_point", "datatypes", "communicators", "collectives", "errors", "threads"];
+
+/// The prefix of an MPICH that has the standard ABI.
+fn mpich() -> PathBuf {
+    std::env::var_os("PML_TEST_MPICH").expect("PML_TEST_MPICH is not set").into()
+}
+
+fn library() -> PathBuf {
+    Path::new(PML).with_file_name("libmpi_abi.so")
+}
+
+fn scratch(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+}
+
+/// As MPICH's wrapper would, with its library in the program's search path.
+fn compile(source: &Path) -> PathBuf {
+    let (program, lib) = (scratch("mpi").with_extension(source.file_stem().unwrap()), mpich().join("lib"));
+    let mut cc = limited("cc");
+    cc.args(["-O1", "-Wall", "-Wextra", "-Werror", "-DMPI_ABI", "-I"]).arg(mpich().join("include"));
+    cc.arg(source)
+        .arg("-o")
+        .arg(&program)
+        .arg("-L")
+        .arg(&lib)
+        .args(["-Xlinker", "-rpath", "-Xlinker"])
+        .arg(&lib);
+    expect(cc.args(["-Wl,--allow-shlib-undefined", "-lmpi_abi", "-lm", "-pthread"]), 0, &[]);
+    program
+}
+
+fn program(name: &str) -> PathBuf {
+    compile(Path::new(&format!("crates/pml-mpi/tests/{name}.c")))
+}
+
+fn generated(name: &str, body: &str) -> PathBuf {
+    let source = scratch(&format!("{name}.c"));
+    let includes = "#include <mpi.h>\n#include <stddef.h>\n#include <stdio.h>\n";
+    std::fs::write(&source, format!("{includes}int main(void) {{\n{body}}}\n")).unwrap();
+    compile(&source)
+}
+
+/// What it prints. Libraries' notices go to the other stream.
+fn printed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn on_mpich(program: &Path, ranks: &str) -> String {
+    let mut command = pml(&["run", "-n", ranks, "--"]);
+    printed(command.arg(program).env("MPIR_CVAR_CH4_NETMOD", "ucx").env("UCX_TLS", "self,sm"))
+}
+
+fn on_ours(program: &Path, ranks: &str, config: &str) -> Command {
+    let mut command = pml(&["run", "--mpi", "--config", &format!("config/{config}.toml"), "-n", ranks, "--"]);
+    command.arg(program);
+    command
+}
+
+fn same_output(program: &Path, ranks: &str, config: &str) {
+    let (theirs, ours) = (on_mpich(program, ranks), printed(&mut on_ours(program, ranks, config)));
+    assert!(theirs.ends_with("the end\n"), "{theirs}");
+    for (line, (theirs, ours)) in theirs.lines().zip(ours.lines()).enumerate() {
+        assert_eq!(theirs, ours, "line {}: MPICH's is on the left", line + 1);
+    }
+    assert_eq!(theirs.len(), ours.len());
+}
+
+fn header() -> String {
+    std::fs::read_to_string(mpich().join("include/mpi_abi.h")).unwrap()
+}
+
+fn our_constants_and_layouts_are_the_headers() {
+    let layouts = [
+        ("sizeof(MPI_Status)", size_of::<abi::Status>()),
+        ("_Alignof(MPI_Status)", align_of::<abi::Status>()),
+        ("offsetof(MPI_Status, MPI_SOURCE)", offset_of!(abi::Status, source)),
+        ("offsetof(MPI_Status, MPI_TAG)", offset_of!(abi::Status, tag)),
+        ("offsetof(MPI_Status, MPI_ERROR)", offset_of!(abi::Status, error)),
+        ("sizeof(MPI_Request)", size_of::<abi::Handle>()),
+        ("sizeof(MPI_Aint)", size_of::<abi::Wide>()),
+        ("sizeof(MPI_Count)", size_of::<abi::Wide>()),
+        ("MPI_BOTTOM", 0),
+        ("MPI_STATUS_IGNORE", 0),
+        ("MPI_STATUSES_IGNORE", 0),
+    ]
+    .map(|(name, value)| (name, value as i64));
+    let ours = [abi::HANDLES, abi::ADDRESSES_AND_LENGTHS, abi::NUMBERS, abi::CLASSES, &layouts].concat();
+    let body: String =
+        ours.iter().map(|(name, _)| format!("printf(\"{name} %ld\\n\", (long){name});\n")).collect();
+    let expected: String = ours.iter().map(|(name, value)| format!("{name} {value}\n")).collect();
+    assert_eq!(on_mpich(&generated("constants", &body), "1"), expected);
+}
+
+fn the_predefined_datatypes_are_mpichs() {
+    let header = header();
+    let defined = header.lines().filter(|line| line.contains("((MPI_Datatype)"));
+    // MPICH has a size only for the types of the compilers that built it.
+    let lacking = ["DATATYPE_NULL", "REAL2", "COMPLEX4", "LOGICAL16", "INTEGER16"];
+    let names = defined.filter_map(|line| line.split_whitespace().nth(1)?.strip_prefix("MPI_"));
+    let names: Vec<&str> = names.filter(|name| !lacking.contains(name)).collect();
+    assert!(names.len() > 60, "{names:?}");
+    let body = format!(
+        r#"MPI_Datatype types[] = {{MPI_{}}};
+        MPI_Init(NULL, NULL);
+        for (size_t i = 0; i < sizeof types / sizeof *types; i++) {{
+            char name[MPI_MAX_OBJECT_NAME];
+            MPI_Aint lower, extent;
+            int size;
+            MPI_Type_get_name(types[i], name, &size);
+            MPI_Type_size(types[i], &size);
+            MPI_Type_get_extent(types[i], &lower, &extent);
+            printf("%s %d %ld %ld\n", name, size, lower, extent);
+        }}
+        puts("the end");
+        return MPI_Finalize();"#,
+        names.join(", MPI_")
+    );
+    same_output(&generated("predefined", &body), "1", "portals4");
+}
+
+fn we_export_the_headers_functions_and_no_others() {
+    let header = header();
+    let declared = header.lines().filter(|line| line.ends_with(");") && !line.starts_with("typedef"));
+    let mut declared: Vec<&str> =
+        declared.filter_map(|line| line.split('(').next()?.rsplit(' ').next()).collect();
+    // Those are MPICH's own.
+    declared.retain(|name| !name.contains("MPIX_"));
+    let symbols = printed(limited("nm").args(["-D", "--defined-only", "--just-symbols"]).arg(library()));
+    let mut exported: Vec<&str> = symbols.lines().collect();
+    declared.sort_unstable();
+    exported.sort_unstable();
+    assert_eq!(declared, exported);
+}
+
+fn a_function_that_we_lack_fails_with_its_name() {
+    expect(
+        &mut on_ours(&program("unsupported"), "1", "portals4"),
+        abi::ERR_UNSUPPORTED_OPERATION,
+        &["MPI_ERR_UNSUPPORTED_OPERATION in MPI_Scan", "MPI_Win_create_dynamic failed on rank 0"],
+    );
+}
+
+fn the_library_is_found_in_a_prefix_with_any_name() {
+    let (folder, program) = (tempfile::tempdir_in(scratch("")).unwrap(), program("unsupported"));
+    let install = |from: &Path, to: &str| {
+        let to = folder.path().join("my prefix: é").join(to);
+        std::fs::create_dir_all(to.parent().unwrap()).unwrap();
+        std::fs::hard_link(from, &to).unwrap();
+        to
+    };
+    let mut run = limited(install(Path::new(PML), "bin/pml").to_str().unwrap());
+    run.args(["run", "--mpi", "-n", "1", "--"]).arg(program);
+    expect(&mut run, 1, &["there is no", "libmpi_abi.so.1"]);
+    install(&library(), "lib/libmpi_abi.so.1");
+    expect(&mut run, abi::ERR_UNSUPPORTED_OPERATION, &["fabric-pml is not a whole MPI"]);
+}
+
+pub(crate) fn trials() -> Vec<Trial> {
+    let mut trials = tests![
+        our_constants_and_layouts_are_the_headers,
+        the_predefined_datatypes_are_mpichs,
+        we_export_the_headers_functions_and_no_others,
+        a_function_that_we_lack_fails_with_its_name,
+        the_library_is_found_in_a_prefix_with_any_name,
+    ];
+    let fabrics =
+        [("portals4", "", true), ("ucx", "ucx", *HAS_UCX), ("portals4-system", "portals4", *HAS_PORTALS)];
+    for (config, needs, present) in fabrics {
+        trials.extend(PROGRAMS.map(|name| {
+            let trial = test(format!("mpi::{name}_prints_what_mpich_does::{config}"), move || {
+                same_output(&program(name), "5", config);
+            });
+            needing(needs, present, trial)
+        }));
+    }
+    let present = std::env::var_os("PML_TEST_MPICH").is_some();
+    trials.into_iter().map(|trial| needing("mpich", present, trial)).collect()
+}

@@ -1,0 +1,47 @@
+//! `MPI_Pack` and `MPI_Unpack`. Packed data is the message's bytes, with nothing added.
+
+use pml::{Pack, Unpack};
+
+use super::{Data, Datatype, inspect, product};
+use crate::abi::*;
+use crate::arguments::{self, Array, Memory, Ref, narrow};
+use crate::comm::endpoint;
+use crate::export::export;
+use crate::failure::{Result, ensure};
+
+/// The `len` bytes at `position` of a buffer of `size`, with `position` moved past them.
+fn advance<Int>(position: &Ref<Int>, len: usize, size: Int) -> Result<std::ops::Range<usize>>
+where
+    Int: Copy + Into<Wide> + TryFrom<usize>,
+{
+    let (start, size) = (position.get().into(), size.into());
+    ensure!(start >= 0, ERR_ARG, "the position {start} is negative");
+    ensure!(
+        len as Wide <= size - start,
+        ERR_TRUNCATE,
+        "{len} bytes at position {start} do not lie within {size}"
+    );
+    let end = start as usize + len;
+    position.set(narrow::<Int>(end)?).map(|()| start as usize..end)
+}
+
+export! {
+    fn Pack | Pack_c(
+        buf: Memory, count: Int, of: Handle, packed: Array<u8>, size: Int, position: Ref<Int>, comm: Handle,
+    ) on comm {
+        let (_, data, packed) = (endpoint(comm)?, Data::new((buf, count.into(), of))?, packed.write(size)?);
+        advance(&position, data.len(), size).map(|place| data.pack(0, &mut packed[place]))
+    }
+
+    fn Unpack | Unpack_c(
+        packed: Array<u8>, size: Int, position: Ref<Int>, buf: Memory, count: Int, of: Handle, comm: Handle,
+    ) on comm {
+        let (_, mut data, packed) = (endpoint(comm)?, Data::new((buf, count.into(), of))?, packed.read(size)?);
+        advance(&position, data.len(), size).map(|place| data.unpack(0, &packed[place]))
+    }
+
+    fn Pack_size | Pack_size_c(count: Int, of: Handle, comm: Handle, size: Ref<Int>) on comm {
+        endpoint(comm)?;
+        size.set(narrow::<Int>(product(arguments::count(count)?, inspect(of, Datatype::size)? as Wide)? as usize)?)
+    }
+}

@@ -1,0 +1,204 @@
+//! Error handlers, classes and strings.
+//!
+//! A function returns its error's class as the code, so that programs may compare either. The string
+//! for that code has the cause, until the thread's next error.
+
+use std::cell::RefCell;
+use std::ffi::{c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::abi::*;
+use crate::arguments::{Argument, Ref};
+use crate::export::export;
+use crate::failure::{Failure, Result, ensure, failure};
+use crate::instance::instance;
+use crate::state::{FIRST_HANDLE, State, state};
+
+type Function = unsafe extern "C" fn(*mut Handle, *mut c_int, ...);
+
+impl Argument for Option<Function> {}
+
+/// The program's own handlers, classes and codes. They are never removed.
+pub(crate) struct Errors {
+    handlers: Vec<Function>,
+    /// The class and the string of each code above `MPI_ERR_LASTCODE`.
+    codes: Vec<(c_int, String)>,
+}
+
+/// Whose handler takes a request's error: a communicator's, or the one that it had when it was freed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Blame {
+    comm: u32,
+    handler: u32,
+}
+
+impl Blame {
+    #[inline(always)]
+    pub(crate) fn on(comm: Handle) -> Self {
+        Self { comm: comm.0 as u32, handler: 0 }
+    }
+
+    pub(crate) fn outlive(&mut self, comm: Handle, handler: Handle) {
+        if self.comm as usize == comm.0 && self.handler == 0 {
+            self.handler = handler.0 as u32;
+        }
+    }
+
+    /// An error on no communicator is `MPI_COMM_SELF`'s. Before MPI 4 it was the world's, and still is
+    /// for a program that has set no handler on the former.
+    fn resolve(self, state: &State) -> (Handle, Handle) {
+        let comm = Handle(self.comm as usize);
+        let chosen = |comm: Handle| Some((comm, state.comms.get(comm).ok()?.handler?));
+        match self.handler {
+            0 if state.comms.get(comm).is_ok() => chosen(comm),
+            0 => chosen(COMM_SELF).or(chosen(COMM_WORLD)),
+            handler => Some((comm, Handle(handler as usize))),
+        }
+        .unwrap_or((comm, ERRORS_ARE_FATAL))
+    }
+}
+
+impl Errors {
+    pub(crate) const NONE: Self = Self { handlers: Vec::new(), codes: Vec::new() };
+
+    fn function(&self, handler: Handle) -> Option<Function> {
+        self.handlers.get(handler.0.checked_sub(FIRST_HANDLE)?).copied()
+    }
+
+    fn check(&self, handler: Handle) -> Result<()> {
+        let is_predefined = matches!(handler, ERRORS_ARE_FATAL | ERRORS_ABORT | ERRORS_RETURN);
+        ensure!(
+            is_predefined || self.function(handler).is_some(),
+            ERR_ERRHANDLER,
+            "that is no error handler"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn last_code(&self) -> c_int {
+        ERR_LASTCODE + self.codes.len() as c_int
+    }
+
+    fn own(&mut self, code: c_int) -> Result<&mut (c_int, String)> {
+        let index = usize::try_from(code.saturating_sub(ERR_LASTCODE + 1)).ok();
+        index
+            .and_then(|index| self.codes.get_mut(index))
+            .ok_or_else(|| failure!(ERR_ARG, "{code} is no error code"))
+    }
+
+    /// A code's class and string.
+    fn describe(&mut self, code: c_int) -> Result<(c_int, String)> {
+        match CLASSES.get(code as usize) {
+            Some(&(name, _)) => Ok((code, name.into())),
+            None => self.own(code).cloned(),
+        }
+    }
+}
+
+thread_local! {
+    /// The code of the thread's last error, and its function and cause.
+    static LAST: RefCell<(c_int, String)> = const { RefCell::new((-1, String::new())) };
+}
+
+/// Runs a function's body, and gives its return code. No panic gets past it.
+#[inline(always)]
+pub(crate) fn guard(function: &str, comm: Handle, body: impl FnOnce() -> Result<()>) -> c_int {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => SUCCESS,
+        Ok(Err(failure)) => raise(function, comm, *failure),
+        Err(_) => raise(function, comm, *failure!(ERR_INTERN, "the library has panicked")),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn raise(function: &str, comm: Handle, Failure { code, detail, blame }: Failure) -> c_int {
+    let ((mut comm, handler), own) = state(|state| {
+        let (comm, handler) = blame.unwrap_or(Blame::on(comm)).resolve(state);
+        ((comm, handler), state.errors.function(handler))
+    });
+    // An exit handler may call in when the thread's storage has gone.
+    let _ = LAST.try_with(|last| last.replace((code, format!("{function}: {detail}"))));
+    match own {
+        // SAFETY: the program gave it to us for this.
+        Some(own) => unsafe { own(&mut comm, &mut code.clone()) },
+        None if handler == ERRORS_RETURN => {}
+        None => {
+            let class = state(|state| state.errors.describe(code)).map_or(code.to_string(), |(_, name)| name);
+            let rank = instance().map_or(String::new(), |instance| format!(" on rank {}", instance.rank()));
+            // One write, so that ranks do not mix their lines.
+            eprint!("{}", format!("{function} failed{rank}: {detail} ({class})\n").as_str());
+            crate::instance::abort(code.clamp(1, 125));
+        }
+    }
+    code
+}
+
+export! {
+    fn Comm_create_errhandler(function: Option<Function>, errhandler: Ref<Handle>) {
+        let function = function.ok_or_else(|| failure!(ERR_ARG, "the function is a null pointer"))?;
+        let index = state(|State { errors: Errors { handlers, .. }, .. }| {
+            handlers.iter().position(|&known| std::ptr::fn_addr_eq(known, function)).unwrap_or_else(|| {
+                handlers.push(function);
+                handlers.len() - 1
+            })
+        });
+        errhandler.set(Handle(FIRST_HANDLE + index))
+    }
+
+    fn Errhandler_free(errhandler: Ref<Handle>) {
+        state(|state| state.errors.check(errhandler.get()))?;
+        errhandler.set(ERRHANDLER_NULL)
+    }
+
+    fn Comm_set_errhandler(comm: Handle, errhandler: Handle) on comm {
+        state(|state| {
+            let entry = state.comms.get_mut(comm)?;
+            state.errors.check(errhandler).map(|()| entry.handler = Some(errhandler))
+        })
+    }
+
+    fn Comm_get_errhandler(comm: Handle, errhandler: Ref<Handle>) on comm {
+        errhandler.set(state(|state| state.comms.get(comm).map(|entry| entry.handler))?.unwrap_or(ERRORS_ARE_FATAL))
+    }
+
+    fn Comm_call_errhandler(comm: Handle, code: c_int) on comm {
+        crate::comm::comm(comm)?;
+        raise(NAME, comm, *failure!(code, "the program has called its handler"));
+        Ok(())
+    }
+
+    fn Error_class(code: c_int, class: Ref<c_int>) {
+        class.set(state(|state| state.errors.describe(code))?.0)
+    }
+
+    fn Error_string(code: c_int, string: Ref<c_char>, len: Ref<c_int>) {
+        let (_, mut text) = state(|state| state.errors.describe(code))?;
+        if let Ok((last, cause)) = LAST.try_with(|last| last.borrow().clone())
+            && last == code
+            && code < ERR_LASTCODE
+        {
+            text = format!("{text} in {cause}");
+        }
+        string.set_text(&text, MAX_ERROR_STRING, len)
+    }
+
+    fn Add_error_class(class: Ref<c_int>) {
+        class.set(state(|State { errors, .. }| {
+            errors.codes.push((errors.last_code() + 1, String::new()));
+            errors.last_code()
+        }))
+    }
+
+    fn Add_error_code(class: c_int, code: Ref<c_int>) {
+        state(|State { errors, .. }| {
+            ensure!(errors.describe(class)?.0 == class, ERR_ARG, "{class} is a code, and no class");
+            errors.codes.push((class, String::new()));
+            code.set(errors.last_code())
+        })
+    }
+
+    fn Add_error_string(code: c_int, string: Ref<c_char>) {
+        state(|state| state.errors.own(code).map(|(_, text)| *text = string.text()))
+    }
+}

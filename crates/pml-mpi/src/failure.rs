@@ -1,0 +1,60 @@
+//! What went wrong in a call, and its error class.
+
+use std::ffi::c_int;
+
+use pml::Error;
+
+use crate::abi::*;
+use crate::errhandler::Blame;
+
+pub(crate) type Result<T, E = Box<Failure>> = std::result::Result<T, E>;
+
+pub(crate) struct Failure {
+    /// A class, or a code of the program's own.
+    pub(crate) code: c_int,
+    pub(crate) detail: String,
+    /// Whose handler takes it, if not that of the call's communicator.
+    pub(crate) blame: Option<Blame>,
+}
+
+impl Failure {
+    pub(crate) fn blaming(mut self: Box<Self>, blame: Blame) -> Box<Self> {
+        self.blame = Some(blame);
+        self
+    }
+}
+
+macro_rules! failure {
+    ($code:expr, $($detail:tt)*) => {
+        Box::new($crate::failure::Failure { code: $code, detail: format!($($detail)*), blame: None })
+    };
+}
+
+macro_rules! ensure {
+    ($condition:expr, $($failure:tt)*) => {
+        if !$condition {
+            return Err($crate::failure::failure!($($failure)*));
+        }
+    };
+}
+
+pub(crate) use {ensure, failure};
+
+impl From<Error> for Box<Failure> {
+    #[cold]
+    fn from(error: Error) -> Self {
+        let class = match error {
+            Error::Truncated { .. } => ERR_TRUNCATE,
+            Error::InvalidRank { .. } => ERR_RANK,
+            Error::InvalidTag(_) => ERR_TAG,
+            Error::TooLong { .. } | Error::Layout(_) => ERR_COUNT,
+            Error::Closed => ERR_COMM,
+            Error::StaleHandle | Error::Active | Error::NotPersistent => ERR_REQUEST,
+            Error::BufferFull { .. } | Error::BufferAttached => ERR_BUFFER,
+            Error::OutOfMemory(_) => ERR_NO_MEM,
+            Error::Panicked => ERR_INTERN,
+            _ => ERR_OTHER,
+        };
+        failure!(class, "{error}")
+    }
+}

@@ -1,0 +1,91 @@
+//! The process's one instance of the messaging layer, which is shared only if the program asks.
+
+use pml::raw::{Engine, Request};
+use pml::{Fabric, Pml, Rank, Shared, Status};
+
+use crate::abi::*;
+use crate::failure::{Result, failure};
+use crate::state::Global;
+
+/// Something of an unshared instance, or its twin of a shared one.
+pub(crate) enum Either<A, S> {
+    Alone(A),
+    Shared(S),
+}
+
+/// Evaluates the same expression on whichever it is. With `map`, the result is an `Either` too.
+macro_rules! either {
+    (map $value:expr, $inner:ident => $result:expr) => {
+        match $value {
+            $crate::instance::Either::Alone($inner) => $crate::instance::Either::Alone($result),
+            $crate::instance::Either::Shared($inner) => $crate::instance::Either::Shared($result),
+        }
+    };
+    ($value:expr, $inner:ident => $result:expr) => {
+        match $value {
+            $crate::instance::Either::Alone($inner) => $result,
+            $crate::instance::Either::Shared($inner) => $result,
+        }
+    };
+}
+
+pub(crate) use either;
+
+pub(crate) type Instance = Either<Pml, Pml<Fabric, Shared>>;
+
+static INSTANCE: Global<Option<Instance>> = Global::new(None);
+
+/// # Safety
+///
+/// No other call may be under way, as the standard demands of init and finalize.
+pub(crate) unsafe fn replace(instance: Option<Instance>) -> Option<Instance> {
+    // SAFETY: the caller's promise.
+    unsafe { INSTANCE.get().replace(instance) }
+}
+
+#[inline(always)]
+pub(crate) fn current() -> Option<&'static Instance> {
+    // SAFETY: it changes only between calls. An unshared one is used by one thread at a time.
+    unsafe { (*INSTANCE.get()).as_ref() }
+}
+
+#[inline]
+pub(crate) fn instance() -> Result<&'static Instance> {
+    current().ok_or_else(|| failure!(ERR_OTHER, "MPI has not been initialized, or has been finalized"))
+}
+
+/// Ends the job, or this process if there is none.
+pub(crate) fn abort(code: i32) -> ! {
+    // SAFETY: it only writes out what the program has printed.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    match current() {
+        Some(instance) => either!(instance, pml => pml.abort(code)),
+        None => std::process::exit(code),
+    }
+}
+
+impl Instance {
+    /// For whatever does not wait.
+    #[inline]
+    pub(crate) fn engine<R>(&self, action: impl FnOnce(&mut Engine<Fabric>) -> R) -> R {
+        // SAFETY: nothing in this library replaces the engine.
+        either!(self, pml => unsafe { pml.with_engine(action) })
+    }
+
+    pub(crate) fn wait(&self, request: Request) -> pml::Result<Status> {
+        either!(self, pml => pml.wait(request))
+    }
+
+    pub(crate) fn wait_for_any(&self, requests: &[Request]) {
+        either!(self, pml => pml.wait_for_any(requests))
+    }
+
+    /// If the fabric has failed, so has every request, and completing it will say so.
+    pub(crate) fn progress(&self) {
+        let _ = either!(self, pml => pml.progress());
+    }
+
+    pub(crate) fn rank(&self) -> Rank {
+        either!(self, pml => pml.world().rank())
+    }
+}

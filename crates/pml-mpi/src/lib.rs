@@ -1,0 +1,25 @@
+//! A thin MPI with the MPI 5 standard ABI, on the messaging layer's public API alone: the reference
+//! embedding. `docs/mpi.md` says what works.
+//!
+//! A C function is declared with [`export!`](export::export), which gives it its names, checks its
+//! pointers and passes its errors to a handler. Contiguous sends and receives first try [`short`].
+
+mod abi;
+mod arguments;
+mod collective;
+mod comm;
+mod datatype;
+mod environment;
+mod errhandler;
+mod export;
+mod failure;
+mod group;
+mod instance;
+mod point_to_point;
+mod request;
+mod short;
+mod state;
+mod status;
+mod unsupported;
+
+const _: () = assert!(size_of::<usize>() == 8, "MPI_Aint is taken to be MPI_Count");
