@@ -7,6 +7,7 @@
 //! PML_CONFIG=ucx-1.22.toml cargo bench --bench instructions -- target/release/libmpi_abi.so
 //! ```
 
+#[expect(dead_code)]
 #[path = "../crates/pml-mpi/src/abi.rs"]
 mod abi;
 
@@ -23,8 +24,8 @@ use pml::{Config, Fabric, FabricKind, Mode, Rank, Result, Tag};
 
 const ROUNDS: u64 = 20_000;
 const BUDGETS: [(FabricKind, u64); 2] = [(FabricKind::EmbeddedPortals, 450), (FabricKind::Ucx, 620)];
-/// What the C layer may add.
-const MPI_BUDGET: u64 = 100;
+/// What the C layer may add, its three calls included.
+const MPI_BUDGET: u64 = 155;
 
 /// callgrind counts inside this function alone. Every round reads its
 /// arguments afresh, so that none of their checks can be hoisted out of the loop.

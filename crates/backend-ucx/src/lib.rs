@@ -103,7 +103,11 @@ impl Ucx {
 
     #[inline(always)]
     fn posted_receive(&mut self, result: ucs_status_ptr_t) -> Result<()> {
-        self.posted("receive", result).map(drop).inspect_err(|_| self.requests.withdraw_last())
+        if result as isize >= 0 {
+            return Ok(());
+        }
+        self.requests.withdraw_last();
+        Err(*failure(self.ucp, "receive", result as ucx_sys::ucs_status_t))
     }
 
     /// Reports active messages and disconnects, and says whether there were any.

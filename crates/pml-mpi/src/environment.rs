@@ -27,7 +27,12 @@ fn init(level: c_int) -> Result<()> {
         _ => return Err(failure!(ERR_ARG, "{level} is no thread level")),
     };
     // SAFETY: this is init.
-    unsafe { instance::replace(Some(started)) };
+    unsafe {
+        if let Either::Alone(pml) = &started {
+            short::open(pml.engine_ptr());
+        }
+        instance::replace(Some(started));
+    }
     CONCURRENT.store(level == THREAD_MULTIPLE, Ordering::Relaxed);
     datatype::predefine();
     group::predefine();
@@ -39,9 +44,12 @@ fn init(level: c_int) -> Result<()> {
 fn finalize() -> Result<()> {
     instance()?;
     // SAFETY: this is finalize.
-    let ended = unsafe { instance::replace(None) }.map(|instance| either!(instance, pml => pml.finalize()));
+    let instance = unsafe {
+        short::close();
+        instance::replace(None)
+    };
+    let ended = instance.map(|instance| either!(instance, pml => pml.finalize()));
     // Only now, because unfinished operations may have needed what the tables hold.
-    short::forget_all();
     drop(state(|state| {
         let errors = std::mem::replace(&mut state.errors, State::EMPTY.errors);
         std::mem::replace(state, State { errors, ..State::EMPTY })

@@ -103,16 +103,21 @@ thread_local! {
 /// Runs a function's body, and gives its return code. No panic gets past it.
 #[inline(always)]
 pub(crate) fn guard(function: &str, comm: Handle, body: impl FnOnce() -> Result<()>) -> c_int {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => SUCCESS,
-        Ok(Err(failure)) => raise(function, comm, *failure),
-        Err(_) => raise(function, comm, *failure!(ERR_INTERN, "the library has panicked")),
-    }
+    let caught = catch_unwind(AssertUnwindSafe(body));
+    code(function, comm, caught.unwrap_or_else(|_| Err(failure!(ERR_INTERN, "the library has panicked"))))
+}
+
+/// The return code, once the handler has had any failure.
+#[inline(always)]
+pub(crate) fn code(function: &str, comm: Handle, result: Result<()>) -> c_int {
+    result.map_or_else(|failure| raise(function, comm, failure), |()| SUCCESS)
 }
 
 #[cold]
 #[inline(never)]
-fn raise(function: &str, comm: Handle, Failure { code, detail, blame }: Failure) -> c_int {
+#[expect(clippy::boxed_local, reason = "the short path need not unpack it")]
+fn raise(function: &str, comm: Handle, failure: Box<Failure>) -> c_int {
+    let Failure { code, detail, blame } = *failure;
     let ((mut comm, handler), own) = state(|state| {
         let (comm, handler) = blame.unwrap_or(Blame::on(comm)).resolve(state);
         ((comm, handler), state.errors.function(handler))
@@ -164,7 +169,7 @@ export! {
 
     fn Comm_call_errhandler(comm: Handle, code: c_int) on comm {
         crate::comm::comm(comm)?;
-        raise(NAME, comm, *failure!(code, "the program has called its handler"));
+        raise(NAME, comm, failure!(code, "the program has called its handler"));
         Ok(())
     }
 

@@ -2,23 +2,25 @@
 //!
 //! It has tables of its own, indexed by handle, in which anything else is missing; such a call gives
 //! `None` and takes the general path. Its request is the engine's, with a bit set that no other
-//! handle has, so starting one allocates nothing.
+//! handle has, so starting one allocates nothing. Catching a panic would double what the path adds, so
+//! here one aborts the process.
 
 use std::ffi::c_int;
 
 use pml::raw::{Buffer, Engine, Queue, Request};
-use pml::{Fabric, Mode, Pml, Rank, Source, Tag, TagFilter};
+use pml::{Fabric, Mode, Rank, Source, Tag, TagFilter};
 
 use crate::abi::*;
 use crate::arguments::{Memory, Ref, Statuses};
-use crate::errhandler::{Blame, guard};
+use crate::errhandler::{Blame, code};
 use crate::failure::{Failure, Result};
-use crate::instance::{Either, current};
 use crate::state::Global;
 
 const MARK: usize = 1 << 31;
 
 struct Tables {
+    /// Null if calls may come at once. The tables are then empty.
+    engine: *mut Engine<Fabric>,
     queues: Vec<Option<Queue>>,
     /// The size of each committed type whose elements lie end to end from the buffer's address.
     sizes: Vec<u32>,
@@ -33,14 +35,15 @@ struct Note {
     handle: Handle,
 }
 
-const EMPTY: Tables = Tables { queues: Vec::new(), sizes: Vec::new(), notes: Vec::new() };
+const EMPTY: Tables =
+    Tables { engine: std::ptr::null_mut(), queues: Vec::new(), sizes: Vec::new(), notes: Vec::new() };
 static TABLES: Global<Tables> = Global::new(EMPTY);
 
-/// The instance and the tables, unless calls may come at once.
+/// The tables, unless calls may come at once.
 #[inline(always)]
-fn alone() -> Option<(&'static Pml, &'static mut Tables)> {
+fn alone() -> Option<&'static mut Tables> {
     // SAFETY: the program makes one call at a time, and no caller keeps the tables past its own use.
-    if let Some(Either::Alone(pml)) = current() { Some((pml, unsafe { &mut *TABLES.get() })) } else { None }
+    unsafe { (!(*TABLES.get()).engine.is_null()).then(|| &mut *TABLES.get()) }
 }
 
 #[inline(always)]
@@ -54,13 +57,13 @@ fn entry<T: Clone + Default>(table: &mut Vec<T>, index: usize) -> &mut T {
 }
 
 pub(crate) fn set_queue(comm: Handle, queue: Option<Queue>) {
-    if let Some((_, tables)) = alone() {
+    if let Some(tables) = alone() {
         *entry(&mut tables.queues, comm.0) = queue;
     }
 }
 
 pub(crate) fn set_size(datatype: Handle, size: Option<usize>) {
-    if let Some((_, tables)) = alone() {
+    if let Some(tables) = alone() {
         *entry(&mut tables.sizes, datatype.0) = size.and_then(|size| size.try_into().ok()).unwrap_or(0);
     }
 }
@@ -68,12 +71,23 @@ pub(crate) fn set_size(datatype: Handle, size: Option<usize>) {
 pub(crate) fn outlive(comm: Handle, handler: Handle) {
     alone()
         .into_iter()
-        .flat_map(|(_, tables)| &mut tables.notes)
+        .flat_map(|tables| &mut tables.notes)
         .for_each(|note| note.blame.outlive(comm, handler));
 }
 
-pub(crate) fn forget_all() {
-    // SAFETY: only finalize calls it.
+/// # Safety
+///
+/// No other call may be under way, and the engine must live until [`close`].
+pub(crate) unsafe fn open(engine: *mut Engine<Fabric>) {
+    // SAFETY: the caller's promise.
+    unsafe { (*TABLES.get()).engine = engine };
+}
+
+/// # Safety
+///
+/// No other call may be under way.
+pub(crate) unsafe fn close() {
+    // SAFETY: the caller's promise.
     unsafe { *TABLES.get() = EMPTY };
 }
 
@@ -84,7 +98,7 @@ pub(crate) fn request(handle: Handle) -> Option<Request> {
 }
 
 fn note(request: Request) -> Option<&'static mut Note> {
-    alone()?.1.notes.get_mut(request.index())
+    alone()?.notes.get_mut(request.index())
 }
 
 pub(crate) fn blame(request: Request) -> Blame {
@@ -103,10 +117,9 @@ pub(crate) fn from_int(number: c_int) -> Handle {
     request(handle).and_then(note).map_or(handle, |note| note.handle)
 }
 
-/// A call's instance, queue and buffer.
+/// A call's queue and buffer. There is one only if the tables have an engine.
 pub(crate) struct Call {
     function: &'static str,
-    pml: &'static Pml,
     comm: Handle,
     queue: Queue,
     buffer: Buffer,
@@ -120,12 +133,13 @@ pub(crate) fn call(
     datatype: Handle,
     comm: Handle,
 ) -> Option<Call> {
-    let (pml, tables) = alone()?;
+    // SAFETY: if calls may come at once, nothing changes the tables.
+    let tables = unsafe { &*TABLES.get() };
     let (queue, size) = ((*tables.queues.get(comm.0)?)?, *tables.sizes.get(datatype.0)?);
     // The product of these cannot overflow.
     let count = i32::try_from(count).ok().and_then(|count| u32::try_from(count).ok())?;
     let buffer = Buffer::new(buf.at(0), count as usize * size as usize);
-    (size != 0 && buf.address() >= Memory::LOWEST).then_some(Call { function, pml, comm, queue, buffer })
+    (size != 0 && buf.address() >= Memory::LOWEST).then_some(Call { function, comm, queue, buffer })
 }
 
 /// The engine checks the upper bounds.
@@ -148,111 +162,92 @@ fn pattern(source: c_int, tag: c_int) -> Option<(Source, TagFilter)> {
 }
 
 impl Call {
+    /// # Safety
+    ///
+    /// The engine must be let go before an error handler runs.
     #[inline(always)]
-    fn run(&self, action: impl FnOnce(&mut Engine<Fabric>) -> Result<()>) -> Option<c_int> {
-        // SAFETY: no action replaces the engine.
-        Some(guard(
-            self.function,
-            self.comm,
-            #[inline(always)]
-            || unsafe { self.pml.with_engine(action) },
-        ))
+    unsafe fn engine(&self) -> &'static mut Engine<Fabric> {
+        // SAFETY: the program makes one call at a time.
+        unsafe { &mut *(*TABLES.get()).engine }
     }
 
     #[inline(always)]
-    fn start(
-        &self,
-        handle: Ref<Handle>,
-        start: impl FnOnce(&mut Engine<Fabric>) -> pml::Result<Request>,
-    ) -> Option<c_int> {
-        if handle.is_null() {
-            return None;
-        }
-        self.run(
-            #[inline(always)]
-            |engine| {
-                let request = start(engine)?;
-                // SAFETY: a call exists only where `alone` gives the tables.
-                entry(unsafe { &mut (*TABLES.get()).notes }, request.index()).blame = Blame::on(self.comm);
-                handle.set(Handle(request.to_bits() as usize | MARK))
-            },
-        )
+    fn finish(self, result: Result<()>) -> Option<c_int> {
+        Some(code(self.function, self.comm, result))
+    }
+
+    #[inline(always)]
+    fn publish(self, started: pml::Result<Request>, handle: Ref<Handle>) -> Option<c_int> {
+        let request = match started {
+            Ok(request) => request,
+            Err(error) => return self.finish(Err(error.into())),
+        };
+        // SAFETY: as for the engine.
+        entry(unsafe { &mut (*TABLES.get()).notes }, request.index()).blame = Blame::on(self.comm);
+        self.finish(handle.set(Handle(request.to_bits() as usize | MARK)))
     }
 
     #[inline(always)]
     pub(crate) fn send(self, dest: c_int, tag: c_int) -> Option<c_int> {
         let (dest, tag) = address(dest, tag)?;
         // SAFETY: the program lends the buffer as MPI says.
-        self.run(
-            #[inline(always)]
-            |engine| Ok(unsafe { engine.send(self.queue, self.buffer, dest.into(), tag, Mode::Standard) }?),
-        )
+        let sent = unsafe { self.engine().send(self.queue, self.buffer, dest.into(), tag, Mode::Standard) };
+        self.finish(sent.map_err(Into::into))
     }
 
     #[inline(always)]
     pub(crate) fn isend(self, dest: c_int, tag: c_int, handle: Ref<Handle>) -> Option<c_int> {
-        let (dest, tag) = address(dest, tag)?;
+        let (dest, tag) = address(dest, tag).filter(|_| !handle.is_null())?;
         // SAFETY: as for `send`.
-        self.start(
-            handle,
-            #[inline(always)]
-            |engine| unsafe { engine.isend(self.queue, self.buffer, dest.into(), tag, Mode::Standard) },
-        )
+        let started =
+            unsafe { self.engine().isend(self.queue, self.buffer, dest.into(), tag, Mode::Standard) };
+        self.publish(started, handle)
     }
 
     #[inline(always)]
     pub(crate) fn recv(self, source: c_int, tag: c_int, status: Statuses) -> Option<c_int> {
         let (source, tag) = pattern(source, tag)?;
         // SAFETY: as for `send`.
-        self.run(
-            #[inline(always)]
-            |engine| status.report(unsafe { engine.recv(self.queue, self.buffer, source, tag) }, 0),
-        )
+        let received = unsafe { self.engine().recv(self.queue, self.buffer, source, tag) };
+        self.finish(status.report(received, 0))
     }
 
     #[inline(always)]
     pub(crate) fn irecv(self, source: c_int, tag: c_int, handle: Ref<Handle>) -> Option<c_int> {
-        let (source, tag) = pattern(source, tag)?;
+        match address(source, tag) {
+            _ if handle.is_null() => None,
+            // A copy for each case lets the compiler drop the engine's tests for wildcards.
+            Some((source, tag)) => self.post(source.into(), tag.into(), handle),
+            None => pattern(source, tag).and_then(|(source, tag)| self.post(source, tag, handle)),
+        }
+    }
+
+    #[inline(always)]
+    fn post(self, source: Source, tag: TagFilter, handle: Ref<Handle>) -> Option<c_int> {
         // SAFETY: as for `send`.
-        self.start(
-            handle,
-            #[inline(always)]
-            |engine| unsafe { engine.irecv(self.queue, self.buffer, source, tag) },
-        )
+        let started = unsafe { self.engine().irecv(self.queue, self.buffer, source, tag) };
+        self.publish(started, handle)
     }
 }
 
 /// Completes a request, if it is one of this path's.
 #[inline(always)]
 pub(crate) fn complete(handle: &mut Handle, status: Statuses) -> Option<Result<()>> {
-    let (request, (pml, _)) = (request(*handle)?, alone()?);
+    let (request, engine) = (request(*handle)?, alone()?.engine);
     *handle = REQUEST_NULL;
-    // SAFETY: it does not replace the engine.
-    let reported = unsafe {
-        pml.with_engine(
-            #[inline(always)]
-            |engine| status.report(engine.wait(request), 0),
-        )
-    };
+    // SAFETY: the program makes one call at a time.
+    let reported = status.report(unsafe { &mut *engine }.wait(request), 0);
     Some(reported.map_err(|failure| Failure::blaming(failure, blame(request))))
 }
 
 #[inline(always)]
 pub(crate) fn wait(function: &'static str, handle: Ref<Handle>, status: Statuses) -> Option<c_int> {
-    if handle.is_null() || request(handle.get()).is_none() || alone().is_none() {
+    if handle.is_null() {
         return None;
     }
-    Some(guard(
-        function,
-        COMM_NULL,
+    let result = handle.update(
         #[inline(always)]
-        || {
-            handle
-                .update(
-                    #[inline(always)]
-                    |handle| complete(handle, status),
-                )
-                .unwrap_or(Ok(()))
-        },
-    ))
+        |handle| complete(handle, status),
+    )?;
+    Some(code(function, COMM_NULL, result))
 }

@@ -13,8 +13,8 @@ mod withdraw;
 
 use std::collections::VecDeque;
 
+use pml_core::Result;
 use pml_core::backend::{Buffer, MatchBits, Outcome, Posted, Token};
-use pml_core::{Error, Result};
 use portals4::{List, Portal, Process, Provider, Put, Sent};
 use rustc_hash::FxHashMap;
 
@@ -138,17 +138,7 @@ impl Fate {
 impl<P: Provider> Portals4<P> {
     /// Puts a send in its link's queue, and starts what can start.
     #[inline(never)]
-    fn enqueue(
-        &mut self,
-        buffer: Buffer,
-        bits: MatchBits,
-        target: Process,
-        token: Token,
-        synchronous: bool,
-    ) -> Result<Posted> {
-        if buffer.len() > Header::MAX_LEN {
-            return Err(Error::TooLong { bytes: buffer.len(), max: Header::MAX_LEN });
-        }
+    fn enqueue(&mut self, buffer: Buffer, bits: MatchBits, target: Process, token: Token, synchronous: bool) {
         if self.sends.table.len() <= token.index() {
             self.sends.table.resize_with(token.index() + 1, || None);
         }
@@ -165,7 +155,6 @@ impl<P: Provider> Portals4<P> {
         });
         self.links[target.index()].sends.push_back(token);
         self.start_what_is_queued(target);
-        Ok(Posted::Pending)
     }
 
     /// Starts the sends at the head of a link's queue, until one has to wait.

@@ -1,7 +1,7 @@
 //! The short path: one put, and nothing to remember.
 
-use pml_core::Result;
 use pml_core::backend::{MatchBits, Posted, SendOp, Token};
+use pml_core::{Error, Result};
 use portals4::{Portal, Process, Provider, Put, Sent};
 
 use crate::credits::cost;
@@ -29,7 +29,11 @@ impl<P: Provider> Portals4<P> {
             // SAFETY: the caller's promise.
             return unsafe { self.put_short((start, buffer.len()), op.bits(), target, portal, op.token()) };
         }
-        self.enqueue(buffer, op.bits(), target, op.token(), op.is_synchronous())
+        if buffer.len() > Header::MAX_LEN {
+            return Err(Error::TooLong { bytes: buffer.len(), max: Header::MAX_LEN });
+        }
+        self.enqueue(buffer, op.bits(), target, op.token(), op.is_synchronous());
+        Ok(Posted::Pending)
     }
 
     /// # Safety

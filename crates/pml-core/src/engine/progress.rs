@@ -87,19 +87,20 @@ impl<B: Backend> Engine<B> {
             Activity::Busy
         });
         if !self.requests.finished.is_empty() {
-            self.follow_up_all();
-            return Activity::Busy;
+            return self.follow_up_all();
         }
         activity
     }
 
     #[inline(never)]
-    fn follow_up_all(&mut self) {
+    fn follow_up_all(&mut self) -> Activity {
         if matches!(self.requests.finished[..], [only] if only.index() == ARRIVALS) {
             self.requests.finished.clear();
-            return self.run_handlers();
+            self.run_handlers();
+        } else {
+            self.follow_up_each();
         }
-        self.follow_up_each();
+        Activity::Busy
     }
 
     #[inline(never)]

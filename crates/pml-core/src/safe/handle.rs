@@ -2,7 +2,7 @@
 
 use super::contexts::Contexts;
 use super::parking::Lookout;
-use super::{Shared, Sharing};
+use super::{Shared, Sharing, Unshared};
 use crate::backend::Backend;
 use crate::bootstrap::Job;
 use crate::engine::Engine;
@@ -93,5 +93,12 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
     #[inline(always)]
     pub(super) fn is_wanted(&self) -> bool {
         S::is_wanted(&self.0)
+    }
+}
+
+impl<B: Backend> Handle<B, Unshared> {
+    pub(super) fn engine_ptr(&self) -> *mut Engine<B> {
+        // SAFETY: the cell's pointer is to a live instance, and no reference is made.
+        unsafe { &raw mut (*self.0.as_ptr()).engine }
     }
 }

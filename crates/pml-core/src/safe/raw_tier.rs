@@ -34,6 +34,17 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     }
 }
 
+impl<B: Backend> Pml<B> {
+    /// The engine's address, for a short path that cannot afford the six instructions of
+    /// [`with_engine`](Self::with_engine). It is good until this `Pml` ends.
+    ///
+    /// A reference made from it must not live across any other call on this instance. Nothing that is
+    /// done through it wakes a future, and a panic there does not end the instance.
+    pub fn engine_ptr(&self) -> *mut Engine<B> {
+        self.world.handle.engine_ptr()
+    }
+}
+
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// A second queue among the same ranks, which no wildcard on the first can see, and the lowest tag
     /// that an embedder's collectives may use on it. They must use no wildcard tag, and receive every
