@@ -1,6 +1,7 @@
 //! A launcher's side of PMI-1, as a state machine with no I/O.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 
 use super::{LONGEST_LINE, field};
 
@@ -24,11 +25,17 @@ pub(crate) struct Server {
     /// By rank: where it is, and the start of its next line.
     ranks: Vec<(Phase, Vec<u8>)>,
     store: HashMap<String, String>,
+    /// The store's. MPICH names its shared memory after it, so no other job may have the same.
+    name: u64,
 }
 
 impl Server {
     pub(crate) fn new(size: usize) -> Self {
-        Self { ranks: vec![Default::default(); size], store: HashMap::new() }
+        Self {
+            ranks: vec![Default::default(); size],
+            store: HashMap::new(),
+            name: RandomState::new().hash_one(std::process::id()),
+        }
     }
 
     /// Whether `rank` has begun to speak PMI and not finalized.
@@ -70,7 +77,7 @@ impl Server {
             "get_maxes" => "cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024".into(),
             "get_appnum" => "cmd=appnum appnum=0".into(),
             "get_universe_size" => format!("cmd=universe_size size={}", self.ranks.len()),
-            "get_my_kvsname" => "cmd=my_kvsname kvsname=pml".into(),
+            "get_my_kvsname" => format!("cmd=my_kvsname kvsname=pml-{:x}", self.name),
             "put" => {
                 self.store.insert(word("key")?.into(), word("value")?.into());
                 "cmd=put_result rc=0 msg=success".into()
@@ -107,6 +114,12 @@ mod tests {
             Ok([0, 1].map(|rank| (rank, "cmd=barrier_out\n".into())).into())
         );
         assert_eq!(field(&server.feed(1, b"cmd=get key=a kvsname=pml\n").unwrap()[0].1, "value"), Some("1"));
+    }
+
+    #[test]
+    fn each_job_has_a_name_of_its_own() {
+        let name = || Server::new(1).feed(0, b"cmd=get_my_kvsname\n");
+        assert_ne!(name(), name());
     }
 
     #[test]
