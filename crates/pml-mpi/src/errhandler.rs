@@ -33,6 +33,9 @@ pub(crate) struct Blame {
 }
 
 impl Blame {
+    /// The error is only returned.
+    pub(crate) const NOBODY: Self = Self { comm: 0, handler: ERRORS_RETURN.0 as u32 };
+
     #[inline(always)]
     pub(crate) fn on(comm: Handle) -> Self {
         Self { comm: comm.0 as u32, handler: 0 }
@@ -90,6 +93,10 @@ impl Errors {
     fn describe(&mut self, code: c_int) -> Result<(c_int, String)> {
         match CLASSES.get(code as usize) {
             Some(&(name, _)) => Ok((code, name.into())),
+            None if code == ERR_LASTCODE => Ok((code, "MPI_ERR_LASTCODE".into())),
+            None if (T_ERR_CANNOT_INIT..=T_ERR_PVAR_NO_ATOMIC).contains(&code) => {
+                Ok((code, "an error of MPI_T".into()))
+            }
             None => self.own(code).cloned(),
         }
     }

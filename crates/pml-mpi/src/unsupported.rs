@@ -3,14 +3,17 @@
 use std::ffi::c_int;
 
 use crate::abi::*;
-use crate::errhandler::guard;
+use crate::errhandler::{Blame, guard};
 use crate::export::symbols;
 use crate::failure::failure;
 
 #[inline(never)]
 fn refuse(function: &str, comm: Handle) -> c_int {
     guard(function, comm, || {
-        Err(failure!(ERR_UNSUPPORTED_OPERATION, "fabric-pml is not a whole MPI, and lacks this function"))
+        let failure =
+            failure!(ERR_UNSUPPORTED_OPERATION, "fabric-pml is not a whole MPI, and lacks this function");
+        // The standard has no handler run for these: tools try them before init.
+        Err(if function.starts_with("MPI_T_") { failure.blaming(Blame::NOBODY) } else { failure })
     })
 }
 

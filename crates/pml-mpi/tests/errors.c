@@ -37,6 +37,9 @@ static void bad_arguments(void) {
     TRY(MPI_Group_size(MPI_GROUP_NULL, data));
     TRY(MPI_Bcast(data, 1, MPI_INT, size, WORLD));
     TRY(MPI_Allreduce(data, data + 2, 1, MPI_INT, MPI_OP_NULL, WORLD));
+    TRY(MPI_Allreduce(data, data, 1, MPI_INT, MPI_SUM, WORLD));
+    TRY(MPI_Alltoall(&rank, 1, MPI_CHAR, &rank, 1, MPI_CHAR, WORLD));
+    TRY(MPI_Error_class(MPI_ERR_LASTCODE, data));
     TRY(MPI_Allreduce(data, data + 2, 1, MPI_DOUBLE, MPI_BAND, WORLD));
 }
 

@@ -8,6 +8,7 @@ int main(void) {
     MPI_Comm lenient;
     MPI_Win window;
     int value = 0;
+    printf("tools hear %d\n", MPI_T_init_thread(MPI_THREAD_SINGLE, &value));
     MPI_Init(NULL, NULL);
     MPI_Comm_dup(MPI_COMM_WORLD, &lenient);
     MPI_Comm_set_errhandler(lenient, MPI_ERRORS_RETURN);

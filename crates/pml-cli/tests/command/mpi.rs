@@ -137,7 +137,7 @@ fn the_predefined_datatypes_are_mpichs() {
 
 fn we_export_the_headers_functions_and_no_others() {
     let header = header();
-    let declared = header.lines().filter(|line| line.ends_with(");") && !line.starts_with("typedef"));
+    let declared = header.lines().filter(|line| line.contains(");") && !line.starts_with("typedef"));
     let mut declared: Vec<&str> =
         declared.filter_map(|line| line.split('(').next()?.rsplit(' ').next()).collect();
     // Those are MPICH's own.
@@ -153,8 +153,16 @@ fn a_function_that_we_lack_fails_with_its_name() {
     expect(
         &mut on_ours(&program("unsupported"), "1", "portals4"),
         abi::ERR_UNSUPPORTED_OPERATION,
-        &["MPI_ERR_UNSUPPORTED_OPERATION in MPI_Scan", "MPI_Win_create_dynamic failed on rank 0"],
+        &[
+            "tools hear 55",
+            "MPI_ERR_UNSUPPORTED_OPERATION in MPI_Scan",
+            "MPI_Win_create_dynamic failed on rank 0",
+        ],
     );
+}
+
+fn a_call_that_fails_halfway_leaves_nothing_behind() {
+    expect(&mut on_ours(&program("recovery"), "4", "portals4"), 0, &["the end"]);
 }
 
 fn the_library_is_found_in_a_prefix_with_any_name() {
@@ -178,6 +186,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         the_predefined_datatypes_are_mpichs,
         we_export_the_headers_functions_and_no_others,
         a_function_that_we_lack_fails_with_its_name,
+        a_call_that_fails_halfway_leaves_nothing_behind,
         the_library_is_found_in_a_prefix_with_any_name,
     ];
     let fabrics =

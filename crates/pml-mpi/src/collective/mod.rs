@@ -68,7 +68,10 @@ impl Communicator {
                 let each = result.len() / blocks;
                 Ok(result.read()[self.team.me % blocks * each..][..each].into())
             }
-            None => Ok(Data::new(sent)?.read().into()),
+            None => {
+                let sent = Data::new(sent)?;
+                result.map_or(Ok(()), |result| result.check_apart(&sent)).map(|()| sent.read().into())
+            }
         }
     }
 
@@ -78,29 +81,35 @@ impl Communicator {
         root: Root,
         (sent, blocks): (Triple, usize),
         result: impl FnOnce() -> Result<Data>,
-        collect: impl FnOnce(usize, Vec<u8>) -> Result<Vec<u8>>,
+        collect: impl FnOnce(usize, &mut Vec<u8>) -> pml::Result<()>,
     ) -> Result<()> {
         let team = &self.team;
         match root {
             Root::Among(root) => {
                 let result = (root == team.me).then(result).transpose()?;
-                let all = collect(root, self.contribution(sent, result.as_ref(), blocks)?)?;
+                let mut all = self.contribution(sent, result.as_ref(), blocks)?;
+                collect(root, &mut all)?;
                 result.map_or(Ok(()), |mut result| result.write(&all))
             }
             Root::Across(root) => {
-                let all = collect(0, self.contribution(sent, None, blocks)?)?;
-                Ok(if team.me == 0 { team.send(root, &all) } else { Ok(()) }?)
+                let mut all = self.contribution(sent, None, blocks)?;
+                Ok(collect(0, &mut all).and(if team.me == 0 { team.send(root, &all) } else { Ok(()) })?)
             }
             Root::Here => result()?.fill(|bytes| Ok(team.recv(self.remote.start, bytes)?)),
             Root::Beside => Ok(()),
         }
     }
 
-    /// Gives the remote group what our first rank has collected.
-    fn to_all(&self, collected: &[u8], mut result: Data) -> Result<()> {
-        result.fill(|bytes| {
-            Ok(self.team.share(collected, self.is_inter().then_some(self.remote.start), bytes)?)
-        })
+    /// Has `collect` bring the contributions to our first rank, and gives them to the remote group.
+    fn to_all(
+        &self,
+        (sent, blocks): (Triple, usize),
+        mut result: Data,
+        collect: impl FnOnce(&mut Vec<u8>) -> pml::Result<()>,
+    ) -> Result<()> {
+        let (mut all, other) =
+            (self.contribution(sent, Some(&result), blocks)?, self.is_inter().then_some(self.remote.start));
+        result.fill(|bytes| Ok(collect(&mut all).and(self.team.share(&all, other, bytes))?))
     }
 
     fn broadcast(&self, data: Triple, root: Root) -> Result<()> {
@@ -123,18 +132,24 @@ impl Communicator {
             Root::Among(root) if root == team.me => {
                 let result = (!received.0.is_in_place()).then(|| Data::new(received)).transpose()?;
                 let all = self.blocks(sent)?;
-                let ours = team.scatter(root, all.read().into(), all.len() / team.ranks.len())?;
-                result.map_or(Ok(()), |mut result| result.write(&ours))
+                result.iter().try_for_each(|result| result.check_apart(&all))?;
+                let mut bytes = all.read().into();
+                team.scatter(root, &mut bytes, all.len() / team.ranks.len())?;
+                result.map_or(Ok(()), |mut result| result.write(&bytes))
             }
-            Root::Among(root) => Data::new(received)
-                .and_then(|mut result| result.write(&team.scatter(root, Vec::new(), result.len())?)),
+            Root::Among(root) => {
+                let (mut result, mut bytes) = (Data::new(received)?, Vec::new());
+                team.scatter(root, &mut bytes, result.len())?;
+                result.write(&bytes)
+            }
             Root::Across(root) => {
-                let (mut result, mut all) = (Data::new(received)?, Vec::new());
+                let (mut result, mut bytes, mut heard) = (Data::new(received)?, Vec::new(), Ok(()));
                 if team.me == 0 {
-                    all.resize(result.len() * team.ranks.len(), 0);
-                    team.recv(root, &mut all)?;
+                    bytes.resize(result.len() * team.ranks.len(), 0);
+                    heard = team.recv(root, &mut bytes);
                 }
-                result.write(&team.scatter(0, all, result.len())?)
+                heard.and(team.scatter(0, &mut bytes, result.len()))?;
+                result.write(&bytes)
             }
             Root::Here => Ok(team.send(self.remote.start, &self.blocks(sent)?.read())?),
             Root::Beside => Ok(()),
@@ -155,14 +170,13 @@ export! {
     fn Reduce | Reduce_c(sendbuf: Memory, recvbuf: Memory, count: Int, of: Handle, op: Handle, root: c_int, among: Handle) on among {
         let comm = comm(among)?;
         let (root, result) = (comm.root(root)?, || Data::new((recvbuf, count.into(), of)));
-        let combine = if root == Root::Beside { return Ok(()) } else { operation(op, of)? };
-        comm.to_root(root, ((sendbuf, count.into(), of), 1), result, |root, ours| Ok(comm.team.reduce(root, ours, combine)?))
+        let combine = if root == Root::Beside { return Ok(()) } else { operation(op, of, count.into())? };
+        comm.to_root(root, ((sendbuf, count.into(), of), 1), result, |root, ours| comm.team.reduce(root, ours, combine))
     }
 
     fn Allreduce | Allreduce_c(sendbuf: Memory, recvbuf: Memory, count: Int, of: Handle, op: Handle, among: Handle) on among {
-        let (comm, result, combine) = (comm(among)?, Data::new((recvbuf, count.into(), of))?, operation(op, of)?);
-        let ours = comm.contribution((sendbuf, count.into(), of), Some(&result), 1)?;
-        comm.to_all(&comm.team.reduce(0, ours, combine)?, result)
+        let (comm, result, combine) = (comm(among)?, Data::new((recvbuf, count.into(), of))?, operation(op, of, count.into())?);
+        comm.to_all(((sendbuf, count.into(), of), 1), result, |ours| comm.team.reduce(0, ours, combine))
     }
 
     fn Gather | Gather_c(
@@ -172,7 +186,7 @@ export! {
         let comm = comm(among)?;
         let sent = ((sendbuf, sendcount.into(), sendtype), comm.remote.len());
         let result = || comm.blocks((recvbuf, recvcount.into(), recvtype));
-        comm.to_root(comm.root(root)?, sent, result, |root, ours| Ok(comm.team.gather(root, ours)?))
+        comm.to_root(comm.root(root)?, sent, result, |root, ours| comm.team.gather(root, ours))
     }
 
     fn Allgather | Allgather_c(
@@ -181,8 +195,8 @@ export! {
     ) on among {
         let comm = comm(among)?;
         let result = comm.blocks((recvbuf, recvcount.into(), recvtype))?;
-        let ours = comm.contribution((sendbuf, sendcount.into(), sendtype), Some(&result), comm.remote.len())?;
-        comm.to_all(&comm.team.gather(0, ours)?, result)
+        let sent = ((sendbuf, sendcount.into(), sendtype), comm.remote.len());
+        comm.to_all(sent, result, |ours| comm.team.gather(0, ours))
     }
 
     fn Scatter | Scatter_c(
@@ -201,6 +215,7 @@ export! {
         let (mut result, others) = (comm.blocks((recvbuf, recvcount.into(), recvtype))?, Vec::from_iter(comm.remote.clone()));
         let is_in_place = sendbuf.is_in_place() && !comm.is_inter();
         let sent = (!is_in_place).then(|| comm.blocks((sendbuf, sendcount.into(), sendtype))).transpose()?;
+        sent.iter().try_for_each(|sent| result.check_apart(sent))?;
         let ours = sent.as_ref().map_or_else(|| result.read().into_owned().into(), Data::read);
         result.fill(|theirs| Ok(comm.team.all_to_all(&others, &ours, theirs)?))
     }

@@ -8,14 +8,14 @@ use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use super::long_double::LongDouble;
 use crate::abi::*;
 use crate::datatype::Number::{Float, Signed, Unsigned};
-use crate::datatype::{Basic, datatype};
+use crate::datatype::{Basic, Datatype, datatype};
 use crate::failure::{Result, failure};
 
 /// Combines the second's elements into the first's.
 pub(super) type Combine = fn(&mut [u8], &[u8]);
 
-pub(super) fn operation(op: Handle, of: Handle) -> Result<Combine> {
-    let of = datatype(of)?;
+pub(super) fn operation(op: Handle, of: Handle, count: Wide) -> Result<Combine> {
+    let of = if (count, of) == (0, DATATYPE_NULL) { Datatype::default() } else { datatype(of)? };
     // An empty datatype has nothing to combine, so any operation that exists will do.
     let empty = || (of.size() == 0).then(|| integer::<u8>(op).or(located::<u8, u8>(op))).flatten();
     let found = of.basic.and_then(|basic| on(basic, op)).or_else(empty);

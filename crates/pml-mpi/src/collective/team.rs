@@ -1,4 +1,6 @@
 //! The collectives' algorithms, on bytes: binomial trees, and Bruck's exchange.
+//!
+//! A rank whose buffer is too short plays its part to the end before it fails, so that nobody hangs.
 
 use pml::raw::{Buffer, Queue, Request};
 use pml::{Mode, Result, Tag};
@@ -71,7 +73,6 @@ impl Team {
     }
 
     pub(crate) fn broadcast(&self, root: usize, bytes: &mut [u8]) -> Result<()> {
-        // A rank whose buffer is too short still passes on what it has, so that nobody hangs.
         let heard = self.node(root).parent.map_or(Ok(()), |parent| self.recv(parent, bytes));
         heard.and(self.pass_on(root, bytes))
     }
@@ -102,39 +103,39 @@ impl Team {
     pub(crate) fn reduce(
         &self,
         root: usize,
-        mut ours: Vec<u8>,
+        ours: &mut [u8],
         combine: impl Fn(&mut [u8], &[u8]),
-    ) -> Result<Vec<u8>> {
-        let (node, mut theirs) = (self.node(root), Vec::new());
+    ) -> Result<()> {
+        let (node, mut theirs, mut heard) = (self.node(root), Vec::new(), Ok(()));
         for &(child, _) in &node.children {
             theirs.resize(ours.len(), 0);
-            self.recv(child, &mut theirs)?;
-            combine(&mut ours, &theirs);
+            heard = heard.and(self.recv(child, &mut theirs));
+            combine(ours, &theirs);
         }
-        node.parent.map_or(Ok(()), |parent| self.send(parent, &ours)).map(|()| ours)
+        heard.and(node.parent.map_or(Ok(()), |parent| self.send(parent, ours)))
     }
 
-    /// The root gets every member's bytes, in order.
-    pub(crate) fn gather(&self, root: usize, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
-        let (node, each) = (self.node(root), bytes.len());
+    /// The root's `bytes` become every member's, in order.
+    pub(crate) fn gather(&self, root: usize, bytes: &mut Vec<u8>) -> Result<()> {
+        let (node, each, mut heard) = (self.node(root), bytes.len(), Ok(()));
         for &(child, span) in &node.children {
             let start = bytes.len();
             bytes.resize(start + span * each, 0);
-            self.recv(child, &mut bytes[start..])?;
+            heard = heard.and(self.recv(child, &mut bytes[start..]));
         }
         match node.parent {
-            Some(parent) => self.send(parent, &bytes)?,
+            Some(parent) => self.send(parent, bytes)?,
             None => bytes.rotate_right(root * each),
         }
-        Ok(bytes)
+        heard
     }
 
-    /// Gives each member its `each` of the root's `bytes`.
-    pub(super) fn scatter(&self, root: usize, mut bytes: Vec<u8>, each: usize) -> Result<Vec<u8>> {
-        let node = self.node(root);
+    /// Each member's `bytes` become its `each` of the root's.
+    pub(super) fn scatter(&self, root: usize, bytes: &mut Vec<u8>, each: usize) -> Result<()> {
+        let (node, mut heard) = (self.node(root), Ok(()));
         bytes.resize(node.span * each, 0);
         match node.parent {
-            Some(parent) => self.recv(parent, &mut bytes)?,
+            Some(parent) => heard = self.recv(parent, bytes),
             None => bytes.rotate_left(root * each),
         }
         for &(child, span) in node.children.iter().rev() {
@@ -142,7 +143,7 @@ impl Team {
             self.send(child, &bytes[start..])?;
             bytes.truncate(start);
         }
-        Ok(bytes)
+        heard
     }
 
     /// Gives each of `others` its block of `ours`, and takes one from each. They may be this team.
@@ -155,7 +156,6 @@ impl Team {
         let rounds = others.len().max(self.ranks.len());
         let partners =
             (0..rounds).map(|sum| (sum + rounds - self.me) % rounds).filter(|&place| place < others.len());
-        // A failed round does not end it: the later partners are waiting.
         let mut result = Ok(());
         for place in partners {
             let (rank, ours, theirs) =
@@ -167,7 +167,7 @@ impl Team {
 
     /// A block makes its way in steps of the powers of two that add up to its distance.
     fn bruck(&self, ours: &[u8], theirs: &mut [u8], each: usize) -> Result<()> {
-        let (size, mut blocks) = (self.ranks.len(), ours.to_vec());
+        let (size, mut blocks, mut heard) = (self.ranks.len(), ours.to_vec(), Ok(()));
         blocks.rotate_left(self.me * each);
         for step in (0..).map(|round| 1 << round).take_while(|&step| step < size) {
             let moves = |&(distance, _): &(usize, &mut [u8])| distance & step != 0;
@@ -176,12 +176,12 @@ impl Team {
             let (leaving, mut arriving) = (moving.concat(), vec![0; moving.len() * each]);
             let (to, from) =
                 (self.ranks[(self.me + step) % size], self.ranks[(self.me + size - step) % size]);
-            self.exchange((to, &leaving), (from, &mut arriving))?;
+            heard = heard.and(self.exchange((to, &leaving), (from, &mut arriving)));
             moving.iter_mut().zip(arriving.chunks(each)).for_each(|(block, new)| block.copy_from_slice(new));
         }
         for (distance, block) in blocks.chunks(each).enumerate() {
             theirs[(self.me + size - distance) % size * each..][..each].copy_from_slice(block);
         }
-        Ok(())
+        heard
     }
 }

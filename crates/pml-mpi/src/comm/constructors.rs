@@ -41,7 +41,8 @@ fn gather_pairs(parent: &Communicator, ours: [c_int; 2]) -> Result<Vec<[c_int; 2
     let (me, size) = (parent.local.start as usize + parent.team.me, parent.peers().len());
     let everyone = Team { ranks: (0..size as u32).collect(), me, ..parent.team };
     let mut pairs = vec![[0; 2]; size];
-    let gathered = everyone.gather(0, cast_slice(&ours).into())?;
+    let mut gathered = cast_slice(&ours).into();
+    everyone.gather(0, &mut gathered)?;
     everyone.share(&gathered, None, cast_slice_mut(&mut pairs))?;
     Ok(pairs)
 }
@@ -90,7 +91,8 @@ fn assemble(members: &[Peer], team: &Team, other: Option<(&Team, u32)>) -> Resul
     };
     let all_max = |values: &mut [i64]| {
         let values: &mut [u8] = cast_slice_mut(values);
-        let mut ours = team.reduce(0, values.to_vec(), larger)?;
+        let mut ours = values.to_vec();
+        team.reduce(0, &mut ours, larger)?;
         if let Some((bridge, leader)) = other {
             bridge.exchange((leader, &ours), (leader, values))?;
             larger(&mut ours, values);

@@ -43,6 +43,14 @@ impl Data {
         self.map.size
     }
 
+    /// A collective's two buffers must not start at the same byte.
+    pub(crate) fn check_apart(&self, other: &Self) -> Result<()> {
+        let first = |data: &Self| (data.len() > 0).then(|| data.base.at(data.map.start));
+        let is_shared = first(self).is_some() && first(self) == first(other);
+        ensure!(!is_shared, ERR_BUFFER, "the two buffers are one: use MPI_IN_PLACE");
+        Ok(())
+    }
+
     fn contiguous(&self) -> Option<*mut [u8]> {
         let start = if self.len() == 0 { std::ptr::dangling_mut() } else { self.base.at(self.map.start) };
         matches!(self.map.form, Form::Run).then(|| std::ptr::slice_from_raw_parts_mut(start, self.len()))

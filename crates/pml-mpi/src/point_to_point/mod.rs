@@ -76,9 +76,16 @@ impl Outgoing {
         Ok(entry(request, data, endpoint).persistent())
     }
 
-    /// Starts both. With the arguments checked, only a fabric that has ended can fail the second.
+    /// Starts both, or neither.
     fn start_with(self, incoming: Incoming) -> Result<Entry> {
-        Ok(incoming.start()?.with(self.start(Mode::Standard)?))
+        let receive = incoming.start()?;
+        match self.start(Mode::Standard) {
+            Ok(send) => Ok(receive.with(send)),
+            Err(failure) => {
+                receive.withdraw();
+                Err(failure)
+            }
+        }
     }
 
     /// Sends a copy, so that the buffer can be received into.

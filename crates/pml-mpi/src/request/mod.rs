@@ -78,6 +78,12 @@ impl Entry {
         self.operation.report(status, Taking::Complete)
     }
 
+    /// Cancels it and waits it out, for a call that has failed already.
+    pub(crate) fn withdraw(self) {
+        let _ = self.operation.cancel();
+        let _ = self.wait(Statuses::IGNORED);
+    }
+
     /// Its parts go on, and the engine keeps what they need.
     pub(crate) fn free(self) -> Result<()> {
         let data = Arc::new(self.data);
@@ -139,6 +145,10 @@ impl Operation {
         .map_err(|failure| failure.blaming(self.blame))
     }
 
+    fn cancel(&self) -> Result<()> {
+        self.blaming(instance()?.engine(|engine| self.parts().try_for_each(|part| engine.cancel(part))))
+    }
+
     fn blaming(&self, result: pml::Result<()>) -> Result<()> {
         result.map_err(|error| Box::<crate::failure::Failure>::from(error).blaming(self.blame))
     }
@@ -183,7 +193,7 @@ export! {
         if let Some(callbacks) = operation.callbacks {
             return callbacks.cancel(operation.standing()? == Standing::Finished);
         }
-        operation.blaming(instance()?.engine(|engine| operation.parts().try_for_each(|part| engine.cancel(part))))
+        operation.cancel()
     }
 
     fn Request_free(request: Ref<Handle>) {

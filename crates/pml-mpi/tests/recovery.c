@@ -1,0 +1,42 @@
+/* Calls that fail halfway must leave nothing behind, and nobody waiting. Run it on 4 ranks of Portals. */
+
+#include <assert.h>
+
+#include "transcript.h"
+
+static int out[1024], in[64];
+
+/* The send is above the fabric's longest, which comes to light once the receive has been posted. */
+static void half_a_sendrecv(void) {
+    MPI_Datatype endless;
+    MPI_Type_vector(1 << 30, 1 << 10, 0, MPI_INT, &endless);
+    MPI_Type_commit(&endless);
+    assert(MPI_Sendrecv(out, 1, endless, rank, 0, in, 1, MPI_INT, rank, 0, WORLD, MPI_STATUS_IGNORE) == MPI_ERR_COUNT);
+    assert(MPI_Sendrecv(&size, 1, MPI_INT, rank, 0, in + 1, 1, MPI_INT, rank, 0, WORLD, MPI_STATUS_IGNORE) == 0);
+    assert(in[0] == 0 && in[1] == size);
+}
+
+/* Rank 2 has both a parent and a child in the tree, and too little room for what they send. */
+static void short_buffers(void) {
+    int count = rank == 2 ? 1 : 2;
+    int codes[] = {
+        MPI_Bcast(in, count, MPI_INT, 0, WORLD),
+        MPI_Reduce(out, in, count, MPI_INT, MPI_SUM, 0, WORLD),
+        MPI_Allreduce(out, in, count, MPI_INT, MPI_SUM, WORLD),
+        MPI_Gather(out, count, MPI_INT, in, count, MPI_INT, 0, WORLD),
+        MPI_Allgather(out, count, MPI_INT, in, count, MPI_INT, WORLD),
+        MPI_Scatter(out, count, MPI_INT, in, count, MPI_INT, 0, WORLD),
+        MPI_Alltoall(out, count, MPI_INT, in, count, MPI_INT, WORLD),
+    };
+    for (int i = 0; i < LENGTH(codes); i++) assert(codes[i] == (rank == 2 ? MPI_ERR_TRUNCATE : MPI_SUCCESS));
+    assert(MPI_Allreduce(NULL, NULL, 0, MPI_DATATYPE_NULL, MPI_SUM, WORLD) == 0);
+    assert(MPI_Allreduce(&rank, in, 1, MPI_INT, MPI_SUM, WORLD) == 0 && in[0] == 6);
+}
+
+int main(void) {
+    begin(MPI_THREAD_SINGLE);
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    half_a_sendrecv();
+    short_buffers();
+    return end();
+}
