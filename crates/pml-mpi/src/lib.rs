@@ -1,8 +1,8 @@
 //! A thin MPI with the MPI 5 standard ABI, on the messaging layer's public API alone: the reference
 //! embedding. `docs/mpi.md` says what works.
 //!
-//! A C function is declared with [`export!`](export::export), which gives it its names, checks its
-//! pointers and passes its errors to a handler. Contiguous sends and receives first try [`short`].
+//! A C function is declared with `export!`, which gives it its names, checks its
+//! pointers and passes its errors to a handler. Contiguous sends and receives first try the `short` path.
 
 mod abi;
 mod arguments;

@@ -79,12 +79,12 @@ impl Entries {
         {
             self.linked.remove(&event.user);
         }
-        if event.kind == EventKind::PutOverflow && event.kept > 0 {
-            if let Some((user, _)) =
+        if event.kind == EventKind::PutOverflow
+            && event.kept > 0
+            && let Some((user, _)) =
                 self.blocks.iter().find(|(_, block)| end > block.full && block.memory.contains(&start))
-            {
-                self.linked.remove(user);
-            }
+        {
+            self.linked.remove(user);
         }
     }
 
