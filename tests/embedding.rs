@@ -299,8 +299,10 @@ fn a_waker_that_panics_does_not_end_a_borrow_early(kind: FabricKind) {
 fn an_instance_that_ends_in_mid_transfer_is_done_with_its_buffers(kind: FabricKind) {
     on_ranks(2, LIMIT, || {
         let config = "ucx.devices = ['lo']\nucx.options.RNDV_SCHEME = 'put_zcopy'".parse::<Config>()?;
-        let (side, pml) =
-            (pml::open(&config.clone().with_fabric(kind))?, pml::open(&config.with_fabric(kind))?);
+        let config = config.with_fabric(kind);
+        let side: Pml<_, Shared> = pml::open_with(&config, detect()?)?;
+        // The launcher would count this one's end as a failure.
+        let pml: Pml = pml::open_with(&config, side.world().dup()?.into_bootstrap())?;
         let (world, mut memory) = (pml.world(), vec![0_u8; 4 << 20]);
         pass_round(&world, 0)?;
         if world.rank() == Rank(0) {
