@@ -70,7 +70,8 @@ pub(crate) fn a_sleeping_future_wakes_for_a_message_from_its_own_rank<B: Backend
         let (recv, probe) = (t.world.irecv(vec![0], me, 0)?, t.world.mprobe_async(me, 1));
         let send = async {
             yield_now().await;
-            t.world.send(&[round], me, 1).and(t.world.send(&[round], me, 0))
+            drop(t.world.isend([round], me, 1)?);
+            t.world.send(&[round], me, 0)
         };
         let ((received, probed), sent) = block_on(zip(zip(recv, probe), send));
         assert_eq!((sent?, received?.1, probed?.recv_vec(1)?.1), ((), vec![round], vec![round]));
@@ -118,7 +119,7 @@ pub(crate) fn the_loser_of_a_select_is_recalled_with_its_message_or_reported<B: 
     {
         let mut probe = pin!(t.world.mprobe_async(Source::Any, 3));
         assert!(block_on(poll_once(&mut probe)).is_none());
-        t.world.send(&[3_u8], me, 3)?;
+        drop(t.world.isend([3_u8], me, 3)?);
     }
     assert_eq!(t.world.recv_vec::<u8>(1, me, 3)?.1, [3]);
     assert!(t.finalize()?.unreceived().iter().map(|lost| lost.tag).eq([Tag(2)]));

@@ -92,7 +92,9 @@ pub(crate) fn a_reduction_in_the_hook_advances_while_its_rank_is_blocked<B: Back
                     + own;
             // The root's result is what every rank is blocked on.
             let sent = match me {
-                0 => (0..size).try_for_each(|rank| world.send(&[total], rank, 9)),
+                0 => (0..size).try_for_each(|rank| {
+                    world.isend([total], rank, 9).map(drop).map_err(|failed| failed.error)
+                }),
                 _ => tree.send(&[total], (me - 1) / 2, 0),
             };
             sent.expect("the hook's sends succeed");

@@ -86,6 +86,9 @@ pub(crate) fn a_flush_covers_every_put_before_it_and_so_does_finalizing<B: Backe
 pub(crate) fn a_bad_range_right_or_descriptor_is_refused_with_nothing_written<B: Backend>(
     t: &mut Trial<B>,
 ) -> Result<()> {
+    for len in [1 << 60, usize::MAX] {
+        assert_eq!(t.pml().register(len, Access::READ).err(), Some(Error::OutOfMemory(len)));
+    }
     let (readable, writable) = (t.pml().register(100, Access::READ)?, t.pml().register(100, Access::WRITE)?);
     let (from, to) = (exchange(t, readable.descriptor())?, exchange(t, writable.descriptor())?);
     for (offset, bytes) in [(0, 101), (100, 1), (101, 0), (usize::MAX, 2), (usize::MAX - 50, 60)] {
@@ -101,9 +104,6 @@ pub(crate) fn a_bad_range_right_or_descriptor_is_refused_with_nothing_written<B:
     let mut damaged = readable.descriptor().to_bytes();
     damaged[12] ^= 1;
     assert!(matches!(Descriptor::from_bytes(&damaged), Err(Error::Descriptor(_))));
-    for len in [1 << 60, usize::MAX] {
-        assert_eq!(t.pml().register(len, Access::READ).err(), Some(Error::OutOfMemory(len)));
-    }
 
     to.put(100, [0_u8; 0])?.wait()?;
     settle(t, &to)?;
