@@ -115,7 +115,10 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         if self.has_urgent_chores() {
             return Armed::Busy;
         }
+        let stirred = std::mem::take(&mut self.chores.stirred);
         match self.provider.arm() {
+            // A library is polled anyway, and there the answer to every search is a stir.
+            portals4::Armed::Ready(_) if stirred => Armed::Busy,
             portals4::Armed::Ready(bell) => Armed::Ready(Arc::new(OnBell(bell))),
             portals4::Armed::Busy => Armed::Busy,
             portals4::Armed::Unable => Armed::Unable,

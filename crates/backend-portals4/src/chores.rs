@@ -146,7 +146,7 @@ impl<P: Provider> Portals4<P> {
     }
 
     /// Whether there is work that no event will announce.
-    pub(crate) fn has_urgent_chores(&mut self) -> bool {
+    pub(crate) fn has_urgent_chores(&self) -> bool {
         let ready = |&process: &Process| {
             let link = &self.links[process.index()];
             let answer = !link.controls.is_empty() && link.purse.controls > 0;
@@ -160,6 +160,5 @@ impl<P: Provider> Portals4<P> {
             || self.overflow.any_emptied()
             || self.arrivals.blocks.any_emptied()
             || !self.arrivals.inbox.is_empty()
-            || std::mem::take(&mut self.chores.stirred)
     }
 }
