@@ -149,11 +149,11 @@ impl Idle {
             self.free_polls -= 1;
             return Next::Poll;
         }
-        self.back_off()
+        self.back_off(activity)
     }
 
     #[cold]
-    fn back_off(&mut self) -> Next {
+    fn back_off(&mut self, activity: Activity) -> Next {
         let now = Instant::now();
         let Some(left) = self.deadline.map_or(Some(Duration::MAX), |end| end.checked_duration_since(now))
         else {
@@ -167,11 +167,25 @@ impl Idle {
         let idle = now - *self.since.get_or_insert(now);
         if idle < self.pace.spin && !self.pace.crowded {
             self.free_polls = POLLS_PER_CLOCK;
-        } else if idle < self.pace.awake {
+        } else if idle < self.pace.awake || activity == Activity::Busy {
             thread::yield_now();
         } else {
             return Next::Sleep(Rest { idle, longest: left.min(patience) });
         }
         Next::Poll
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_turn_is_never_followed_by_sleep() {
+        let mut pace = Pace::new(&CoreConfig { spin_micros: 0, yield_micros: 0, ..CoreConfig::default() });
+        pace.set_crowded(true);
+        let mut idle = Idle::new(pace, None);
+        assert!(matches!(idle.rest(Activity::Busy), Next::Poll));
+        assert!(matches!(idle.rest(Activity::Idle), Next::Sleep(_)));
     }
 }
