@@ -278,7 +278,7 @@ unsafe impl Provider for System {
         let list = if list == List::Priority { PML_PRIORITY_LIST } else { PML_OVERFLOW_LIST };
         let (live, mut handle) = (self.live(), Default::default());
         let interface = &live.share.interface;
-        let _no_unlink = interface.check_usable().map(|()| interface.ledger())?;
+        let no_unlink = interface.check_usable().map(|()| interface.ledger())?;
         // SAFETY: the caller's promise.
         match unsafe {
             interface.portals.PtlMEAppend(
@@ -293,7 +293,12 @@ unsafe impl Provider for System {
             PML_NO_SPACE | PML_LIST_TOO_LONG => return Err(Error::NoSpace),
             code => check("PtlMEAppend", code)?,
         }
+        drop(no_unlink);
         live.entries.appended(&entry, handle, iovecs);
+        // A long send leaves once its buffer is linked, and its caller may not be back for a long time.
+        if entry.options.contains(Options::GET | Options::REPORT_LINK) {
+            self.failure = self.pull_until_empty().err().or(self.failure.take());
+        }
         Ok(EntryHandle(entry.user))
     }
 
