@@ -41,7 +41,7 @@ pub(crate) fn play(role: &str) {
         "fail midway" => {
             let standing = pml::open(&config("")).unwrap();
             for _ in 0..100 {
-                let error = open("first_portal = 253", 0).err().unwrap().to_string();
+                let error = open("first_portal = 252", 0).err().unwrap().to_string();
                 assert!(error.contains("do not fit a table"), "{error}");
                 assert!(matches!(open("headers = 1", 0), Err(Error::Config(_))));
             }
