@@ -67,11 +67,6 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         &self.peers
     }
 
-    /// The rank that `peer` has here, if it is a member. It searches the members.
-    pub fn rank_of(&self, peer: Peer) -> Option<Rank> {
-        self.peers.iter().position(|&member| member == peer).map(|rank| Rank(rank as u32))
-    }
-
     /// A new communicator of the same ranks. Every rank must call it.
     pub fn dup(&self) -> Result<Self> {
         let context = self.agree_on_context()?;
