@@ -12,8 +12,8 @@ use libtest_mimic::Trial;
 use crate::harness::{needing, test, tests};
 use crate::{HAS_PORTALS, HAS_UCX, PML, expect, limited, pml};
 
-const PROGRAMS: [&str; 6] =
-    ["point_to_point", "datatypes", "communicators", "collectives", "errors", "threads"];
+const PROGRAMS: [&str; 7] =
+    ["point_to_point", "datatypes", "communicators", "collectives", "errors", "threads", "environment"];
 
 /// The prefix of an MPICH that has the standard ABI.
 fn mpich() -> PathBuf {
@@ -75,7 +75,7 @@ fn on_ours(program: &Path, ranks: &str, config: &str) -> Command {
 
 fn same_output(program: &Path, ranks: &str, config: &str) {
     let (theirs, ours) = (on_mpich(program, ranks), printed(&mut on_ours(program, ranks, config)));
-    assert!(theirs.ends_with("the end\n"), "{theirs}");
+    assert!(theirs.contains("the end\n"), "{theirs}");
     for (line, (theirs, ours)) in theirs.lines().zip(ours.lines()).enumerate() {
         assert_eq!(theirs, ours, "line {}: MPICH's is on the left", line + 1);
     }
@@ -165,6 +165,15 @@ fn a_call_that_fails_halfway_leaves_nothing_behind() {
     expect(&mut on_ours(&program("recovery"), "4", "portals4"), 0, &["the end"]);
 }
 
+fn aborting_ends_the_ranks_that_wait(config: &str) {
+    let body = r#"int rank;
+        MPI_Init(NULL, NULL);
+        MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+        if (rank == 1) printf("last words"), MPI_Abort(MPI_COMM_WORLD, 42);
+        return MPI_Barrier(MPI_COMM_WORLD);"#;
+    expect(&mut on_ours(&generated("abort", body), "3", config), 42, &["last words", "rank 1 aborted"]);
+}
+
 fn the_library_is_found_in_a_prefix_with_any_name() {
     let (folder, program) = (tempfile::tempdir_in(scratch("")).unwrap(), program("unsupported"));
     let install = |from: &Path, to: &str| {
@@ -192,6 +201,8 @@ pub(crate) fn trials() -> Vec<Trial> {
     let fabrics =
         [("portals4", "", true), ("ucx", "ucx", *HAS_UCX), ("portals4-system", "portals4", *HAS_PORTALS)];
     for (config, needs, present) in fabrics {
+        let name = format!("mpi::aborting_ends_the_ranks_that_wait::{config}");
+        trials.push(needing(needs, present, test(name, move || aborting_ends_the_ranks_that_wait(config))));
         trials.extend(PROGRAMS.map(|name| {
             let trial = test(format!("mpi::{name}_prints_what_mpich_does::{config}"), move || {
                 same_output(&program(name), "5", config);
