@@ -259,12 +259,21 @@ impl Table {
             unsafe { std::ptr::copy(data, event.start, event.kept) };
             return Ok(List::Priority);
         }
+        let Arrival { initiator, portal, bits, header, offset, len } = arrival;
         // SAFETY: the caller's promise.
-        unsafe { self.deliver_anywhere(arrival, data) }
+        unsafe { self.deliver_anywhere((initiator, portal), (bits, header), (offset, len), data) }
     }
 
+    /// It takes pairs, which go in registers. An `Arrival` would be stored on the path above too.
     #[inline(never)]
-    unsafe fn deliver_anywhere(&mut self, arrival: Arrival, data: *const u8) -> Result<List, Failure> {
+    unsafe fn deliver_anywhere(
+        &mut self,
+        (initiator, portal): (Process, Portal),
+        (bits, header): (u64, u64),
+        (offset, len): (usize, usize),
+        data: *const u8,
+    ) -> Result<List, Failure> {
+        let arrival = Arrival { initiator, portal, bits, header, offset, len };
         // So does a put that is packed into a block which is expecting it, and that does not fill it.
         const BLOCK: Options = Options::PUT.union(Options::MANAGE_LOCAL).union(Options::REPORT_PUTS);
         let index = self.index(arrival.portal);
