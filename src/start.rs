@@ -2,9 +2,9 @@
 
 use pml_core::backend::Backend;
 use pml_core::bootstrap::{Bootstrap, Job};
-use pml_core::{Error, Result, Shared, Sharing};
+use pml_core::{Error, Mode, Rank, Result, Shared, Sharing};
 
-use crate::{Config, Fabric, FabricKind, Pml};
+use crate::{Comm, Config, Fabric, FabricKind, Pml};
 
 /// Starts this rank, with the configuration and the log filter from the environment.
 /// Every rank must call it.
@@ -32,7 +32,43 @@ pub fn init_shared() -> Result<Pml<Fabric, Shared>> {
 pub fn open_with<S: Sharing>(config: &Config, bootstrap: Box<dyn Bootstrap>) -> Result<Pml<Fabric, S>> {
     let mut job = Job::join(bootstrap)?;
     let fabric = Fabric::agree(config, &mut job)?;
-    Pml::start(fabric, job, config.core())
+    let is_spread = job.rank() == Rank(0) && job.local_size() < job.size();
+    let survives = config.settings.ucx.survives_deaths(job.placement());
+    let pml = Pml::start(fabric, job, config.core())?;
+    let about = pml.description();
+    if survives && about.name == FabricKind::Ucx.to_string() && about.version.starts_with("1.13.") {
+        shake_hands(&pml.world())?;
+    }
+    if is_spread && !config.settings.ucx.names_tcp() {
+        warn_of_tcp(&about.transports);
+    }
+    Ok(pml)
+}
+
+/// UCX 1.13 aborts if a peer dies during their first handshake. So all are got over with at the start.
+fn shake_hands<S: Sharing>(world: &Comm<Fabric, S>) -> Result<()> {
+    let others = || (0..world.size()).filter(|&rank| rank != world.rank().0);
+    let sends: Vec<_> =
+        others().map(|rank| world.isend_as(Mode::Synchronous, Vec::<u8>::new(), rank, 0)).collect();
+    let heard = others().map(|rank| world.recv(&mut [0_u8; 0], rank, 0).map(drop));
+    let sent = sends.into_iter().map(|send| Ok(send?.wait().map(drop)?));
+    heard.chain(sent).filter(|result| !matches!(result, Err(Error::RankDied(_)))).collect()
+}
+
+/// UCX falls back on TCP without a word when it finds no faster network.
+fn warn_of_tcp(transports: &[String]) {
+    let is_local = |name: &&String| {
+        ["self/", "posix/", "sysv/", "cma/", "knem/", "xpmem/", "cuda", "gdr", "rocm"]
+            .iter()
+            .any(|local| name.starts_with(local))
+    };
+    let networks: Vec<&str> = transports.iter().filter(|name| !is_local(name)).map(String::as_str).collect();
+    if !networks.is_empty() && networks.iter().all(|name| name.starts_with("tcp/")) {
+        tracing::warn!(
+            "UCX has only TCP ({}) between hosts. If that is meant, name it in transports in [ucx]",
+            networks.join(", ")
+        );
+    }
 }
 
 impl Fabric {

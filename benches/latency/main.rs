@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use pml::bootstrap::{Job, detect};
 use pml::{Comm, Config, Fabric, FabricKind, Mode, Pml, Rank, Shared, Sharing, Tag};
-use pml_bootstrap::launch::Launch;
+use pml_bootstrap::launch::{Launch, Plan};
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
@@ -189,5 +189,5 @@ fn main() -> Outcome<()> {
         return play();
     }
     let program = std::env::current_exe()?;
-    Ok(Launch::start(2, true, || Command::new(&program))?.wait(Some(Duration::from_secs(600)))?)
+    Ok(Launch::start(Plan::of(2), || Command::new(&program))?.wait(Some(Duration::from_secs(600)), |_| ())?)
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use pml::CoreConfig;
 use pml::bootstrap::{Job, detect};
-use pml_conformance::{Case, Effort, judge_all};
+use pml_conformance::{Case, Effort, Stage, Verdict, judge_all};
 
 use crate::sockets::Sockets;
 
@@ -27,10 +27,18 @@ fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
 
     // Each case is a job of four ranks: this program again, with the case's name.
     let program = std::env::current_exe()?;
-    let passed = judge_all(&cases, 4, false, Duration::from_secs(60), &mut std::io::stdout(), |name| {
-        let mut rank = Command::new(&program);
-        rank.arg(name);
-        rank
-    })?;
+    let rulings = judge_all(
+        &cases,
+        &mut Stage::Here(4),
+        false,
+        Duration::from_secs(60),
+        &mut std::io::stdout(),
+        |name| {
+            let mut rank = Command::new(&program);
+            rank.arg(name);
+            rank
+        },
+    )?;
+    let passed = rulings.iter().all(|ruling| ruling.verdict != Verdict::Failed);
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -25,6 +25,8 @@ mod signatures {
         fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()>;
         fn has_contacted(&self, peer: Peer) -> bool;
         fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted>;
+        fn watch(&mut self, peer: Peer);
+        fn abandon(&mut self, peer: Peer) -> Result<()>;
         unsafe fn send(&mut self, op: SendOp) -> Result<Posted>;
         unsafe fn recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()>;
         fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>>;
@@ -106,6 +108,14 @@ unsafe impl Backend for Fabric {
 
     fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
         self.0.disconnect(peers, token)
+    }
+
+    fn watch(&mut self, peer: Peer) {
+        self.0.watch(peer);
+    }
+
+    fn abandon(&mut self, peer: Peer) -> Result<()> {
+        self.0.abandon(peer)
     }
 
     fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>> {

@@ -78,7 +78,7 @@ impl Fabric {
                     "build with `--features portals4-system`, and PORTALS4_DIR set to the library's prefix";
                 return Err(pml_core::Error::Unavailable(remedy.into()));
             }
-            FabricKind::Ucx => Ucx::open(&settings.ucx, ranks)
+            FabricKind::Ucx => Ucx::open(&settings.ucx, placement)
                 .map_err(|OpenError { error, key }| config.locate("ucx", &key, error))?
                 .into(),
         }))

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use libtest_mimic::Arguments;
-use pml_bootstrap::launch::Launch;
+use pml_bootstrap::launch::Stage;
 
 /// Runs this program as a job whose ranks play `role`.
 fn run_job(ranks: usize, role: &str) {
@@ -19,7 +19,7 @@ fn run_job(ranks: usize, role: &str) {
         command.env("PML_TEST_ROLE", role).env("PTL_IFACE_NAME", "lo");
         command
     };
-    if let (Err(failure), why) = Launch::capture(ranks, Duration::from_secs(120), rank).unwrap() {
+    if let (Err(failure), why) = Stage::Here(ranks).capture(Duration::from_secs(120), rank).unwrap() {
         panic!("{failure}\n{why}");
     }
 }

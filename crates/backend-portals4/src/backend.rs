@@ -57,6 +57,10 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         Ok(Posted::Pending)
     }
 
+    fn abandon(&mut self, peer: Peer) -> Result<()> {
+        self.abandon_link(self.processes[peer.index()])
+    }
+
     #[inline(always)]
     unsafe fn send(&mut self, op: SendOp) -> Result<Posted> {
         // SAFETY: the caller's promise.

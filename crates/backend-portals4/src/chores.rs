@@ -23,6 +23,8 @@ pub(crate) struct Chores {
     /// The messages that their senders want back: sender, id and match bits.
     pub(crate) withdrawals: Vec<(Process, SendId, u64)>,
     pub(crate) disconnects: Vec<(Token, Vec<Process>)>,
+    /// The processes that a put or a get could not be delivered to.
+    pub(crate) unreachable: Vec<Process>,
     /// Turns for which a drain has been put off.
     put_off: u32,
     /// What went wrong in a call that could not say so.
@@ -62,6 +64,9 @@ impl<P: Provider> Portals4<P> {
         self.finish_disconnects();
 
         let finished = !(self.finished.is_empty() && self.arrivals.inbox.is_empty());
+        for process in self.chores.unreachable.drain(..) {
+            self.links[process.index()].peer.inspect(|&peer| events.died(peer));
+        }
         self.arrivals.inbox.drain(..).for_each(|message| events.active(&message));
         for (token, outcome) in self.finished.drain(..) {
             events.finish(token, outcome);
@@ -127,8 +132,10 @@ impl<P: Provider> Portals4<P> {
 
     /// Says whether the link needs no more attention.
     fn serve(&mut self, process: Process) -> Result<bool> {
-        if self.links[process.index()].standing == Standing::Stranger {
-            return Ok(true);
+        match self.links[process.index()].standing {
+            Standing::Stranger => return Ok(true),
+            Standing::Dead => return Ok(self.clear_dead_link(process)),
+            Standing::Peer | Standing::Removed => {}
         }
         // Answers come first: they release the other side, whatever holds up our own sends.
         self.send_controls(process)?;
@@ -151,11 +158,14 @@ impl<P: Provider> Portals4<P> {
             let link = &self.links[process.index()];
             let answer = !link.controls.is_empty() && link.purse.controls > 0;
             let may_put = link.standing == Standing::Peer && self.has_window(process);
-            link.debt.need == Need::Starved || (may_put && (answer || self.owes_a_put(process)))
+            link.debt.need == Need::Starved
+                || (may_put && (answer || self.owes_a_put(process)))
+                || (link.standing == Standing::Dead && link.in_flight == 0)
         };
         self.chores.links.iter().any(ready)
             || !self.finished.is_empty()
             || self.chores.failure.is_some()
+            || !self.chores.unreachable.is_empty()
             || !self.chores.withdrawals.is_empty()
             || self.overflow.any_emptied()
             || self.arrivals.blocks.any_emptied()

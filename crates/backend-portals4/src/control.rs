@@ -68,6 +68,9 @@ impl<P: Provider> Portals4<P> {
         let put = ControlPut::unpack(event.bits, event.header)
             .ok_or_else(|| violation(from, "a malformed control put"))?;
         let link = self.link(from);
+        if link.standing == Standing::Dead {
+            return Ok(());
+        }
         link.purse.refill(put);
         link.debt.controls += u32::from(put.control != Control::Credits);
         match put.control {

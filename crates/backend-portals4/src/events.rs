@@ -2,7 +2,7 @@
 
 use pml_core::backend::{Events, Outcome};
 use pml_core::{Error, Result};
-use portals4::{Event, EventKind, List, Provider};
+use portals4::{Event, EventKind, Failure, List, Provider};
 
 use crate::wire::Subject;
 use crate::{Portals4, lift};
@@ -21,6 +21,8 @@ impl<P: Provider> Portals4<P> {
     #[inline(never)]
     pub(crate) fn handle(&mut self, event: Event) -> Result<()> {
         match (event.kind, Subject::unpack(event.user)) {
+            (EventKind::Failed(Failure::Undeliverable), Some(subject))
+                if self.on_undeliverable(subject, &event) => {}
             (
                 EventKind::Put | EventKind::PutOverflow,
                 Some(Subject::Receive(token) | Subject::BouncedReceive(token)),

@@ -8,6 +8,7 @@
 //! Events are handled as they come, and their handlers only take notes. Whatever calls the provider
 //! again is a *chore*, done afterwards: so a search can wait for its answer without re-entering.
 
+mod abandon;
 mod backend;
 mod backlog;
 mod blocks;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use pml_core::backend::Token;
+use pml_core::backend::{Peer, Token};
 use portals4::{Process, Provider};
 
 use crate::Portals4;
@@ -17,11 +17,15 @@ pub(crate) enum Standing {
     Peer,
     /// It was a peer. It is still answered, but gets no credits back until it is one again.
     Removed,
+    /// What it had sent can be received. All else that involves it fails.
+    Dead,
 }
 
 #[derive(Default)]
 pub(crate) struct Link {
     pub(crate) standing: Standing,
+    /// What the core last called it.
+    pub(crate) peer: Option<Peer>,
     /// Theirs, with each limit lowered to ours.
     pub(crate) terms: Terms,
     /// The credits that we hold with them, and those that we owe them.
@@ -48,7 +52,7 @@ impl Link {
 
     /// Whether everything that we had for them has left.
     pub(crate) fn is_quiet(&self) -> bool {
-        self.in_flight == 0 && self.has_empty_queues()
+        (self.in_flight == 0 && self.has_empty_queues()) || self.standing == Standing::Dead
     }
 
     pub(crate) fn has_empty_queues(&self) -> bool {

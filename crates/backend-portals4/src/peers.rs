@@ -75,6 +75,7 @@ impl<P: Provider> Portals4<P> {
                 };
                 link.purse = Purse::full(&theirs);
             }
+            link.peer = Some(peer);
             self.processes.resize(self.processes.len().max(peer.index() + 1), Process::default());
             self.processes[peer.index()] = process;
             self.attend_to(process);
@@ -85,7 +86,9 @@ impl<P: Provider> Portals4<P> {
     pub(crate) fn remove_peers(&mut self, peers: &[Peer], token: Token) {
         let processes: Vec<Process> = peers.iter().map(|peer| self.processes[peer.index()]).collect();
         for process in &processes {
-            self.links[process.index()].standing = Standing::Removed;
+            if let standing @ Standing::Peer = &mut self.links[process.index()].standing {
+                *standing = Standing::Removed;
+            }
         }
         self.chores.disconnects.push((token, processes));
         self.chores.due = true;

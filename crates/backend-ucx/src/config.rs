@@ -5,6 +5,8 @@ use std::fmt;
 use std::path::PathBuf;
 
 use pml_core::Error;
+use pml_core::bootstrap::Placement;
+use pml_core::setting::count;
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -16,6 +18,9 @@ pub struct UcxConfig {
     transports: Vec<String>,
     devices: Vec<String>,
     pub(crate) wakeups: bool,
+    survive_deaths: bool,
+    #[serde(deserialize_with = "count::<_, 4, 86_400>")]
+    link_timeout_seconds: usize,
     options: BTreeMap<String, Value>,
 }
 
@@ -26,6 +31,8 @@ impl Default for UcxConfig {
             transports: Vec::new(),
             devices: Vec::new(),
             wakeups: false,
+            survive_deaths: false,
+            link_timeout_seconds: 60,
             options: BTreeMap::new(),
         }
     }
@@ -40,6 +47,40 @@ pub(crate) struct Override {
 }
 
 impl UcxConfig {
+    /// Whether `transports` asks for TCP by name.
+    pub fn names_tcp(&self) -> bool {
+        self.transports.iter().any(|name| name.eq_ignore_ascii_case("tcp"))
+    }
+
+    /// Whether an instance in this job is to survive its neighbours.
+    pub fn survives_deaths(&self, placement: Placement) -> bool {
+        self.survive_deaths || placement.keeps_going
+    }
+
+    pub(crate) fn for_sentinels(&self) -> Self {
+        let options = [("KEEPALIVE_INTERVAL".into(), Value("inf".into()))].into();
+        Self { transports: vec!["tcp".into()], wakeups: false, options, ..self.clone() }
+    }
+
+    /// Options that the other settings imply. The site's variables and `options` override them.
+    pub(crate) fn presets(&self, survives: bool) -> Vec<(&'static str, String)> {
+        let seconds = |share: usize| format!("{}s", self.link_timeout_seconds / share);
+        // The nth repeat of a SYN is given up on after 2ⁿ⁺¹ - 1 seconds. UCX parses n as 64 bits
+        // into a field of 32, so the high half lands in TX_MAX_BUFS, and must say "unlimited".
+        let repeats = (u64::MAX << 32 | u64::from(self.link_timeout_seconds.ilog2() - 1)).to_string();
+        let mut presets = vec![
+            ("KEEPALIVE_INTERVAL", seconds(2)),
+            ("TCP_KEEPIDLE", seconds(4)),
+            ("TCP_KEEPINTVL", seconds(4)),
+            ("TCP_KEEPCNT", "2".into()),
+            ("TCP_SYN_CNT", repeats),
+        ];
+        // Nothing ends a receive whose sender died between two eager fragments, so there must be just one.
+        presets.extend(survives.then(|| ("RNDV_THRESH", "8000".into())));
+        presets.retain(|(name, _)| std::env::var_os(format!("UCX_{name}")).is_none());
+        presets
+    }
+
     pub(crate) fn overrides(&self) -> Vec<Override> {
         let lists = [("transports", "TLS", &self.transports), ("devices", "NET_DEVICES", &self.devices)];
         let lists = lists.into_iter().filter(|(_, _, list)| !list.is_empty());

@@ -3,6 +3,7 @@
 //! UCP matches tags itself, so this is thin: match bits are the tag, and ignore bits the inverse of
 //! the tag mask. The library is loaded at run time, and any version from 1.13 on will do.
 
+mod address;
 mod alarm;
 mod config;
 mod datatypes;
@@ -13,6 +14,7 @@ mod log;
 mod memory;
 mod one_sided;
 mod requests;
+mod sentinels;
 mod signals;
 mod worker;
 
@@ -24,16 +26,19 @@ use pml_core::backend::{
     Armed, Backend, Claim, Description, Envelope, Events, MAX_ACTIVE, MatchBits, OneSided, Pattern, Peer,
     Posted, RecvOp, SendOp, Token,
 };
-use pml_core::{Activity, Limits, Result};
+use pml_core::bootstrap::Placement;
+use pml_core::{Activity, Error, Limits, Result};
 use ucx_sys::{Ucp, ucp_tag_message_h, ucp_tag_recv_info_t, ucp_worker_h, ucs_status_ptr_t};
 
+use address::Whereabouts;
 pub use config::{OpenError, UcxConfig};
 use endpoints::Endpoints;
 use inbox::Inbox;
-use library::failure;
 pub use library::load;
+use library::{failure, means_death};
 use memory::Memory;
 use requests::Requests;
+use sentinels::Sentinels;
 use worker::Worker;
 
 /// While completions keep coming from inside our own calls, the worker is polled once in this many
@@ -42,6 +47,9 @@ const POLL_EVERY: u32 = 16;
 
 /// How long closing waits for the receives that have matched.
 const PATIENCE: Duration = Duration::from_secs(2);
+
+/// How long nothing must arrive before a dead peer is taken to have been heard out.
+const QUIET: Duration = Duration::from_millis(2);
 
 /// A [`Backend`] on one UCP worker.
 pub struct Ucx {
@@ -53,8 +61,12 @@ pub struct Ucx {
     worker: Option<Worker>,
     inbox: Rc<Inbox>,
     endpoints: Endpoints,
+    sentinels: Sentinels,
     requests: Requests,
     turns: u8,
+    /// The peers that `watch` has found dead.
+    unreachable: Vec<Peer>,
+    whereabouts: Whereabouts,
     address: Vec<u8>,
     description: Description,
 }
@@ -63,10 +75,12 @@ pub struct Ucx {
 unsafe impl Send for Ucx {}
 
 impl Ucx {
-    /// Loads UCX, if need be, and creates a context and a worker for a job of `ranks`.
-    pub fn open(config: &UcxConfig, ranks: usize) -> Result<Self, OpenError> {
-        let ucp = load(config)?;
-        let worker = Worker::create(ucp, config, ranks)?;
+    /// Loads UCX, if need be, and creates a context and a worker for this job.
+    pub fn open(config: &UcxConfig, placement: Placement) -> Result<Self, OpenError> {
+        let (ucp, survives) = (load(config)?, config.survives_deaths(placement));
+        let worker = Worker::create(ucp, config, placement.size as usize, survives)?;
+        // SAFETY: the worker is live, and ends first.
+        let inbox = unsafe { Inbox::of(ucp, worker.handle)? };
         let mut description = Description::new("ucx", "ucx-1");
         description.version = library::version(ucp);
         description.transports = worker.transports();
@@ -74,9 +88,11 @@ impl Ucx {
             ucp,
             handle: worker.handle,
             memory: Memory::default(),
-            // SAFETY: the worker is live, and ends first.
-            inbox: unsafe { Inbox::of(ucp, worker.handle)? },
-            endpoints: Endpoints::default(),
+            endpoints: Endpoints::new(inbox.clone()),
+            sentinels: Sentinels::new(config),
+            inbox,
+            unreachable: Vec::new(),
+            whereabouts: Whereabouts::ours(survives),
             requests: Requests::new(ucp, worker.request_size()?, datatypes::Generic::new(ucp)?),
             turns: 0,
             address: worker.address()?,
@@ -86,13 +102,19 @@ impl Ucx {
     }
 
     #[inline(always)]
-    fn posted(&self, call: &str, result: ucs_status_ptr_t) -> Result<Posted> {
+    fn posted(&self, call: &str, peer: Peer, result: ucs_status_ptr_t) -> Result<Posted> {
         // The errors are the last few addresses, so they are negative as numbers.
         match result as isize {
             0 => Ok(Posted::Done),
             1.. => Ok(Posted::Pending),
-            status => Err(*failure(self.ucp, call, status as ucx_sys::ucs_status_t)),
+            status => Err(*self.refusal(call, peer, status as ucx_sys::ucs_status_t)),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refusal(&self, call: &str, peer: Peer, status: ucx_sys::ucs_status_t) -> Box<Error> {
+        if means_death(status) { Box::new(Error::PeerDied(peer)) } else { failure(self.ucp, call, status) }
     }
 
     #[inline(always)]
@@ -110,13 +132,18 @@ impl Ucx {
         Err(*failure(self.ucp, "receive", result as ucx_sys::ucs_status_t))
     }
 
-    /// Reports active messages and disconnects, and says whether there were any.
+    /// Reports active messages, deaths and disconnects, and says whether there were any.
     #[inline(never)]
     fn report_the_rest(&mut self, mut events: Events<'_>) -> bool {
         let closed =
             self.endpoints.are_closing() && self.endpoints.finish_closing(self.ucp, events.reborrow());
         self.inbox.due.set(self.endpoints.are_closing());
-        self.inbox.report(&mut events) || closed
+        self.unreachable.drain(..).for_each(|peer| events.died(peer));
+        let failed = self.endpoints.report_failures(&mut events);
+        if failed {
+            self.requests.expect_severed();
+        }
+        self.inbox.report(&mut events) || failed || closed
     }
 
     /// Cancels the receives and waits for those that have matched, since their senders may write
@@ -171,11 +198,11 @@ unsafe impl Backend for Ucx {
     }
 
     fn address(&self) -> Vec<u8> {
-        endpoints::seal(&self.address)
+        self.whereabouts.before(&self.address)
     }
 
     fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
-        self.endpoints.add(peers)
+        self.endpoints.add(self.whereabouts, peers)
     }
 
     fn has_contacted(&self, peer: Peer) -> bool {
@@ -183,9 +210,34 @@ unsafe impl Backend for Ucx {
     }
 
     fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
+        peers.iter().for_each(|&peer| self.sentinels.dismiss(self.ucp, peer));
         self.endpoints.close(self.ucp, peers, token);
         self.inbox.due.set(true);
         Ok(Posted::Pending)
+    }
+
+    fn watch(&mut self, peer: Peer) {
+        match self.sentinels.watch(self.ucp, &mut self.endpoints, self.handle, peer) {
+            Ok(dead) => self.unreachable.extend(dead),
+            Err(Error::PeerDied(peer)) => self.unreachable.push(peer),
+            Err(error) => tracing::warn!("a peer's death may go unnoticed: {error}"),
+        }
+        self.inbox.due.set(self.inbox.due.get() || !self.unreachable.is_empty());
+    }
+
+    fn abandon(&mut self, peer: Peer) -> Result<()> {
+        // Its last messages may still be in the kernel's sockets.
+        let (start, mut last) = (Instant::now(), Instant::now());
+        while last.elapsed() < QUIET && start.elapsed() < 50 * QUIET {
+            // SAFETY: the worker is live.
+            if unsafe { self.ucp.ucp_worker_progress(self.handle) } != 0 {
+                last = Instant::now();
+            }
+        }
+        self.requests.expect_severed();
+        self.sentinels.dismiss(self.ucp, peer);
+        self.endpoints.abandon(self.ucp, peer);
+        Ok(())
     }
 
     #[inline(always)]
@@ -198,7 +250,7 @@ unsafe impl Backend for Ucx {
             let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), true);
             call(endpoint, start, count, op.bits().get(), parameters)
         };
-        self.posted("send", result)
+        self.posted("send", op.peer(), result)
     }
 
     #[inline(always)]
@@ -230,8 +282,8 @@ unsafe impl Backend for Ucx {
     }
 
     fn cancel_recv(&mut self, token: Token) -> Result<()> {
-        // SAFETY: the request's memory stays ours, and UCP ignores one that has matched.
-        unsafe { self.ucp.ucp_request_cancel(self.handle, self.requests.get(token).cast()) };
+        // SAFETY: the worker is live.
+        unsafe { self.requests.cancel(self.handle, token) };
         Ok(())
     }
 
@@ -270,6 +322,7 @@ unsafe impl Backend for Ucx {
             tracing::warn!("UCX is left in mid-transfer, because a sender is not answering");
             std::mem::forget(self.worker.take());
         }
+        self.sentinels.close();
         self.memory = Memory::default();
         self.handle = std::ptr::null_mut();
         self.worker = None;

@@ -69,6 +69,21 @@ pub(crate) fn failure(ucp: &Ucp, call: &str, status: ucs_status_t) -> Box<Error>
     Box::new(Error::Fabric(format!("UCX cannot {call}: {reason}")))
 }
 
+/// Whether an operation that ends so has lost its peer. UCX has a range of statuses for that, and
+/// passes on a few of its transports' too.
+pub(crate) fn means_death(status: ucs_status_t) -> bool {
+    use ucx_sys::*;
+    matches!(
+        status,
+        UCS_ERR_LAST_ENDPOINT_FAILURE
+            ..=UCS_ERR_FIRST_LINK_FAILURE
+                | UCS_ERR_CONNECTION_RESET
+                | UCS_ERR_NOT_CONNECTED
+                | UCS_ERR_TIMED_OUT
+                | UCS_ERR_UNREACHABLE
+    )
+}
+
 pub(crate) fn check(ucp: &Ucp, call: &str, status: ucs_status_t) -> Result<()> {
     if status == ucx_sys::UCS_OK { Ok(()) } else { Err(*failure(ucp, call, status)) }
 }

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
+use pml_core::{Error, Result};
 use ucx_sys::{ucs_log_func_rc_t, ucs_log_level_t, va_list};
 
 unsafe extern "C" {
@@ -19,6 +20,14 @@ pub(crate) fn complaints_about<T>(action: impl FnOnce() -> T) -> (T, Vec<String>
     COMPLAINTS.set(Some(Vec::new()));
     let value = action();
     (value, COMPLAINTS.take().unwrap_or_default())
+}
+
+/// Adds `complaints` to a failure, or logs them after a success.
+pub(crate) fn explained<T>(result: Result<T>, complaints: &[String]) -> Result<T> {
+    let causes: String = complaints.iter().map(|text| format!("; {text}")).collect();
+    result
+        .inspect(|_| complaints.iter().for_each(|text| tracing::warn!(target: "ucx", "{text}")))
+        .map_err(|error| Error::Fabric(format!("{error}{causes}")))
 }
 
 pub(crate) unsafe extern "C" fn to_tracing(

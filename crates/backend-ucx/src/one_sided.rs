@@ -8,7 +8,6 @@ use pml_core::backend::{Key, OneSided, Peer, Posted, Registration, Token, Transf
 use pml_core::one_sided::Access;
 use ucx_sys::*;
 
-use crate::library::printed;
 use crate::memory::Place;
 use crate::{Ucx, inbox};
 
@@ -40,7 +39,7 @@ unsafe impl OneSided for Ucx {
         let result = unsafe {
             self.ucp.ucp_am_send_nbx(endpoint, inbox::ID, null(), 0, bytes.cast(), bytes.len(), parameters)
         };
-        self.posted("send an active message", result)
+        self.posted("send an active message", peer, result)
     }
 
     /// UCP checks no access, so it is not told of any.
@@ -77,6 +76,7 @@ unsafe impl OneSided for Ucx {
                     let (endpoint, parameters) = (self.endpoint(peer)?, self.requests.prepare_plain(token));
                     self.posted(
                         "put",
+                        peer,
                         self.ucp.ucp_put_nbx(endpoint, local.cast(), local.len(), address, key, parameters),
                     )
                 }
@@ -96,6 +96,7 @@ unsafe impl OneSided for Ucx {
                     let (endpoint, parameters) = (self.endpoint(peer)?, self.requests.prepare_plain(token));
                     self.posted(
                         "get",
+                        peer,
                         self.ucp.ucp_get_nbx(endpoint, local.cast(), local.len(), address, key, parameters),
                     )
                 }
@@ -107,20 +108,10 @@ unsafe impl OneSided for Ucx {
         let (endpoint, parameters) = (self.endpoint(peer)?, self.requests.prepare_plain(token));
         // SAFETY: the endpoint is live, and the request's memory is this token's.
         let result = unsafe { self.ucp.ucp_ep_flush_nbx(endpoint, parameters) };
-        self.posted("flush", result)
+        self.posted("flush", peer, result)
     }
 
-    /// From lines such as `#  lane[0]:  2:posix/memory.0 md[1] -> md[1]/posix am`.
     fn transport(&mut self, peer: Peer) -> Result<String> {
-        let endpoint = self.endpoint(peer)?;
-        // SAFETY: the endpoint is live.
-        let text = printed(|stream| unsafe { self.ucp.ucp_ep_print_info(endpoint, stream) });
-        let mut lanes: Vec<&str> = Vec::new();
-        for line in text.lines() {
-            let resource =
-                || line.split_once("lane[")?.1.split_whitespace().nth(1)?.split_once(':')?.1.rsplit_once('.');
-            lanes.extend(resource().map(|(name, _path)| name).filter(|name| !lanes.contains(name)));
-        }
-        Ok(lanes.join(", "))
+        Ok(self.endpoints.transports(self.ucp, self.handle, peer)?.join(", "))
     }
 }

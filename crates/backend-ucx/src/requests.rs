@@ -19,10 +19,13 @@ use pml_core::backend::{Buffer, Envelope, Events, MatchBits, Outcome, Token};
 use ucx_sys::*;
 
 use crate::datatypes::{Described, Generic};
-use crate::library::failure;
+use crate::library::{failure, means_death};
 
 /// How many requests are allocated at a time.
 const CHUNK: usize = 64;
+
+/// A status of our own, for a receive that was cancelled because we asked.
+const WITHDRAWN: ucs_status_t = 2;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
@@ -61,6 +64,8 @@ pub(crate) struct Requests {
     /// A copy of one of those, with a datatype.
     laid_out: ucp_request_param_t,
     generic: Generic,
+    /// Whether an endpoint has failed, or been closed by force.
+    any_severed: bool,
     ucp: &'static Ucp,
 }
 
@@ -96,6 +101,7 @@ impl Requests {
             },
             laid_out: send,
             generic,
+            any_severed: false,
             ucp,
         }
     }
@@ -172,6 +178,27 @@ impl Requests {
         unsafe { (*self.recv.request.cast::<Request>()).status = UCS_OK };
     }
 
+    /// # Safety
+    ///
+    /// `worker` must be live.
+    pub(crate) unsafe fn cancel(&mut self, worker: ucp_worker_h, token: Token) {
+        let request = self.get(token);
+        // SAFETY: the request's memory stays ours, and UCP ignores one that has matched.
+        unsafe {
+            if (*request).status == UCS_INPROGRESS {
+                self.ucp.ucp_request_cancel(worker, request.cast());
+                if (*request).status == UCS_ERR_CANCELED {
+                    (*request).status = WITHDRAWN;
+                }
+            }
+        }
+    }
+
+    /// From now on UCP also cancels, unasked, what involves an endpoint that is gone.
+    pub(crate) fn expect_severed(&mut self) {
+        self.any_severed = true;
+    }
+
     /// The receives that UCP has yet to complete.
     pub(crate) fn receives(&self) -> impl Iterator<Item = *mut Request> {
         // SAFETY: the table holds only our requests.
@@ -204,8 +231,20 @@ impl Requests {
                 request.info.length,
             )),
             (UCS_OK, false) => Outcome::Done,
-            (UCS_ERR_CANCELED, true) => Outcome::Cancelled,
-            (status, received) => Outcome::Failed(failure(
+            _ => self.mishap(request),
+        }
+    }
+
+    #[cold]
+    fn mishap(&self, &Request { status, received, info, .. }: &Request) -> Outcome {
+        match status {
+            WITHDRAWN => Outcome::Cancelled,
+            // A card that matches tags itself cancels after the call.
+            UCS_ERR_CANCELED if received && !self.any_severed => Outcome::Cancelled,
+            _ if status == UCS_ERR_CANCELED || means_death(status) => {
+                Outcome::Severed(received.then(|| MatchBits::from_wire(info.sender_tag)))
+            }
+            _ => Outcome::Failed(failure(
                 self.ucp,
                 if received { "receive" } else { "finish a transfer" },
                 status,

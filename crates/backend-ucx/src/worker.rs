@@ -10,7 +10,7 @@ use ucx_sys::*;
 use crate::alarm::Alarm;
 use crate::config::Override;
 use crate::library::{check, printed};
-use crate::log::complaints_about;
+use crate::log::{complaints_about, explained};
 use crate::{OpenError, UcxConfig};
 
 /// A handle, and the function that releases it.
@@ -52,10 +52,15 @@ fn refused(setting: &Override, why: &str) -> OpenError {
 }
 
 impl Worker {
-    pub(crate) fn create(ucp: &'static Ucp, config: &UcxConfig, ranks: usize) -> Result<Self, OpenError> {
+    pub(crate) fn create(
+        ucp: &'static Ucp,
+        config: &UcxConfig,
+        ranks: usize,
+        survives: bool,
+    ) -> Result<Self, OpenError> {
         let overrides = config.overrides();
-        let settings = configure(ucp, &overrides)?;
-        let (worker, complaints) =
+        let settings = configure(ucp, &config.presets(survives), &overrides)?;
+        let (worker, mut complaints) =
             complaints_about(|| Self::from_settings(ucp, &settings, ranks, config.wakeups));
 
         // UCX 1.13 accepts any name, and only now says that no transport knew it.
@@ -70,17 +75,11 @@ impl Worker {
                 "no transport in use has that option (this version takes a transport's options without its prefix)",
             ));
         }
-        match worker {
-            Ok(_) => complaints.iter().for_each(|text| tracing::warn!(target: "ucx", "{text}")),
-            Err(error) => {
-                let causes: String = complaints.iter().map(|text| format!("; {text}")).collect();
-                return Err(Error::Unavailable(format!(
-                    "{error}{causes}; see options, transports and devices in [ucx]"
-                ))
-                .into());
-            }
-        }
-        Ok(worker?)
+        // What is left of such a complaint is about our presets.
+        complaints.retain(|text| !text.starts_with("invalid configuration"));
+        explained(worker, &complaints).map_err(|error| {
+            Error::Unavailable(format!("{error}; see options, transports and devices in [ucx]")).into()
+        })
     }
 
     fn from_settings(
@@ -166,8 +165,12 @@ impl Worker {
     }
 }
 
-/// The site's `UCX_*` variables, and the configuration's overrides on top.
-fn configure(ucp: &Ucp, overrides: &[Override]) -> Result<Owned<ucp_config_t>, OpenError> {
+/// The site's `UCX_*` variables and our presets, and the configuration's overrides on top.
+fn configure(
+    ucp: &Ucp,
+    presets: &[(&str, String)],
+    overrides: &[Override],
+) -> Result<Owned<ucp_config_t>, OpenError> {
     let (settings, complaints) = complaints_about(|| {
         // SAFETY: neither a prefix nor a file is needed.
         Owned::new(ucp, "read its UCX_* variables", ucp.ucp_config_release, |settings| unsafe {
@@ -175,6 +178,14 @@ fn configure(ucp: &Ucp, overrides: &[Override]) -> Result<Owned<ucp_config_t>, O
         })
     });
     let settings = settings.map_err(|error| Error::Config(format!("{error}; {}", complaints.join("; "))))?;
+    for (name, value) in presets {
+        // Older versions know a transport's options without its prefix, and newer ones with it.
+        for name in [name, name.trim_start_matches("TCP_")] {
+            let [name, value] = [name, value].map(|text| CString::new(text).unwrap_or_default());
+            // SAFETY: the settings are live, and both strings are copied.
+            complaints_about(|| unsafe { ucp.ucp_config_modify(settings.0, name.as_ptr(), value.as_ptr()) });
+        }
+    }
     for setting in overrides {
         let (Ok(name), Ok(value)) = (CString::new(&*setting.name), CString::new(&*setting.value)) else {
             return Err(refused(setting, "it holds a NUL"));

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use pml_core::Result;
 
-use crate::launch::Launch;
+use crate::launch::Stage;
 
 /// In a rank: which of its test's calls it is there to play.
 const CALL: &str = "PML_TEST_CALL";
@@ -45,12 +45,13 @@ pub fn on_ranks(ranks: usize, limit: Duration, body: impl FnOnce() -> Result<()>
     let thread = std::thread::current();
     let test = thread.name().filter(|&name| name != "main").expect("on_ranks is for the thread of a #[test]");
     let program = env::current_exe().expect("the test program can be found");
-    let (outcome, output) = Launch::capture(ranks, limit, || {
-        let mut command = Command::new(&program);
-        command.args([test, "--exact", "--include-ignored", "--nocapture", "--quiet"]).env(CALL, &call);
-        command
-    })
-    .expect("there is room for the ranks' output");
+    let (outcome, output) = Stage::Here(ranks)
+        .capture(limit, || {
+            let mut command = Command::new(&program);
+            command.args([test, "--exact", "--include-ignored", "--nocapture", "--quiet"]).env(CALL, &call);
+            command
+        })
+        .expect("there is room for the ranks' output");
 
     let played = output.matches(PLAYED).count();
     let output = output.replace(PLAYED, "").replace("running 1 test", "");

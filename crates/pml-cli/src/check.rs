@@ -1,16 +1,20 @@
 //! `pml check`.
 
-use std::io::{Write, stdout};
+use std::io::{Write, sink, stderr, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use pml::backend::Backend;
+use anyhow::{Context, Result, anyhow, ensure};
 use pml::bootstrap::{Job, detect};
-use pml::{Config, Fabric};
-use pml_conformance::{Case, Effort, judge_all};
+use pml::{Config, Fabric, Rank};
+use pml_conformance::{Case, Effort, Ruling, Stage, Verdict, judge_all};
+use serde_json::json;
 
+use crate::survey::{Survey, refuse_neighbours};
+
+/// The name of the first job, and how the line starts that it prints.
+const SURVEY: &str = "survey: ";
 const CASE: &str = "PML_CHECK_CASE";
 
 #[derive(clap::Args)]
@@ -20,9 +24,15 @@ pub(crate) struct Arguments {
     /// The configuration file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// How many ranks each test runs on
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 2, value_parser = crate::ranks())]
-    ranks: u32,
+    /// How many ranks each test runs on [default: 2, or the launcher's]
+    #[arg(short = 'n', long, value_name = "N", value_parser = crate::ranks())]
+    ranks: Option<u32>,
+    /// Refuse to run unless each even rank and the next are on different hosts
+    #[arg(long)]
+    between_hosts: bool,
+    /// Print the result as JSON, and the progress to standard error
+    #[arg(long)]
+    json: bool,
     /// Add the huge messages, which need 9 GiB of memory, and the long loops
     #[arg(long)]
     long: bool,
@@ -50,23 +60,85 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
         "no test's name contains {:?}",
         arguments.filter.as_deref().unwrap_or_default()
     );
-    let fabric = crate::open_alone(&config)?.description();
-    let mut out = stdout();
-    writeln!(out, "checking {} {} on {} ranks", fabric.name, fabric.version, arguments.ranks)?;
+    let mut job = pml_bootstrap::is_launched().then(|| Job::join(detect()?)).transpose()?;
+    if arguments.between_hosts {
+        refuse_neighbours(job.as_mut())?;
+    }
+    let reports = job.as_ref().is_none_or(|job| job.rank() == Rank(0));
+    let mut stage = match job {
+        Some(job) => Stage::Within(job),
+        None => crate::open_alone(&config).map(|_| Stage::Here(arguments.ranks.unwrap_or(2) as usize))?,
+    };
+    let size = stage.ranks();
+    ensure!(
+        arguments.ranks.is_none_or(|ranks| ranks as usize == size),
+        "-n contradicts the launcher, which started {size} ranks"
+    );
 
+    let mut out: Box<dyn Write> = match (reports, arguments.json) {
+        (false, _) => Box::new(sink()),
+        (true, false) => Box::new(stdout()),
+        (true, true) => Box::new(stderr()),
+    };
+    let judged = judge(arguments, &cases, &mut stage, &mut out);
+    if let (Ok((survey, rulings)), true) = (&judged, reports && arguments.json) {
+        writeln!(stdout(), "{:#}", report(survey, &config, rulings))?;
+    }
+    if let Stage::Within(job) = stage {
+        job.finish()?;
+    }
+    // A launcher ends the job at the first failure, so that is left to the rank that tells why.
+    let failed = reports && judged?.1.iter().any(|ruling| ruling.verdict == Verdict::Failed);
+    Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn judge(
+    arguments: &Arguments,
+    cases: &[Case<Fabric>],
+    stage: &mut Stage,
+    out: &mut dyn Write,
+) -> Result<(Survey, Vec<Ruling>)> {
     let timeout = Duration::from_secs(arguments.timeout.unwrap_or(if arguments.long { 900 } else { 60 }));
     // Some tests leave messages unreceived, or stall, on purpose.
     let log = std::env::var_os("PML_LOG").unwrap_or_else(|| "warn,pml::unreceived=off,pml::stall=off".into());
     let rank = crate::as_rank(&["--play"])?;
-    let passed = judge_all(&cases, arguments.ranks as usize, arguments.long, timeout, &mut out, |name| {
+    let command = |name: &str| {
         let mut command = rank();
         command.env(CASE, name).env("PML_LOG", &log);
         command
-    })?;
-    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    };
+
+    let (outcome, output) = stage.capture(timeout.max(Duration::from_secs(60)), || command(SURVEY))?;
+    let (found, remarks): (Vec<&str>, Vec<&str>) = output.lines().partition(|line| line.starts_with(SURVEY));
+    outcome.map_err(|failure| anyhow!("the fabric cannot be checked: {failure}\n{output}"))?;
+    let survey: Survey = serde_json::from_str(found.concat().trim_start_matches(SURVEY))?;
+    writeln!(out, "checking {} {} on {} ranks", survey.fabric, survey.library, stage.ranks())?;
+    survey.pairs.iter().try_for_each(|pair| writeln!(out, "  {pair}"))?;
+    remarks.iter().try_for_each(|remark| writeln!(out, "  {remark}"))?;
+    Ok((survey, judge_all(cases, stage, arguments.long, timeout, out, command)?))
+}
+
+fn report(survey: &Survey, config: &Config, rulings: &[Ruling]) -> serde_json::Value {
+    let test = |Ruling { name, verdict, time, details, .. }: &Ruling| {
+        let verdict = format!("{verdict:?}").to_lowercase();
+        json!({ "name": name, "verdict": verdict, "seconds": time.as_secs_f64(), "details": details })
+    };
+    let mut report = json!(survey);
+    report["format"] = json!("pml-check/1");
+    report["config"] = json!(config.to_string());
+    report["tests"] = rulings.iter().map(test).collect();
+    report
 }
 
 fn play(name: &str, config: &Config, arguments: &Arguments) -> Result<()> {
+    if name == SURVEY {
+        let (mut job, pml) = (Job::join(detect()?)?, pml::open(config)?);
+        let survey = Survey::of(&pml, &mut job)?;
+        if job.rank() == Rank(0) {
+            stdout().write_all(format!("{SURVEY}{}\n", json!(survey)).as_bytes())?;
+        }
+        return Ok(pml.finalize().and_then(|_| job.finish())?);
+    }
     let case = Case::all().into_iter().find(|case| case.name() == name).context("no such test")?;
     let mut effort = Effort::default();
     (effort.long, effort.seed) = (arguments.long, arguments.seed);

@@ -7,6 +7,7 @@ mod check;
 mod info;
 mod preload;
 mod run;
+mod survey;
 
 use std::path::Path;
 use std::process::ExitCode;

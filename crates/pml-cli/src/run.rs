@@ -1,11 +1,12 @@
 //! `pml run`.
 
 use std::ffi::OsString;
+use std::io::{Write, stderr};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
-use pml_bootstrap::launch::{Failure, Launch, Signaller};
+use pml_bootstrap::launch::{Failure, Launch, Plan, Signaller};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
@@ -20,6 +21,9 @@ pub(crate) struct Arguments {
     /// Leave the ranks free to use every core
     #[arg(long)]
     no_bind: bool,
+    /// Let the other ranks go on when one fails
+    #[arg(long)]
+    keep_going: bool,
     /// Run a program of the MPI standard ABI on our libmpi_abi
     #[arg(long)]
     mpi: bool,
@@ -33,7 +37,9 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
     crate::config(arguments.config.as_deref())?;
     let config = arguments.config.as_deref().map(std::path::absolute).transpose()?;
     let preload = arguments.mpi.then(crate::preload::Preload::find).transpose()?;
-    supervise(arguments.ranks as usize, !arguments.no_bind, || {
+    let plan =
+        Plan { ranks: arguments.ranks as usize, bind: !arguments.no_bind, keep_going: arguments.keep_going };
+    supervise(plan, || {
         let mut command = Command::new(&arguments.command[0]);
         command.args(&arguments.command[1..]);
         if let Some(config) = &config {
@@ -47,10 +53,12 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 /// Runs a job to its end, forwarding signals, and says which rank failed.
-pub(crate) fn supervise(ranks: usize, bind: bool, command: impl FnMut() -> Command) -> Result<ExitCode> {
+pub(crate) fn supervise(plan: Plan, command: impl FnMut() -> Command) -> Result<ExitCode> {
     let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT];
     let mut signals = Signals::new(forwarded.into_iter().filter(|&signal| !Signaller::is_ignored(signal)))?;
-    let outcome: Result<(), Failure> = Launch::start(ranks, bind, command).and_then(|launch| {
+    // One write, so that no rank's output comes between.
+    let tell = |failure: &Failure| _ = stderr().write_all(format!("pml: {failure}\n").as_bytes());
+    let outcome = Launch::start(plan, command).inspect_err(tell).and_then(|launch| {
         let signaller = launch.signaller();
         std::thread::spawn(move || {
             for signal in &mut signals {
@@ -61,13 +69,7 @@ pub(crate) fn supervise(ranks: usize, bind: bool, command: impl FnMut() -> Comma
                 }
             }
         });
-        launch.wait(None)
+        launch.wait(None, tell)
     });
-    Ok(outcome.map_or_else(
-        |failure| {
-            eprintln!("pml: {failure}");
-            failure.exit_code().into()
-        },
-        |()| ExitCode::SUCCESS,
-    ))
+    Ok(outcome.map_or_else(|failure| failure.exit_code().into(), |()| ExitCode::SUCCESS))
 }

@@ -10,10 +10,11 @@ mod verdict;
 
 use std::time::Duration;
 
+pub use pml_bootstrap::launch::Stage;
 use pml_core::backend::Backend;
 use pml_core::bootstrap::Job;
 use pml_core::{CoreConfig, Result};
-pub use verdict::judge_all;
+pub use verdict::{Ruling, Verdict, judge_all};
 
 /// How hard the cases try.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,6 +40,8 @@ enum Needs {
     StallAfter(Duration),
     /// This much room for active messages that have no handler.
     KeepActive(usize),
+    /// This allowance for each peer's unmatched messages.
+    Allowance(usize),
 }
 
 /// One rule.
@@ -77,6 +80,7 @@ impl<B: Backend> Case<B> {
             Needs::OwnContext => core.clone().with_reserved_contexts(1),
             Needs::StallAfter(time) => core.clone().with_stall_after(time),
             Needs::KeepActive(bytes) => core.clone().with_active_kept(bytes),
+            Needs::Allowance(bytes) => core.clone().with_allowance(bytes),
             Needs::Nothing | Needs::LongEffort => core.clone(),
         };
         (self.body)(backend, job, &core, effort)

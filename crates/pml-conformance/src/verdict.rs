@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use pml_bootstrap::launch::Launch;
+use pml_bootstrap::launch::Stage;
 use pml_core::backend::Backend;
 
 use crate::Case;
@@ -13,54 +13,76 @@ use crate::Case;
 pub(crate) const SKIPPED: &str = "skipped: ";
 
 /// How a case went.
-enum Verdict {
-    /// The rule holds. This is whatever the ranks or their libraries printed.
-    Passed(String),
-    /// The rule does not apply, for this reason.
-    Skipped(String),
-    /// The rule is broken: which rank failed and how, and what the ranks printed.
-    Failed(String),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The rule holds.
+    Passed,
+    /// The rule does not apply.
+    Skipped,
+    /// The rule is broken.
+    Failed,
 }
 
-/// Runs each case as a job of `ranks` processes, writes a line for each to `out`, and says whether
-/// none failed. Those that need a long effort are skipped unless `long`.
+/// A case's verdict, and its grounds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Ruling {
+    /// The case's name.
+    pub name: &'static str,
+    /// How it went.
+    pub verdict: Verdict,
+    /// How long it took.
+    pub time: Duration,
+    /// Why it was skipped, or which rank failed and how; and what the ranks printed.
+    pub details: String,
+}
+
+/// Runs each case as a job on `stage`, and writes a line for each to `out`. Those that need a long effort
+/// are skipped unless `long`.
 ///
 /// `command` makes the command for one rank of the named case, which should call [`Case::run`].
 /// A job is ended after `timeout`.
 pub fn judge_all<B: Backend>(
     cases: &[Case<B>],
-    ranks: usize,
+    stage: &mut Stage,
     long: bool,
     timeout: Duration,
     out: &mut dyn Write,
     mut command: impl FnMut(&str) -> Command,
-) -> io::Result<bool> {
-    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
+) -> io::Result<Vec<Ruling>> {
+    let mut rulings = Vec::new();
     for case in cases {
         let (name, start) = (case.name(), Instant::now());
-        let verdict = if case.is_long() && !long {
-            Verdict::Skipped("it needs --long".into())
+        let (verdict, details) = if case.is_long() && !long {
+            (Verdict::Skipped, "it needs --long".into())
         } else {
-            judge(ranks, timeout, || command(name))?
+            judge(stage, timeout, || command(name))?
         };
-        let (word, count, details) = match verdict {
-            Verdict::Passed(output) => ("ok", &mut passed, output),
-            Verdict::Skipped(reason) => ("skipped", &mut skipped, reason),
-            Verdict::Failed(output) => ("FAILED", &mut failed, output),
+        let word = match verdict {
+            Verdict::Passed => "ok",
+            Verdict::Skipped => "skipped",
+            Verdict::Failed => "FAILED",
         };
-        *count += 1;
-        writeln!(out, "{word:<7} {:>6.2}s  {name}", start.elapsed().as_secs_f64())?;
+        let time = start.elapsed();
+        writeln!(out, "{word:<7} {:>6.2}s  {name}", time.as_secs_f64())?;
         details.lines().try_for_each(|line| writeln!(out, "{:17}| {line}", ""))?;
+        rulings.push(Ruling { name, verdict, time, details });
     }
+    let [passed, failed, skipped] = [Verdict::Passed, Verdict::Failed, Verdict::Skipped]
+        .map(|verdict| rulings.iter().filter(|ruling| ruling.verdict == verdict).count());
     writeln!(out, "{passed} passed, {failed} failed, {skipped} skipped")?;
-    Ok(failed == 0)
+    Ok(rulings)
 }
 
-fn judge(ranks: usize, timeout: Duration, command: impl FnMut() -> Command) -> io::Result<Verdict> {
-    let (outcome, output) = Launch::capture(ranks, timeout, command)?;
+fn judge(
+    stage: &mut Stage,
+    timeout: Duration,
+    command: impl FnMut() -> Command,
+) -> io::Result<(Verdict, String)> {
+    let (outcome, output) = stage.capture(timeout, command)?;
     Ok(match (outcome, output.lines().find_map(|line| line.strip_prefix(SKIPPED))) {
-        (Err(failure), _) => Verdict::Failed(format!("{failure}\n{output}")),
-        (Ok(()), Some(reason)) => Verdict::Skipped(reason.into()),
-        (Ok(()), None) => Verdict::Passed(output),
+        (Err(failure), _) => (Verdict::Failed, format!("{failure}\n{output}")),
+        (Ok(()), Some(reason)) => (Verdict::Skipped, reason.into()),
+        (Ok(()), None) => (Verdict::Passed, output),
     })
 }

@@ -3,12 +3,15 @@
 //! An address is one line of text, which says what it can talk to, and then says who it is:
 //!
 //! ```text
-//! pml/1 portals4/embedded/1 little-endian\n<name: 8 bytes><host>\0<the backend's bytes>
+//! pml/1 portals4/embedded/1 little-endian\n<name, allowance, process: 32 bytes><host>\0<the backend's bytes><checksum>
 //! ```
 
 use std::hash::{BuildHasher, RandomState};
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::backend::Description;
+use crate::neighbours::ProcessId;
 use crate::{Error, Result};
 
 /// The version of the match bits and of the core's internal messages.
@@ -20,23 +23,37 @@ const BYTE_ORDER: &str = if cfg!(target_endian = "little") { "little-endian" } e
 pub struct Address(Vec<u8>);
 
 /// Who an engine is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
 pub(crate) struct Identity {
     /// Random. Active messages and region descriptors carry it.
     pub(crate) name: u64,
-    pub(crate) host: Vec<u8>,
+    /// How much of each peer's unmatched messages it keeps.
+    pub(crate) allowance: u64,
+    pub(crate) process: ProcessId,
 }
 
 impl Identity {
-    pub(crate) fn new() -> Self {
-        let host = rustix::system::uname().nodename().to_bytes().to_vec();
-        Self { name: RandomState::new().hash_one(std::process::id()), host }
+    pub(crate) fn new(allowance: usize) -> Self {
+        let name = RandomState::new().hash_one(std::process::id());
+        Self { name, allowance: allowance as u64, process: ProcessId::ours() }
     }
+}
 
-    fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
-        let (name, rest) = bytes.split_first_chunk()?;
+/// What an address says.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Contents<'a> {
+    pub(crate) identity: Identity,
+    pub(crate) host: &'a [u8],
+    /// The backend's part.
+    pub(crate) inner: &'a [u8],
+}
+
+impl<'a> Contents<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (identity, rest) = bytes.split_at_checked(size_of::<Identity>())?;
         let (host, inner) = rest.split_at(rest.iter().position(|&byte| byte == 0)?);
-        Some((Self { name: u64::from_ne_bytes(*name), host: host.into() }, &inner[1..]))
+        Some(Self { identity: bytemuck::pod_read_unaligned(identity), host, inner: &inner[1..] })
     }
 }
 
@@ -51,12 +68,14 @@ impl Address {
         &self.0
     }
 
-    pub(crate) fn seal(fabric: &Description, who: &Identity, inner: &[u8]) -> Self {
-        Self([dialect(fabric).as_bytes(), b"\n", &who.name.to_ne_bytes(), &who.host, b"\0", inner].concat())
+    pub(crate) fn seal(fabric: &Description, Contents { identity, host, inner }: &Contents<'_>) -> Self {
+        let body = [bytemuck::bytes_of(identity), host, b"\0", inner].concat();
+        Self([dialect(fabric).as_bytes(), b"\n", &body, &crc32fast::hash(&body).to_ne_bytes()].concat())
     }
 
-    /// Whose it is and the backend's part, if `fabric` speaks the same dialect.
-    pub(crate) fn open(&self, fabric: &Description) -> Result<(Identity, &[u8])> {
+    /// What it says, if `fabric` speaks the same dialect. Libraries trust their addresses blindly, so
+    /// a damaged one gets no further.
+    pub(crate) fn open(&self, fabric: &Description) -> Result<Contents<'_>> {
         let mut parts = self.0.splitn(2, |&byte| byte == b'\n');
         let (Some(theirs), Some(inner), true) = (parts.next(), parts.next(), self.0.starts_with(b"pml/"))
         else {
@@ -66,7 +85,11 @@ impl Address {
         if theirs != ours {
             return Err(Error::Address(format!("it speaks {theirs:?} and we speak {ours:?}")));
         }
-        Identity::split(inner).ok_or_else(|| Error::Address("it is cut short".into()))
+        let whole =
+            inner.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_ne_bytes() == **sum);
+        whole
+            .and_then(|(body, _)| Contents::parse(body))
+            .ok_or_else(|| Error::Address("it is cut short or damaged".into()))
     }
 }
 
@@ -76,16 +99,36 @@ fn dialect(fabric: &Description) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
     use super::*;
+
+    fn fabric() -> Description {
+        Description::new("a", "a/1")
+    }
 
     #[test]
     fn an_address_opens_only_on_its_own_fabric() {
-        let (ours, other) = (Description::new("a", "a/1"), Description::new("a", "a/2"));
-        let who = Identity::new();
-        let address = Address::seal(&ours, &who, b"x\ny");
-        assert_eq!(address.open(&ours), Ok((who, &b"x\ny"[..])));
-        let refusal = address.open(&other).unwrap_err().to_string();
+        let contents = Contents { identity: Identity::new(1), host: b"here", inner: b"x\ny" };
+        let address = Address::seal(&fabric(), &contents);
+        assert_eq!(address.open(&fabric()), Ok(contents));
+        let refusal = address.open(&Description::new("a", "a/2")).unwrap_err().to_string();
         assert!(refusal.contains("a/1") && refusal.contains("a/2"), "{refusal}");
-        assert!(Address::from_bytes(b"junk".to_vec()).open(&ours).is_err());
+        assert!(Address::from_bytes(b"junk".to_vec()).open(&fabric()).is_err());
+    }
+
+    proptest! {
+        #[test]
+        fn any_cut_or_changed_byte_is_refused(inner in vec(any::<u8>(), 0..300), at: Index, flip in 1_u8..) {
+            let contents = Contents { identity: Identity::new(1), host: b"here", inner: &inner };
+            let mut address = Address::seal(&fabric(), &contents);
+            prop_assert_eq!(address.open(&fabric()), Ok(contents));
+            let at = at.index(address.0.len());
+            prop_assert!(Address(address.0[..at].into()).open(&fabric()).is_err());
+            address.0[at] ^= flip;
+            prop_assert!(address.open(&fabric()).is_err());
+        }
     }
 }

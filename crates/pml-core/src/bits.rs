@@ -102,6 +102,16 @@ impl Pattern {
         Self { bits: MatchBits::of(context), ignore: ANY_SOURCE | ANY_TAG }
     }
 
+    #[inline(always)]
+    pub(crate) fn for_source(self, source: Rank) -> Self {
+        Self { bits: self.bits.with_source(source), ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn for_any_source(self) -> Self {
+        Self { ignore: self.ignore | ANY_SOURCE, ..self }
+    }
+
     /// Whether a message with `bits` is accepted.
     #[inline]
     pub fn accepts(self, bits: MatchBits) -> bool {

@@ -26,7 +26,17 @@ pub trait Bootstrap: Send + 'static {
     /// Reads what `rank` published under `key`.
     fn get(&mut self, rank: Rank, key: &str) -> Result<Vec<u8>>;
 
-    /// Returns once every rank has called it, and calls `progress` about every millisecond or more
+    /// Reads what every rank published under `key`, in rank order.
+    fn get_all(&mut self, key: &str) -> Result<Vec<Vec<u8>>> {
+        (0..self.size()).map(|rank| self.get(Rank(rank), key)).collect()
+    }
+
+    /// Whether the job goes on when a rank dies. Fences must then leave out the dead.
+    fn keeps_going(&self) -> bool {
+        false
+    }
+
+    /// Returns once every rank has called it, and calls `progress` every 10 ms or more
     /// often until then: a peer may need our fabric to move before it can get here.
     fn fence(&mut self, progress: &mut dyn FnMut()) -> Result<()>;
 
@@ -47,12 +57,14 @@ pub struct Placement {
     pub size: u32,
     /// This rank's position among those on its host.
     pub local_rank: u32,
+    /// Whether the job goes on when a rank dies.
+    pub keeps_going: bool,
 }
 
 impl Placement {
     /// The first rank on its host, in a job of `size`.
     pub fn first_of(size: u32) -> Self {
-        Self { size, local_rank: 0 }
+        Self { size, local_rank: 0, keeps_going: false }
     }
 }
 
@@ -99,7 +111,7 @@ impl Job {
         self.exchanges += 1;
         self.bootstrap.put(&key, value)?;
         self.bootstrap.fence(&mut || ())?;
-        (0..self.size()).map(|rank| self.bootstrap.get(Rank(rank), &key)).collect()
+        self.bootstrap.get_all(&key)
     }
 
     /// Ends a job that no instance took over. Every rank must call it.
@@ -118,9 +130,18 @@ impl Job {
         self.bootstrap.size()
     }
 
+    /// The name of this rank's host.
+    pub fn host(&self) -> String {
+        self.bootstrap.host()
+    }
+
     /// Where this rank is in the job.
     pub fn placement(&self) -> Placement {
-        Placement { size: self.size(), local_rank: self.local_rank }
+        Placement {
+            size: self.size(),
+            local_rank: self.local_rank,
+            keeps_going: self.bootstrap.keeps_going(),
+        }
     }
 
     /// How many ranks run on this host.

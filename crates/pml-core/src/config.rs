@@ -25,9 +25,32 @@ pub struct CoreConfig {
     pub(crate) active_window: usize,
     #[serde(deserialize_with = "size::<_, 0, { 1 << 40 }>")]
     pub(crate) active_kept: usize,
+    #[serde(deserialize_with = "size::<_, 0, { 1 << 50 }>")]
+    pub(crate) unmatched_budget: usize,
+    #[serde(deserialize_with = "size::<_, { 64 << 10 }, { 1 << 50 }>")]
+    pub(crate) unmatched_floor: usize,
+    #[serde(skip)]
+    pub(crate) senders: u32,
 }
 
 impl CoreConfig {
+    /// The same, for an engine that divides its budget for unmatched messages among this many peers.
+    /// [`Pml::start`](crate::Pml::start) gives the job's size. Otherwise it is 64.
+    #[must_use]
+    pub fn with_senders(self, senders: u32) -> Self {
+        Self { senders: senders.max(1), ..self }
+    }
+
+    /// The same, with just this [`allowance`](crate::Limits::allowance) for every peer, or 64 KiB if that is more.
+    #[must_use]
+    pub fn with_allowance(self, bytes: usize) -> Self {
+        Self { unmatched_budget: 0, unmatched_floor: bytes.clamp(64 << 10, 1 << 50), ..self }
+    }
+
+    pub(crate) fn allowance(&self) -> usize {
+        (self.unmatched_budget / self.senders as usize).max(self.unmatched_floor)
+    }
+
     /// The same, with this much room for active messages that have no handler yet.
     #[must_use]
     pub fn with_active_kept(self, bytes: usize) -> Self {
@@ -58,6 +81,9 @@ impl Default for CoreConfig {
             reserved_contexts: 0,
             active_window: 256,
             active_kept: 4 << 20,
+            unmatched_budget: 256 << 20,
+            unmatched_floor: 2 << 20,
+            senders: 64,
         }
     }
 }

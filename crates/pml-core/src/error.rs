@@ -86,6 +86,13 @@ pub enum Error {
     /// A buffer for buffered sends is attached already.
     #[error("a buffer is attached already: detach it first")]
     BufferAttached,
+    /// This rank of the operation's communicator is dead, or the link to it has been cut. Traffic among
+    /// the others goes on.
+    #[error("rank {0} has died, or can no longer be reached")]
+    RankDied(Rank),
+    /// The same, for an operation that names a peer and no communicator.
+    #[error("peer {} has died, or can no longer be reached", .0.index())]
+    PeerDied(Peer),
     /// The peer was never added, or has been removed.
     #[error("peer {} is not known", .0.index())]
     UnknownPeer(Peer),

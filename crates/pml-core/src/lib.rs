@@ -16,6 +16,7 @@ mod envelope;
 mod error;
 mod idle;
 mod limits;
+mod neighbours;
 pub mod one_sided;
 mod report;
 mod safe;

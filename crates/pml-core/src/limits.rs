@@ -14,6 +14,9 @@ pub struct Limits {
     pub max_context: Context,
     /// The longest message, in bytes.
     pub max_message: usize,
+    /// How much of one peer's unmatched messages this instance keeps before that peer's standard sends
+    /// wait for their receives. Each message counts as its [`charge`](Self::charge). The core sets it.
+    pub allowance: usize,
     /// Whether cancelling a send can take back a message that has left.
     pub withdraws_sends: bool,
     /// Whether peers can be added after the first group of them.
@@ -30,6 +33,24 @@ pub struct Limits {
     pub guards_regions: bool,
 }
 
+impl Limits {
+    /// No fabric buffers more than this of one message.
+    pub(crate) const LONGEST_BUFFERED: usize = 256 << 10;
+
+    /// What a message of `len` bytes takes of an [`allowance`](Self::allowance) until it is received.
+    ///
+    /// It is the most memory that any fabric spends on it, so that a program which fits on one fits on
+    /// all. UCX keeps all but the shortest in buffers of 8 KiB.
+    #[inline(always)]
+    pub const fn charge(len: usize) -> usize {
+        if len <= 32 {
+            return 256;
+        }
+        let buffered = if len < Self::LONGEST_BUFFERED { len } else { Self::LONGEST_BUFFERED };
+        (8 << 10) + buffered + buffered / 4
+    }
+}
+
 impl Default for Limits {
     /// The core's own limits, which a backend narrows.
     fn default() -> Self {
@@ -38,6 +59,7 @@ impl Default for Limits {
             max_rank: Rank(bits::MAX_RANK),
             max_context: Context(bits::MAX_CONTEXT),
             max_message: isize::MAX as usize,
+            allowance: 0,
             withdraws_sends: false,
             adds_peers_later: true,
             max_active: 0,

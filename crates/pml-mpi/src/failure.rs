@@ -52,6 +52,7 @@ impl From<Error> for Box<Failure> {
             Error::StaleHandle | Error::Active | Error::NotPersistent => ERR_REQUEST,
             Error::BufferFull { .. } | Error::BufferAttached => ERR_BUFFER,
             Error::OutOfMemory(_) => ERR_NO_MEM,
+            Error::RankDied(_) | Error::PeerDied(_) => ERR_PROC_ABORTED,
             Error::Panicked => ERR_INTERN,
             _ => ERR_OTHER,
         };

@@ -78,6 +78,13 @@ pub unsafe trait Provider: Send + 'static {
         false
     }
 
+    /// Gives up on a dead process, if the provider can: takes in what has arrived from it, and fails
+    /// the puts and gets that await it, and any put of its own that has half landed, as
+    /// [`Undeliverable`](crate::Failure::Undeliverable). Portals has no such call.
+    fn abandon(&mut self, _process: Process) -> Result<()> {
+        Ok(())
+    }
+
     /// Stops the interface. No other call follows but `info` and `address`.
     fn close(&mut self);
 }

@@ -26,6 +26,7 @@ pub(super) enum Work {
 #[derive(Clone, Copy)]
 struct Transfer {
     work: Work,
+    target: Process,
     local: *mut [u8],
     /// The bytes that have been given to the provider, and those that replies have brought.
     issued: usize,
@@ -59,7 +60,7 @@ impl<P: Provider> Portals4<P> {
         local: *mut [u8],
         token: Token,
     ) -> Posted {
-        let transfer = Transfer { work, local, issued: 0, fetched: 0, in_flight: 0, refused: false };
+        let transfer = Transfer { work, target, local, issued: 0, fetched: 0, in_flight: 0, refused: false };
         self.transfers.table.insert(token, transfer);
         let link = &mut self.links[target.index()];
         if matches!(work, Work::Active(_)) { &mut link.actives } else { &mut link.transfers }
@@ -146,8 +147,15 @@ impl<P: Provider> Portals4<P> {
         Ok(())
     }
 
+    pub(crate) fn sever_transfers(&mut self, dead: Process) {
+        let severed = self.transfers.table.extract_if(|_, transfer| transfer.target == dead);
+        for token in severed.map(|(token, _)| token).collect::<Vec<Token>>() {
+            self.finish(token, Outcome::Severed(None));
+        }
+    }
+
     fn finish_transfer_if_over(&mut self, token: Token) {
-        let Transfer { work, local, issued, fetched, in_flight, refused } = *self.transfers.get(token);
+        let Transfer { work, local, issued, fetched, in_flight, refused, .. } = *self.transfers.get(token);
         if issued == local.len() && in_flight == 0 {
             let failed = refused || (matches!(work, Work::Get(..)) && fetched != issued);
             self.transfers.table.remove(&token);

@@ -87,6 +87,15 @@ impl<P: Provider> Portals4<P> {
         }
     }
 
+    pub(crate) fn sever_fetches(&mut self, dead: Process) {
+        self.receives.asking.retain(|&(from, _), _| from != dead);
+        let severed: Vec<(Token, Fetch)> =
+            self.receives.fetches.extract_if(|_, fetch| fetch.from == dead).collect();
+        for (token, fetch) in severed {
+            self.finish(token, Outcome::Severed(Some(fetch.envelope.bits())));
+        }
+    }
+
     pub(crate) fn on_ready(&mut self, from: Process, id: SendId, len: usize) -> Result<()> {
         let unasked = || violation(from, "a chunk that we did not ask for");
         let token = self.receives.asking.remove(&(from, id)).ok_or_else(unasked)?;

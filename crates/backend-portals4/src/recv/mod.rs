@@ -4,7 +4,7 @@ mod fetch;
 mod short;
 
 use pml_core::Result;
-use pml_core::backend::{Buffer, Outcome, Pattern, Token};
+use pml_core::backend::{Buffer, MatchBits, Outcome, Pattern, Token};
 use portals4::queues::NodeId;
 use portals4::{Entry, EntryHandle, Event, EventKind, List, Options, Process, Provider, Unlinked};
 use rustc_hash::FxHashMap;
@@ -169,6 +169,13 @@ impl<P: Provider> Portals4<P> {
             sender_knows: self.sizing.acks && event.sent == header.len,
         };
         self.on_matched(token, buffer, matched)
+    }
+
+    /// The sender died while its put was landing.
+    pub(crate) fn on_torn_message(&mut self, token: Token, event: &Event) {
+        self.receives.free_entries += 1;
+        self.receives.put(token, Place::Decided);
+        self.finish(token, Outcome::Severed(Some(MatchBits::from_wire(event.bits))));
     }
 
     /// Gives a receive a message that is in the overflow list. The event itself copies nothing.

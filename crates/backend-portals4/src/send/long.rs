@@ -72,7 +72,8 @@ impl<P: Provider> Portals4<P> {
     }
 
     pub(crate) fn on_exposed(&mut self, token: Token) {
-        let send = self.sends.get(token);
+        // Its receiver may have died meanwhile.
+        let Some(send) = &mut self.sends.table[token.index()] else { return };
         match send.exposure {
             Some(Exposure::Chunk(_, len)) => self.announce_chunk(token, len),
             _ => send.stage = Stage::Exposed,

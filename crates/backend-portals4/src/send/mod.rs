@@ -24,6 +24,9 @@ use crate::sizing::Sizing;
 use crate::wire::{Header, Protocol, SendId, Subject};
 use crate::{Portals4, lift, violation};
 
+/// Keeping so little data from the receiver would save it next to nothing.
+const SMALLER_THAN_A_HEADER: usize = 32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
     /// In its link's queue.
@@ -43,6 +46,7 @@ enum Stage {
 enum Fate {
     Received,
     Withdrawn,
+    Severed,
 }
 
 struct Send {
@@ -50,6 +54,8 @@ struct Send {
     bits: MatchBits,
     target: Process,
     synchronous: bool,
+    /// Whether its receiver is short of memory, and so gets only its header.
+    throttled: bool,
     stage: Stage,
     /// Chosen when it reaches the head of the queue, as is the id.
     protocol: Protocol,
@@ -104,6 +110,12 @@ impl Sends {
         self.table[token.index()].as_mut().expect("a send is in the table until it finishes")
     }
 
+    fn forget(&mut self, token: Token) -> Option<Send> {
+        let send = self.table[token.index()].take()?;
+        send.id.inspect(|id| _ = self.ids.remove(id));
+        Some(send)
+    }
+
     /// The send that a control put from `from` names.
     fn named(&mut self, from: Process, id: SendId) -> Result<Token> {
         let token = self.ids.get(&id).copied();
@@ -131,6 +143,7 @@ impl Fate {
         match self {
             Self::Received => Outcome::Done,
             Self::Withdrawn => Outcome::Cancelled,
+            Self::Severed => Outcome::Severed(None),
         }
     }
 }
@@ -138,7 +151,14 @@ impl Fate {
 impl<P: Provider> Portals4<P> {
     /// Puts a send in its link's queue, and starts what can start.
     #[inline(never)]
-    fn enqueue(&mut self, buffer: Buffer, bits: MatchBits, target: Process, token: Token, synchronous: bool) {
+    fn enqueue(
+        &mut self,
+        buffer: Buffer,
+        bits: MatchBits,
+        target: Process,
+        token: Token,
+        [synchronous, throttled]: [bool; 2],
+    ) {
         if self.sends.table.len() <= token.index() {
             self.sends.table.resize_with(token.index() + 1, || None);
         }
@@ -147,6 +167,7 @@ impl<P: Provider> Portals4<P> {
             bits,
             target,
             synchronous,
+            throttled,
             stage: Stage::Queued,
             protocol: Protocol::of_short(buffer.len()),
             id: None,
@@ -182,7 +203,9 @@ impl<P: Provider> Portals4<P> {
     fn prepare(&mut self, token: Token) -> Result<bool> {
         let (len, target) = (self.sends.get(token).buffer.len(), self.sends.get(token).target);
         let terms = self.links[target.index()].terms;
-        if len > terms.short_limit as usize {
+        if self.sends.get(token).throttled && len > SMALLER_THAN_A_HEADER {
+            self.sends.get(token).protocol = Protocol::Staged;
+        } else if len > terms.short_limit as usize {
             let buffer = self.sends.get(token).buffer;
             self.sends.get(token).protocol = self.long_protocol(buffer, &terms);
         }
@@ -282,12 +305,27 @@ impl<P: Provider> Portals4<P> {
         Ok(())
     }
 
+    pub(crate) fn sever_sends(&mut self, dead: Process) {
+        for token in (0..self.sends.table.len()).map(Token::from_index) {
+            if self.sends.table[token.index()].as_ref().is_some_and(|send| send.target == dead) {
+                self.sends.asked.retain(|&(asked, _)| asked != token);
+                // Between two chunks, it has to outlast the entry of the first.
+                let exposes_next =
+                    |ending: &&mut Ending| matches!(ending, Ending::Expose(next, _) if *next == token);
+                match self.sends.spent.iter_mut().map(|(_, ending)| ending).find(exposes_next) {
+                    Some(ending) => {
+                        *ending = Ending::Finish(token, Fate::Severed);
+                        self.sends.forget(token);
+                    }
+                    None => self.conclude(token, Fate::Severed),
+                }
+            }
+        }
+    }
+
     /// Finishes a send, once its buffer is no longer exposed.
     fn conclude(&mut self, token: Token, fate: Fate) {
-        let Some(send) = self.sends.table[token.index()].take() else { return };
-        if let Some(id) = send.id {
-            self.sends.ids.remove(&id);
-        }
+        let Some(send) = self.sends.forget(token) else { return };
         match send.exposure {
             Some(exposure) => self.sends.spent.push((exposure, Ending::Finish(token, fate))),
             None => self.finish(token, fate.outcome()),

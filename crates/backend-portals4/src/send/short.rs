@@ -32,7 +32,7 @@ impl<P: Provider> Portals4<P> {
         if buffer.len() > Header::MAX_LEN {
             return Err(Error::TooLong { bytes: buffer.len(), max: Header::MAX_LEN });
         }
-        self.enqueue(buffer, op.bits(), target, op.token(), op.is_synchronous());
+        self.enqueue(buffer, op.bits(), target, op.token(), [op.is_synchronous(), op.is_throttled()]);
         Ok(Posted::Pending)
     }
 

@@ -1,69 +1,48 @@
 //! Starting the ranks of a job on this host, and seeing them to their end.
 
 mod cores;
+mod failure;
 mod group;
+mod stage;
 mod terminal;
 
-use std::io::{self, IsTerminal, Read, Seek, Write};
+use std::io::{self, IsTerminal, Read, Write};
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
+pub use failure::Failure;
 use group::Groups;
 pub use group::Signaller;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, waitid};
 use rustix::thread::sched_setaffinity;
+pub use stage::Stage;
 
 use crate::pmi::{Server, Stop};
 
 /// How long the other ranks have to say why, when one has failed, and then to heed `SIGTERM`.
 const GRACE: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 
-/// Why a job failed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Failure {
-    /// A rank's program could not be run.
-    #[error("cannot start {0:?}: {1}")]
-    Start(std::ffi::OsString, io::Error),
-    /// A rank exited with an error, or was killed.
-    #[error("rank {0} failed ({1})")]
-    Rank(usize, ExitStatus),
-    /// A rank exited without finalizing, or without ever joining the ranks that wait for it.
-    #[error("rank {0} exited without finalizing")]
-    Unfinished(usize),
-    /// A rank asked for the job's end, with this exit code.
-    #[error("rank {0} aborted the job with code {1}")]
-    Aborted(usize, i32),
-    /// A rank did not speak PMI-1.
-    #[error("rank {0} sent a malformed PMI request: {1}")]
-    Malformed(usize, String),
-    /// The job was still running after this long.
-    #[error("still running after {0:?}")]
-    TimedOut(Duration),
-    /// The launcher ran out of something.
-    #[error("cannot run the job: {0}")]
-    Launcher(#[from] io::Error),
+/// How a job is run.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    /// How many ranks it has.
+    pub ranks: usize,
+    /// Whether each rank gets an equal share of the cores, if there are enough.
+    pub bind: bool,
+    /// Whether the others go on when a rank fails. An abort still ends them.
+    pub keep_going: bool,
 }
 
-impl Failure {
-    /// The exit code that a shell would give. It is never zero.
-    pub fn exit_code(&self) -> u8 {
-        let code = match self {
-            Self::Start(_, error) if error.kind() == io::ErrorKind::NotFound => 127,
-            Self::Start(..) => 126,
-            Self::Rank(_, status) => {
-                status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
-            }
-            Self::Aborted(_, code) => *code,
-            Self::TimedOut(_) => 124,
-            Self::Unfinished(_) | Self::Malformed(..) | Self::Launcher(_) => 1,
-        };
-        (code as u8).max(1)
+impl Plan {
+    /// Bound ranks, which all end when one fails.
+    pub fn of(ranks: usize) -> Self {
+        Self { ranks, bind: true, keep_going: false }
     }
 }
 
@@ -81,17 +60,29 @@ pub struct Launch {
     groups: Groups,
     ranks: Vec<Rank>,
     server: Server,
+    /// The rank of the first of them.
+    first: usize,
+    keep_going: bool,
 }
 
 impl Launch {
-    /// Starts `size` ranks, each from the command that `command` makes, and serves them PMI-1.
-    ///
-    /// If there are enough cores, and `bind` is set, each rank gets an equal share of them. Rank 0
+    /// Starts the ranks, each from the command that `command` makes, and serves them PMI-1. Rank 0
     /// reads this process's input.
-    pub fn start(size: usize, bind: bool, mut command: impl FnMut() -> Command) -> Result<Self, Failure> {
-        let mut launch = Self { ranks: Vec::new(), server: Server::new(size), groups: Groups::new()? };
+    pub fn start(plan: Plan, command: impl FnMut() -> Command) -> Result<Self, Failure> {
+        Self::start_part(plan, 0..plan.ranks, Server::new(plan.ranks, plan.keep_going), command)
+    }
+
+    /// Starts some of the ranks. The server numbers them from zero.
+    fn start_part(
+        Plan { ranks: size, bind, keep_going }: Plan,
+        part: Range<usize>,
+        server: Server,
+        mut command: impl FnMut() -> Command,
+    ) -> Result<Self, Failure> {
+        let mut launch =
+            Self { ranks: Vec::new(), server, groups: Groups::new()?, first: part.start, keep_going };
         let mut shares = if bind { cores::shares(size) } else { Vec::new() }.into_iter();
-        for rank in 0..size {
+        for rank in part {
             let (ours, theirs) = UnixStream::pair()?;
             let mut command = command();
             command
@@ -126,41 +117,28 @@ impl Launch {
         Ok(launch)
     }
 
-    /// Runs a job to its end, or for `timeout`, and also returns all that its ranks printed.
-    pub fn capture(
-        size: usize,
-        timeout: Duration,
-        mut command: impl FnMut() -> Command,
-    ) -> io::Result<(Result<(), Failure>, String)> {
-        let mut log = tempfile::tempfile()?;
-        let mut streams = (0..2 * size).map(|_| log.try_clone()).collect::<io::Result<Vec<_>>>()?;
-        let launch = Self::start(size, true, || {
-            let mut command = command();
-            if let Some((out, err)) = streams.pop().zip(streams.pop()) {
-                command.stdout(out).stderr(err);
-            }
-            command
-        });
-        let outcome = launch.and_then(|launch| launch.wait(Some(timeout)));
-
-        let mut output = Vec::new();
-        log.rewind()?;
-        log.read_to_end(&mut output)?;
-        Ok((outcome, String::from_utf8_lossy(&output).trim().to_owned()))
-    }
-
     /// Sends signals to all the ranks, from any thread.
     pub fn signaller(&self) -> Signaller {
         self.groups.signaller()
     }
 
-    /// Serves the ranks until all have exited. The first failure ends the rest, and is returned.
-    pub fn wait(mut self, timeout: Option<Duration>) -> Result<(), Failure> {
-        let outcome = self.serve(timeout);
-        if outcome.is_err() {
-            self.outwait(GRACE[0]);
-            self.signaller().send(Signal::TERM.as_raw());
-            self.outwait(GRACE[1]);
+    /// Serves the ranks until all have exited. `tell` hears of each failure as it happens, and the
+    /// first is returned. Unless the plan is to keep going, that one ends the other ranks.
+    pub fn wait(mut self, timeout: Option<Duration>, mut tell: impl FnMut(&Failure)) -> Result<(), Failure> {
+        let (start, mut outcome) = (Instant::now(), Ok(()));
+        while let Err(failure) = self.serve(start, timeout, |_| false) {
+            let is_survived =
+                self.keep_going && matches!(failure, Failure::Rank(..) | Failure::Unfinished(_));
+            if !is_survived {
+                self.outwait(GRACE[0]);
+                self.signaller().send(Signal::TERM.as_raw());
+                self.outwait(GRACE[1]);
+            }
+            tell(&failure);
+            outcome = outcome.and(Err(failure));
+            if !is_survived {
+                break;
+            }
         }
         outcome
     }
@@ -176,17 +154,25 @@ impl Launch {
         }
     }
 
-    fn serve(&mut self, timeout: Option<Duration>) -> Result<(), Failure> {
-        let start = Instant::now();
-        while self.ranks.iter().any(|rank| !rank.exited) {
+    /// Serves the ranks until all have exited, one has failed, or `pause` says so.
+    fn serve(
+        &mut self,
+        start: Instant,
+        timeout: Option<Duration>,
+        pause: fn(&Server) -> bool,
+    ) -> Result<(), Failure> {
+        while self.ranks.iter().any(|rank| !rank.exited) && !pause(&self.server) {
             let left = timeout
                 .map(|timeout| timeout.checked_sub(start.elapsed()).ok_or(Failure::TimedOut(timeout)))
                 .transpose()?;
             self.step(left)?;
-            if let Some(gone) =
-                self.ranks.iter().position(|rank| rank.exited).filter(|_| self.server.is_fencing())
+            if let Some(gone) = self
+                .ranks
+                .iter()
+                .position(|rank| rank.exited)
+                .filter(|_| !self.keep_going && self.server.is_fencing())
             {
-                return Err(Failure::Unfinished(gone));
+                return Err(Failure::Unfinished(self.first + gone));
             }
         }
         Ok(())
@@ -222,15 +208,25 @@ impl Launch {
             self.ranks[rank].socket = None;
             return Ok(());
         };
-        let replies = self.server.feed(rank, &bytes[..len]).map_err(|stop| match stop {
-            Stop::Abort(code) => Failure::Aborted(rank, code),
-            Stop::Malformed(line) => Failure::Malformed(rank, line),
+        self.feed(rank, &bytes[..len])
+    }
+
+    fn feed(&mut self, rank: usize, bytes: &[u8]) -> Result<(), Failure> {
+        let replies = self.server.feed(rank, bytes).map_err(|stop| match stop {
+            Stop::Abort(code) => Failure::Aborted(self.first + rank, code),
+            Stop::Malformed(line) => Failure::Malformed(self.first + rank, line),
         })?;
-        for (rank, line) in replies {
-            // A rank that cannot be written to is about to exit.
-            let _ = self.ranks[rank].socket.as_mut().map(|socket| socket.write_all(line.as_bytes()));
-        }
+        self.reply(replies);
         Ok(())
+    }
+
+    fn reply(&mut self, replies: Vec<(usize, String)>) {
+        for (rank, line) in replies {
+            if let Some(Rank { socket: Some(socket), .. }) = self.ranks.get_mut(rank) {
+                // A rank that cannot be written to is about to exit.
+                let _ = socket.write_all(line.as_bytes());
+            }
+        }
     }
 
     fn note_exit(&mut self, rank: usize) -> Result<(), Failure> {
@@ -242,9 +238,14 @@ impl Launch {
         .map_err(io::Error::from)?;
         let status = status
             .and_then(|status| status.exit_status().map(|code| code << 8).or(status.terminating_signal()));
+        let was_midway = self.server.is_midway(rank);
+        if self.keep_going {
+            let replies = self.server.leave_out(rank);
+            self.reply(replies);
+        }
         match ExitStatus::from_raw(status.unwrap_or_default()) {
-            status if !status.success() => Err(Failure::Rank(rank, status)),
-            _ if self.server.is_midway(rank) => Err(Failure::Unfinished(rank)),
+            status if !status.success() => Err(Failure::Rank(self.first + rank, status)),
+            _ if was_midway => Err(Failure::Unfinished(self.first + rank)),
             _ => Ok(()),
         }
     }

@@ -1,39 +1,33 @@
 //! A rank's side of PMI-1.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Read};
 use std::os::fd::{BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::str::FromStr;
-use std::sync::{Mutex, PoisonError};
-use std::thread::{self, ThreadId};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use pml_core::bootstrap::Bootstrap;
 use pml_core::{Error, Rank, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, fstat};
-use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::net::{SendFlags, send};
 
-use super::{LONGEST_LINE, field};
+use super::{LONGEST_LINE, NOT_FOUND, field};
+use crate::session::{Launcher, Seat, problem};
 
 /// MPICH's mpiexec silently cuts a value at 1,023 characters, and Slurm a request at 1,024.
 const CHUNK: usize = 768;
+/// No value has more chunks.
+const MOST_CHUNKS: usize = 1 << 16;
 
-/// A process has one connection, whatever number of instances it opens.
-static CONNECTION: Mutex<Option<Connection>> = Mutex::new(None);
-
-struct Connection {
+pub(crate) struct Client {
     socket: BufReader<UnixStream>,
+    seat: Seat,
     store: String,
-    /// Jobs begun, and those of them that have not finished in good order.
-    begun: u32,
-    unfinished: u32,
-    /// The thread that began the last.
-    thread: ThreadId,
-}
-
-fn problem(text: impl Into<String>) -> Error {
-    Error::Bootstrap(text.into())
+    /// Whether the launcher is `pml run`, which answers `get_all`, and what that last brought.
+    gets_all: bool,
+    prefetched: HashMap<String, String>,
 }
 
 fn variable<T: FromStr>(name: &str) -> Result<T> {
@@ -41,8 +35,13 @@ fn variable<T: FromStr>(name: &str) -> Result<T> {
     text.parse().map_err(|_| problem(format!("{name} should be a number, and is {text:?}")))
 }
 
-impl Connection {
-    fn open() -> Result<Self> {
+impl Client {
+    /// To be called once.
+    pub(crate) fn connect() -> Result<Self> {
+        let (rank, size) = (variable("PMI_RANK")?, variable("PMI_SIZE")?);
+        if rank >= size {
+            return Err(problem(format!("PMI_RANK={rank} is not below PMI_SIZE={size}")));
+        }
         let number: RawFd = variable::<u16>("PMI_FD")?.into();
         // SAFETY: a descriptor that is not open only makes the calls fail.
         let descriptor = unsafe { BorrowedFd::borrow_raw(number) };
@@ -53,30 +52,38 @@ impl Connection {
                 "PMI_FD={number} is not an open socket: did this process inherit it from a rank?"
             )));
         }
-        // SAFETY: the launcher opened it for us, and the static makes this its one owner.
-        let socket = BufReader::new(unsafe { UnixStream::from_raw_fd(number) });
-        let mut connection =
-            Self { socket, store: String::new(), begun: 0, unfinished: 0, thread: thread::current().id() };
-        connection.ask("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
-        let reply = connection.ask("cmd=get_my_kvsname", "my_kvsname")?;
-        connection.store =
+        // SAFETY: the launcher opened it for us, and the session makes this its one owner.
+        Self::greet(unsafe { UnixStream::from_raw_fd(number) }, Rank(rank), size)
+    }
+
+    fn greet(socket: UnixStream, rank: Rank, size: u32) -> Result<Self> {
+        let (socket, seat) = (BufReader::new(socket), Seat { rank, size, keeps_going: false });
+        let mut client =
+            Self { socket, seat, store: String::new(), gets_all: false, prefetched: HashMap::new() };
+        let reply = client.ask("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+        [client.gets_all, client.seat.keeps_going] =
+            ["get_all", "keeps_going"].map(|key| field(&reply, key) == Some("1"));
+        let reply = client.ask("cmd=get_my_kvsname", "my_kvsname")?;
+        client.store =
             field(&reply, "kvsname").ok_or_else(|| problem(format!("no name in {reply:?}")))?.into();
-        // SAFETY: the function is sound to call at any time.
-        unsafe { libc::atexit(say_goodbye) };
-        Ok(connection)
+        Ok(client)
     }
 
     fn say(&mut self, request: &str) -> Result<()> {
         let line = format!("{request}\n");
-        self.socket
-            .get_mut()
-            .write_all(line.as_bytes())
-            .map_err(|error| problem(format!("it has gone: {error}")))
+        let mut rest = line.as_bytes();
+        while !rest.is_empty() {
+            // A C program would die of SIGPIPE.
+            let sent = retry_on_intr(|| send(self.socket.get_ref(), rest, SendFlags::NOSIGNAL));
+            rest = &rest[sent.map_err(|error| problem(format!("it has gone: {error}")))?..];
+        }
+        Ok(())
     }
 
     fn hear(&mut self, expected: &str) -> Result<String> {
         let mut line = String::new();
         match self.socket.by_ref().take(LONGEST_LINE as u64).read_line(&mut line) {
+            Err(error) if error.kind() == std::io::ErrorKind::ConnectionReset => Err(problem("it has gone")),
             Err(error) => Err(problem(format!("cannot read its {expected}: {error}"))),
             Ok(0) => Err(problem("it has gone")),
             Ok(_)
@@ -95,127 +102,123 @@ impl Connection {
         self.hear(expected)
     }
 
-    fn has_reply(&self, within: Duration) -> bool {
-        let mut watched = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
-        !self.socket.buffer().is_empty()
-            || poll(&mut watched, Timespec::try_from(within).ok().as_ref()).is_ok_and(|ready| ready > 0)
-    }
-}
-
-/// PMI-1 cannot be started again once it has been finalized, so that waits for the process's exit.
-/// If a job is unfinished it is left out, which tells the launcher that this rank failed.
-extern "C" fn say_goodbye() {
-    if let Ok(mut connection) = CONNECTION.try_lock()
-        && let Some(connection) = connection.as_mut().filter(|connection| connection.unfinished == 0)
-    {
-        // There is nobody left to tell of a failure.
-        let _ = connection.ask("cmd=finalize", "finalize_ack");
-    }
-}
-
-fn connected<T>(action: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
-    let mut connection = CONNECTION.lock().unwrap_or_else(PoisonError::into_inner);
-    match &mut *connection {
-        Some(connection) => action(connection),
-        closed => action(closed.insert(Connection::open()?)),
-    }
-}
-
-pub(crate) struct Client {
-    rank: Rank,
-    size: u32,
-    /// Keeps the keys of this process's jobs apart.
-    job: u32,
-}
-
-impl Client {
-    pub(crate) fn connect() -> Result<Self> {
-        let (rank, size) = (variable("PMI_RANK")?, variable("PMI_SIZE")?);
-        if rank >= size {
-            return Err(problem(format!("PMI_RANK={rank} is not below PMI_SIZE={size}")));
+    /// The reply that holds one chunk of a value.
+    fn chunk(&mut self, rank: Rank, key: &str, index: usize) -> Result<String> {
+        let key = format!("{key}-{rank}-{index}");
+        match self.prefetched.remove(&key) {
+            Some(reply) => Ok(reply),
+            None => match self.ask(&format!("cmd=get kvsname={} key={key}", self.store), "get_result") {
+                // The fence has left it out.
+                Err(Error::Bootstrap(why)) if self.seat.keeps_going && why.contains(NOT_FOUND) => {
+                    Err(Error::RankDied(rank))
+                }
+                reply => reply,
+            },
         }
-        connected(|connection| {
-            // The launcher has one barrier, and could not tell two threads' fences apart.
-            if connection.unfinished > 0 && connection.thread != thread::current().id() {
-                return Err(problem(
-                    "another thread has an instance open on it: start one for each thread with `Comm::into_bootstrap`",
-                ));
-            }
-            connection.thread = thread::current().id();
-            connection.begun += 1;
-            connection.unfinished += 1;
-            Ok(Self { rank: Rank(rank), size, job: connection.begun })
-        })
-    }
-
-    fn key(&self, rank: Rank, key: &str, chunk: usize) -> String {
-        format!("pml{}-{rank}-{key}-{chunk}", self.job)
     }
 }
 
 // A value is hexadecimal, in chunks, and ends with a full stop.
-impl Bootstrap for Client {
-    fn rank(&self) -> Rank {
-        self.rank
-    }
-
-    fn size(&self) -> u32 {
-        self.size
+impl Launcher for Client {
+    fn seat(&self) -> Seat {
+        self.seat
     }
 
     fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
-        let text = hex::encode(value) + ".";
-        connected(|connection| {
-            (0..text.len()).step_by(CHUNK).enumerate().try_for_each(|(index, start)| {
-                let (key, chunk) =
-                    (self.key(self.rank, key, index), &text[start..text.len().min(start + CHUNK)]);
-                connection
-                    .ask(
-                        &format!("cmd=put kvsname={} key={key} value={chunk}", connection.store),
-                        "put_result",
-                    )
-                    .map(drop)
-            })
+        let (text, rank) = (hex::encode(value) + ".", self.seat.rank);
+        (0..text.len()).step_by(CHUNK).enumerate().try_for_each(|(index, start)| {
+            let chunk = &text[start..text.len().min(start + CHUNK)];
+            self.ask(
+                &format!("cmd=put kvsname={} key={key}-{rank}-{index} value={chunk}", self.store),
+                "put_result",
+            )
+            .map(drop)
         })
     }
 
     fn get(&mut self, rank: Rank, key: &str) -> Result<Vec<u8>> {
         let malformed = || problem(format!("what rank {rank} published under {key} is malformed"));
         let mut text = String::new();
-        while !text.ends_with('.') {
-            let key = self.key(rank, key, text.len() / CHUNK);
-            let reply = connected(|connection| {
-                connection.ask(&format!("cmd=get kvsname={} key={key}", connection.store), "get_result")
-            })?;
+        for index in 0..MOST_CHUNKS {
+            let reply = self.chunk(rank, key, index)?;
             text += field(&reply, "value")
                 .filter(|chunk| chunk.len() == CHUNK || chunk.ends_with('.'))
                 .ok_or_else(malformed)?;
-        }
-        hex::decode(text.trim_end_matches('.')).map_err(|_| malformed())
-    }
-
-    fn fence(&mut self, progress: &mut dyn FnMut()) -> Result<()> {
-        connected(|connection| {
-            connection.say("cmd=barrier_in")?;
-            let start = Instant::now();
-            while !connection.has_reply((start.elapsed() / 64).min(Duration::from_millis(1))) {
-                progress();
-                thread::yield_now();
+            if let Some(whole) = text.strip_suffix('.') {
+                return hex::decode(whole).map_err(|_| malformed());
             }
-            connection.hear("barrier_out").map(drop)
-        })
+        }
+        Err(malformed())
     }
 
-    fn finish(&mut self) -> Result<()> {
-        connected(|connection| {
-            connection.unfinished -= 1;
-            Ok(())
-        })
+    fn prefetch(&mut self, key: &str) -> Result<()> {
+        if self.gets_all {
+            self.say(&format!("cmd=get_all prefix={key}-"))?;
+            loop {
+                let reply = self.hear("get_all_result")?;
+                let Some(key) = field(&reply, "key") else { break };
+                self.prefetched.insert(key.into(), reply);
+            }
+        }
+        Ok(())
     }
 
-    fn abort(&mut self, code: i32) -> ! {
-        // Our exit ends the job too, should the launcher not hear this.
-        let _ = connected(|connection| connection.say(&format!("cmd=abort exitcode={code}")));
-        std::process::exit(code)
+    fn enter_fence(&mut self) -> Result<()> {
+        self.say("cmd=barrier_in")
+    }
+
+    fn leave_fence(&mut self, within: Duration) -> Result<bool> {
+        let mut watched = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
+        let has_reply = !self.socket.buffer().is_empty()
+            || poll(&mut watched, Timespec::try_from(within).ok().as_ref()).is_ok_and(|ready| ready > 0);
+        Ok(has_reply.then(|| self.hear("barrier_out")).transpose()?.is_some())
+    }
+
+    fn finalize(&mut self) {
+        // There is nobody left to tell of a failure.
+        let _ = self.ask("cmd=finalize", "finalize_ack");
+    }
+
+    fn abort(&mut self, code: i32) {
+        let _ = self.say(&format!("cmd=abort exitcode={code}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::net::Shutdown;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const GREETING: &str = "cmd=response_to_init rc=0\ncmd=my_kvsname kvsname=k\n";
+
+    /// What a get gives, when the launcher says `script` and then no more.
+    fn get_from(script: &[u8]) -> Result<Vec<u8>> {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        theirs.write_all(script).and_then(|()| theirs.shutdown(Shutdown::Write)).unwrap();
+        Client::greet(ours, Rank(0), 2)?.get(Rank(1), "key")
+    }
+
+    proptest! {
+        #[test]
+        fn a_value_is_read_whole_and_a_cut_one_is_an_error(value in vec(any::<u8>(), 0..2000), cut: prop::sample::Index) {
+            let text = hex::encode(&value) + ".";
+            let reply = |chunk: &[u8]| [b"rc=0 value=", chunk, b" cmd=get_result\n"].concat();
+            let script = [GREETING.into(), text.as_bytes().chunks(CHUNK).flat_map(reply).collect::<Vec<u8>>()].concat();
+            prop_assert_eq!(get_from(&script), Ok(value));
+            prop_assert!(matches!(get_from(&script[..cut.index(script.len())]), Err(Error::Bootstrap(_))));
+        }
+
+        #[test]
+        fn nonsense_is_an_error(greeted: bool, junk in vec(any::<u8>(), 0..6000), value in "[^.\\s]{0,800}") {
+            let greeting = if greeted { GREETING } else { "" };
+            prop_assert!(matches!(get_from(&[greeting.as_bytes(), &junk].concat()), Err(Error::Bootstrap(_))));
+            let odd = format!("{GREETING}cmd=get_result value=z{value}.\n");
+            prop_assert!(matches!(get_from(odd.as_bytes()), Err(Error::Bootstrap(_))));
+        }
     }
 }

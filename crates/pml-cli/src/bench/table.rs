@@ -4,17 +4,19 @@ use comfy_table::{CellAlignment, Table, presets};
 use pml::backend::Description;
 
 use super::measure::MEASURES;
+use crate::survey::Survey;
 
 /// One fabric's figures: a sample for each row and round.
 pub(super) struct Column {
     file: Option<String>,
     fabric: Description,
+    pub(super) survey: Survey,
     samples: [Vec<f64>; MEASURES.len()],
 }
 
 impl Column {
-    pub(super) fn new(file: Option<String>, fabric: Description) -> Self {
-        Self { file, fabric, samples: Default::default() }
+    pub(super) fn new(file: Option<String>, fabric: Description, survey: Survey) -> Self {
+        Self { file, fabric, survey, samples: Default::default() }
     }
 
     pub(super) fn name(&self) -> &str {
@@ -27,7 +29,8 @@ impl Column {
 
     fn heading(&self) -> String {
         let apart = self.fabric.spins_a_thread.then_some("unpaired: it spins a thread");
-        let lines = [Some(self.name()), Some(&self.fabric.version), self.file.as_deref(), apart];
+        let transport = self.survey.pairs.first().map(|pair| pair.transport.as_str());
+        let lines = [Some(self.name()), Some(&self.fabric.version), transport, self.file.as_deref(), apart];
         lines.into_iter().flatten().collect::<Vec<&str>>().join("\n")
     }
 }

@@ -4,67 +4,13 @@ use std::path::{Path, PathBuf};
 
 use libtest_mimic::Trial;
 
+use crate::fabrics::{Fabric, fabrics};
 use crate::harness::{needing, test};
-use crate::{HAS_PORTALS, HAS_UCX, PML, config_file, expect, limited, long, pml};
+use crate::{PML, expect, limited, long, pml};
 
 /// Sandia's library prints this whenever it starts.
 const SANDIAS_NOTICE: &str = "mmunotify";
 const EXAMPLES: [&str; 4] = ["ring", "halo", "task_farm", "remote_table"];
-
-struct Fabric {
-    name: String,
-    config: String,
-    ranks: &'static [u32],
-    /// What it needs, and whether that is here.
-    needs: (&'static str, bool),
-}
-
-fn fabrics() -> Vec<Fabric> {
-    let fabric =
-        |name: &str, config: String, ranks, needs| Fabric { name: name.into(), config, ranks, needs };
-    let file =
-        |path: &str, needs| fabric(path.rsplit('/').next().unwrap(), format!("{path}.toml"), &[2, 5], needs);
-    let variant = |name: &str, text: &str, needs| fabric(name, config_file(name, text), &[3], needs);
-    let portals = |name: &str, setting: &str| {
-        variant(name, &format!("[portals4]\nprovider = 'embedded'\n{setting}"), ("", true))
-    };
-
-    let latest = std::env::var("PML_TEST_UCX_LATEST").ok();
-    let on_latest = format!("backend = 'ucx'\nucx.library = {:?}\n", latest.as_deref().unwrap_or_default());
-    let (ucx, ucx_latest) = (("ucx", *HAS_UCX), ("ucx-latest", latest.is_some()));
-    let library = ("portals4", *HAS_PORTALS);
-    let system = |name: &str, settings: &str| {
-        variant(name, &format!("[portals4]\nprovider = 'system'\n{settings}"), library)
-    };
-    vec![
-        file("config/portals4", ("", true)),
-        file("tests/configs/portals4-tiny", ("", true)),
-        file("config/ucx", ucx),
-        file("config/ucx-tcp", ucx),
-        fabric("portals4-alone", "config/portals4.toml".into(), &[1], ("", true)),
-        portals("portals4-eager", "long_protocol = 'eager'"),
-        portals("portals4-staged", "long_protocol = 'staged'"),
-        portals("portals4-software", "matching = 'software'"),
-        portals("portals4-no-short", "short_limit = 0\nfirst_portal = 200"),
-        // Waits that sleep at once find a lost wake-up as a hang or a crawl.
-        portals(
-            "portals4-sleepy",
-            "[core]\nspin_micros = 0\nyield_micros = 0\nrequests_initial = 1\nrequests_growth = 1",
-        ),
-        file("config/portals4-system", library),
-        system(
-            "portals4-system-logical",
-            "addressing = 'logical'\nlong_protocol = 'eager'\nfirst_portal = 20\ninterfaces = [0]",
-        ),
-        system(
-            "portals4-system-scarce",
-            "entries = 36\nheaders = 48\nspare_peers = 0\noverflow_size = '64 KiB'\noverflow_block = '16 KiB'\nmax_transfer = '64 KiB'",
-        ),
-        variant("ucx-wakeups", "backend = 'ucx'\nucx.wakeups = true\ncore.yield_micros = 50", ucx),
-        variant("ucx-latest", &on_latest, ucx_latest),
-        variant("ucx-latest-tcp", &format!("{on_latest}ucx.transports = ['tcp']"), ucx_latest),
-    ]
-}
 
 fn check(config: &str, ranks: u32, long: bool) {
     let mut command = pml(&["check", "--config", config, "-n", &ranks.to_string()]);

@@ -1,9 +1,16 @@
 //! The `pml` command, and whole jobs in real processes.
 
 mod conformance;
+mod crowds;
+mod deaths;
+mod fabrics;
+mod floods;
 #[path = "../../../../tests/harness/mod.rs"]
 mod harness;
+mod hosts;
+mod launchers;
 mod mpi;
+mod payload;
 mod portals;
 mod reports;
 mod roles;
@@ -21,6 +28,14 @@ const PML: &str = env!("CARGO_BIN_EXE_pml");
 static HAS_UCX: LazyLock<bool> = LazyLock::new(|| opens("config/ucx.toml"));
 static HAS_PORTALS: LazyLock<bool> = LazyLock::new(|| opens("config/portals4-system.toml"));
 
+static HAS_NAMESPACES: LazyLock<bool> = LazyLock::new(|| {
+    outcome(limited("unshare").args(["--net", "--uts", "--ipc", "--mount", "ip", "link"])).0 == Some(0)
+});
+
+fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
 fn opens(config: &str) -> bool {
     pml(&["info", "--config", config]).output().unwrap().status.success()
 }
@@ -28,9 +43,7 @@ fn opens(config: &str) -> bool {
 /// `program`, in the repository, on loopback, with a time limit and none of the caller's settings.
 fn limited(program: &str) -> Command {
     let mut command = Command::new("timeout");
-    command
-        .args(["-k", "5", if long() { "3000" } else { "900" }, program])
-        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
+    command.args(["-k", "5", if long() { "3000" } else { "900" }, program]).current_dir(repository());
     command.env("UCX_NET_DEVICES", "lo").env("PTL_IFACE_NAME", "lo");
     command.env_remove("PML_CONFIG").env_remove("PML_BACKEND").env_remove("PML_LOG");
     command
@@ -44,7 +57,11 @@ fn pml(arguments: &[&str]) -> Command {
 
 /// `pml run`, with this program playing `role` on each rank.
 fn job(ranks: u32, role: &str) -> Command {
-    let mut command = pml(&["run", "-n", &ranks.to_string(), "--"]);
+    job_with(&["-n", &ranks.to_string()], role)
+}
+
+fn job_with(options: &[&str], role: &str) -> Command {
+    let mut command = pml(&[&["run"], options, &["--"]].concat());
     command.arg(std::env::current_exe().unwrap()).env("PML_TEST_ROLE", role);
     command
 }
@@ -78,10 +95,22 @@ fn config_file(name: &str, text: &str) -> String {
 
 fn main() {
     if let Ok(role) = std::env::var("PML_TEST_ROLE") {
-        return roles::play(&role).unwrap();
+        let played = match role.split_once(' ') {
+            Some(("crowds", role)) => crowds::play(role),
+            Some(("deaths", role)) => deaths::play(role),
+            Some(("floods", role)) => floods::play(role),
+            Some(("hosts", role)) => hosts::play(role),
+            _ => roles::play(&role),
+        };
+        return played.unwrap();
     }
     let trials = [
         conformance::trials(),
+        crowds::trials(),
+        deaths::trials(),
+        floods::trials(),
+        hosts::trials(),
+        launchers::trials(),
         mpi::trials(),
         portals::trials(),
         reports::trials(),

@@ -22,20 +22,6 @@ pub(crate) fn play(role: &str) -> Result<()> {
             println!("{}", std::process::id());
             std::thread::sleep(Duration::from_secs(60));
         }
-        "all to all" => {
-            for len in [1, 20_000] {
-                let mut sends = (0..world.size())
-                    .map(|to| world.isend(vec![world.rank().0; len], to, 0))
-                    .collect::<Result<Vec<_>, _>>()?;
-                let mut buffer = vec![0_u32; len];
-                for from in 0..world.size() {
-                    world.recv(&mut buffer, from, 0)?;
-                    assert!(buffer == vec![from; len]);
-                }
-                assert!(sends.wait_all().iter().all(Result::is_ok));
-            }
-            println!("done");
-        }
         // Whoever finishes first then waits for the other without calling in, as if in another library.
         "exchange and leave" => {
             let folder = PathBuf::from(std::env::var_os("PML_TEST_FOLDER").unwrap());

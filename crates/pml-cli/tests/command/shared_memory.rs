@@ -73,7 +73,7 @@ fn sixty_four_ranks_talk_in_a_container() {
     ]);
     command
         .arg(std::env::current_exe().unwrap())
-        .env("PML_TEST_ROLE", "all to all")
+        .env("PML_TEST_ROLE", "crowds all")
         .env("PML_CONFIG", "config/portals4.toml");
     // SAFETY: it makes one system call.
     unsafe { command.pre_exec(deny_cross_process_copies) };
@@ -81,13 +81,11 @@ fn sixty_four_ranks_talk_in_a_container() {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let root =
-        limited("unshare").args(["--mount", "true"]).output().is_ok_and(|output| output.status.success());
     let mut trials = tests![all_shared_memory_is_nameless_so_a_kill_leaves_no_file];
     trials.extend(
         tests![another_user_cannot_open_it, sixty_four_ranks_talk_in_a_container]
             .into_iter()
-            .map(|trial| needing("root", root, trial)),
+            .map(|trial| needing("root", *crate::HAS_NAMESPACES, trial)),
     );
     trials
 }

@@ -1,6 +1,7 @@
 //! The list of cases.
 
 mod active;
+mod allowances;
 mod cancel;
 mod communicators;
 mod errors;
@@ -161,6 +162,14 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             more_receives_than_a_fabric_has_entries_match_last_first,
             more_long_sends_than_a_fabric_has_entries_match_last_first,
             one_old_message_does_not_hold_up_a_stream,
+        }
+        allowances {
+            a_standard_send_waits_only_once_the_allowance_is_spent
+                needs Needs::Allowance(allowances::ALLOWANCE),
+            buffering_within_half_the_allowance_never_deadlocks
+                needs Needs::Allowance(allowances::ALLOWANCE),
+            sends_over_the_allowance_keep_their_order_in_every_mode_and_form
+                needs Needs::Allowance(allowances::ALLOWANCE),
         }
         progress {
             a_wait_that_has_gone_to_sleep_wakes_for_its_peer,

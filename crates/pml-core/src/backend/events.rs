@@ -1,6 +1,6 @@
 //! How a backend reports what has finished.
 
-use super::{Envelope, Token};
+use super::{Envelope, MatchBits, Peer, Token};
 use crate::Error;
 use crate::engine::Requests;
 
@@ -14,6 +14,8 @@ pub enum Outcome {
     Received(Envelope),
     /// The operation was cancelled, and moved no message.
     Cancelled,
+    /// The operation's peer died. A receive gives the bits of the message that it had matched.
+    Severed(Option<MatchBits>),
     /// The operation failed, and the fabric lives on.
     Failed(Box<Error>),
 }
@@ -33,6 +35,12 @@ impl Events<'_> {
     #[inline(always)]
     pub fn finish(&mut self, token: Token, outcome: Outcome) {
         self.0.finish(token, outcome);
+    }
+
+    /// Reports that `peer` has died or cannot be reached. The core will [`abandon`](super::Backend::abandon) it.
+    #[cold]
+    pub fn died(&mut self, peer: Peer) {
+        self.0.deaths.push(peer);
     }
 
     /// Reports what a peer gave to [`send_active`](super::OneSided::send_active). It is copied.

@@ -55,6 +55,20 @@ pub unsafe trait Backend: Send + 'static {
     /// Lets go of peers that no send names any more, once what was sent to them has left.
     fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted>;
 
+    /// Says that an operation has been waiting for `peer`, whose death the core cannot see for itself.
+    /// A fabric that notices deaths only on its connections should have one. It is said repeatedly.
+    fn watch(&mut self, _peer: Peer) {}
+
+    /// Gives up on a dead peer: takes in what has arrived from it, and finishes what can never finish
+    /// as [`Outcome::Severed`], then and later. Nothing more is sent to it, though it may still be
+    /// disconnected, or be on its way to that. The core cancels the receives that name it.
+    ///
+    /// An operation whose buffer the fabric might yet touch must be left unfinished. The core then
+    /// closes the backend, a second later.
+    fn abandon(&mut self, _peer: Peer) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts a send. It finishes when the buffer may be reused and, if it is synchronous, a
     /// receive has matched it. A probe or a claim is not a receive.
     ///

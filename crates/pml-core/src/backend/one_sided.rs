@@ -41,7 +41,8 @@ pub unsafe trait OneSided {
     /// Unless the limits say `guards_regions`, `key` must be that of a live [`Registration`] there.
     unsafe fn open_key(&mut self, peer: Peer, key: &[u8]) -> Result<Key>;
 
-    /// Forgets a key. A flush has finished since its last use, and its peer is still connected.
+    /// Forgets a key. Unless its peer is dead, that is still connected, and a flush has finished since the
+    /// last use.
     fn close_key(&mut self, key: Key);
 
     /// Starts a put. It finishes when the local memory may be reused.

@@ -37,6 +37,7 @@ pub struct SendOp {
     pub(crate) peer: Peer,
     pub(crate) token: Token,
     pub(crate) synchronous: bool,
+    pub(crate) throttled: bool,
 }
 
 impl SendOp {
@@ -68,6 +69,13 @@ impl SendOp {
     #[inline]
     pub fn is_synchronous(&self) -> bool {
         self.synchronous
+    }
+
+    /// Whether the receiver is short of memory. The send is then synchronous, and its data should stay
+    /// here until it has matched, if the fabric can do that.
+    #[inline]
+    pub fn is_throttled(&self) -> bool {
+        self.throttled
     }
 }
 

@@ -4,6 +4,7 @@ use super::{Engine, Queue, Request};
 use crate::backend::Backend;
 use crate::{Context, Source, TagFilter};
 
+#[derive(Clone)]
 pub(crate) enum Awaited {
     Request(Request),
     AnyOf(Vec<Request>),
@@ -23,12 +24,13 @@ pub(crate) enum Awaited {
 }
 
 impl<B: Backend> Engine<B> {
-    /// Whether its waiter should look again. It changes nothing.
+    /// Whether its waiter should look again. It takes nothing.
     pub(crate) fn has_come(&mut self, awaited: &Awaited) -> bool {
+        self.give_up_on(|| awaited.clone());
         match *awaited {
             Awaited::Request(request) => !self.is_pending(request),
             Awaited::AnyOf(ref requests) => requests.iter().any(|&request| !self.is_pending(request)),
-            Awaited::Message(queue, source, tag) => self.look(queue, source, tag) != Ok(None),
+            Awaited::Message(queue, source, tag) => self.await_look(queue, source, tag).is_some(),
             Awaited::Detach => self.buffered_messages() == 0,
             Awaited::Retirement(context) => self.ended.is_some() || !self.uses_context(context.internal()),
             Awaited::Window => self.may_send_active(),
@@ -45,7 +47,7 @@ impl<B: Backend> Engine<B> {
             if self.handled() != runs || self.ended.is_some() || !may() {
                 break;
             }
-            self.turn();
+            self.bare_turn();
         }
         self.handled() != runs
     }

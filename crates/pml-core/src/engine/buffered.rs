@@ -148,6 +148,7 @@ impl<B: Backend> Engine<B> {
         queue: u32,
         route: Route,
         data: Buffer,
+        within_allowance: bool,
         closing: bool,
     ) -> Result<Posted> {
         let (lease, copy) = self.pool.lease(data.len()).or_else(|_| {
@@ -163,7 +164,10 @@ impl<B: Backend> Engine<B> {
                 Some(start) => start.copy_to_nonoverlapping(copy, data.len()),
                 None => _ = data.pack(0, std::slice::from_raw_parts_mut(copy, data.len())),
             }
-            self.post_send(route, Buffer::new(copy, data.len()), Mode::Standard, token)
+            match within_allowance {
+                true => self.post_send(route, Buffer::new(copy, data.len()), Mode::Standard, token),
+                false => self.post_throttled(route, Buffer::new(copy, data.len()), token),
+            }
         };
         if posted == Ok(Posted::Pending) {
             self.pending_send(queue, route, data.len(), Mode::Buffered);

@@ -1,11 +1,16 @@
 //! Ending a job without losing a message or hanging on one.
 
+use std::time::{Duration, Instant};
+
+use super::ledger::Account;
 use super::queues::Route;
 use super::requests::{Kind, NO_QUEUE, Owner, State};
 use super::{Engine, Message, Mode};
-use crate::backend::{Backend, Buffer, MatchBits, Pattern, Posted};
+use crate::backend::{Backend, Buffer, MatchBits, Pattern};
 use crate::bits::MAX_TAG;
-use crate::{Context, Error, Report, Result, Tag};
+use crate::{Activity, Context, Error, Report, Result, Tag};
+
+const LINGER: Duration = Duration::from_micros(200);
 
 impl<B: Backend> Engine<B> {
     /// Ends the engine, together with all its peers. Whatever was sent is delivered to the receives
@@ -16,7 +21,7 @@ impl<B: Backend> Engine<B> {
     /// send meanwhile. The hook is removed first, since it could send after the peers have stopped
     /// listening.
     ///
-    /// `fence` must return once every peer has entered it, and keep calling its argument meanwhile,
+    /// Dead peers are left out. `fence` must return once every other peer has entered it, and keep calling its argument meanwhile,
     /// as [`Bootstrap::fence`](crate::bootstrap::Bootstrap::fence) does.
     pub fn finalize(&mut self, mut fence: impl FnMut(&mut dyn FnMut()) -> Result<()>) -> Result<Report> {
         self.alive()?;
@@ -42,12 +47,7 @@ impl<B: Backend> Engine<B> {
         self.block(|engine| {
             engine.sweep().and_then(|()| engine.quieten()).map(|quiet| quiet.then_some(())).transpose()
         })?;
-        fence(&mut || {
-            self.turn();
-            if let Err(error) = self.sweep().and_then(|()| self.quieten()) {
-                self.end(error);
-            }
-        })?;
+        fence(&mut || self.serve_in_fence())?;
 
         // Every message in the job has now been matched or discarded.
         self.alive()?;
@@ -61,20 +61,34 @@ impl<B: Backend> Engine<B> {
         fence(&mut || self.poll())
     }
 
+    /// A fence naps between its calls, so this keeps going for as long as a peer does.
+    fn serve_in_fence(&mut self) {
+        let mut last_busy = None;
+        loop {
+            let activity = self.turn();
+            if let Err(error) = self.sweep().and_then(|()| self.quieten()) {
+                return self.end(error);
+            }
+            match activity {
+                Activity::Busy => last_busy = Some(Instant::now()),
+                Activity::Idle if last_busy.is_some_and(|last| last.elapsed() < LINGER) => {
+                    std::thread::yield_now()
+                }
+                Activity::Idle => return,
+            }
+        }
+    }
+
     /// A finished send may still be on its way. So each peer gets a last, synchronous message: when
     /// it has discarded that, it has seen all our others, since they arrive in order.
     fn say_farewell(&mut self) -> Result<()> {
         let bits = MatchBits::of(Context::WORLD.internal()).with_tag(Tag(MAX_TAG));
+        self.deaths.parting = true;
         for peer in self.peers.all() {
-            if self.backend.has_contacted(peer) {
-                let token = self.requests.next();
+            if !self.is_dead(peer) && self.backend.has_contacted(peer) {
+                let route = Route { peer, bits, account: Account::new(peer, true) };
                 // SAFETY: an empty buffer is never touched.
-                let posted =
-                    unsafe { self.post_send(Route { peer, bits }, Buffer::EMPTY, Mode::Synchronous, token)? };
-                if posted == Posted::Pending {
-                    self.requests.take(Kind::Send, State::Pending, NO_QUEUE, 0);
-                    self.requests.extra(token).owner = Owner::Nobody;
-                }
+                unsafe { self.send_own(route, Buffer::EMPTY, Mode::Synchronous, Owner::Nobody)? };
             }
         }
         Ok(())

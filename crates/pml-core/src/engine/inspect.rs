@@ -47,6 +47,8 @@ impl<B: Backend> Engine<B> {
             ("freelist.size", slots.len() as u64),
             ("freelist.in_use", count(&|slot| slot.state != State::Free)),
             ("stalls", self.stalls),
+            ("throttled.sends", self.throttle.throttled),
+            ("dead.peers", self.deaths.count),
         ];
         ours.into_iter().chain(inspection.counters).collect()
     }
@@ -60,13 +62,13 @@ impl<B: Backend> Engine<B> {
         let (mut queues, mut places) = (BTreeMap::new(), HashMap::new());
         for (index, context, rank, peers) in self.queues.list() {
             queues.insert(order(context), QueueDump::new(context, Some((rank, peers.len() as u32))));
-            places.insert(index, (context, peers));
+            places.insert(index, context);
         }
         for slot in self.requests.slots() {
             let (State::Pending | State::Claimed, Some(bits)) = (slot.state, slot.status.message()) else {
                 continue;
             };
-            let Some((context, peers)) = places.get(&slot.queue) else { continue };
+            let Some(context) = places.get(&slot.queue) else { continue };
             let queue = queues.get_mut(&order(*context)).expect("each place has its queue");
             match slot.kind {
                 Kind::Recv => {
@@ -78,9 +80,9 @@ impl<B: Backend> Engine<B> {
                     });
                 }
                 Kind::Send => {
-                    let (peer, mode) = slot.described_send();
-                    let rank = peers.iter().position(|&member| member == peer).unwrap_or_default();
-                    let (dest, tag, bytes) = (Rank(rank as u32), bits.tag(), slot.status.bytes());
+                    let dest = slot.account.peer().and_then(|peer| self.queues.rank_of(slot.queue, peer));
+                    let (dest, tag, bytes) = (dest.unwrap_or(Rank(0)), bits.tag(), slot.status.bytes());
+                    let mode = slot.described_mode();
                     queue.sends.push(UnfinishedSend { dest, tag, bytes, mode });
                 }
                 Kind::Committed => queue.claimed.extend(Unreceived::of(slot.status)),
@@ -121,6 +123,10 @@ impl<B: Backend> Engine<B> {
     }
 
     fn inspect(&mut self, omitted: &mut Vec<String>) -> Inspection {
+        // They are not the program's, and are not to be shown.
+        if self.throttle.expects_reports && self.claim_reports() {
+            self.poll();
+        }
         self.alive().and_then(|()| self.backend.inspect()).unwrap_or_else(|error| {
             omitted.push(format!("all unexpected messages, because {error}"));
             Inspection { unexpected: Some(Vec::new()), ..Inspection::default() }

@@ -3,8 +3,10 @@
 mod active;
 mod awaited;
 mod buffered;
+mod deaths;
 mod finalize;
 mod inspect;
+mod ledger;
 mod peers;
 mod persistent;
 mod probe;
@@ -15,6 +17,7 @@ mod regions;
 mod requests;
 mod send;
 mod sets;
+mod throttle;
 mod transfers;
 mod wait;
 
@@ -52,7 +55,10 @@ pub struct Engine<B: Backend> {
     queues: queues::Queues,
     peers: peers::Peers,
     pool: buffered::Pool,
+    throttle: throttle::Throttle,
+    deaths: deaths::Deaths,
     identity: Identity,
+    host: Vec<u8>,
     active: active::Active<B>,
     regions: regions::Regions,
     remotes: transfers::Remotes,
@@ -76,7 +82,10 @@ impl<B: Backend> Engine<B> {
         Self {
             backend,
             requests: Requests::new(config, max_active),
-            identity: Identity::new(),
+            identity: Identity::new(config.allowance()),
+            host: rustix::system::uname().nodename().to_bytes().to_vec(),
+            throttle: throttle::Throttle::default(),
+            deaths: deaths::Deaths::default(),
             active: active::Active::new(config, max_active),
             regions: regions::Regions::default(),
             remotes: transfers::Remotes::default(),
@@ -100,7 +109,7 @@ impl<B: Backend> Engine<B> {
 
     /// The largest values that this engine accepts.
     pub fn limits(&self) -> Limits {
-        self.backend.limits()
+        Limits { allowance: self.identity.allowance as usize, ..self.backend.limits() }
     }
 
     /// Says whether this host has more busy threads than cores. If so, waits yield at once.

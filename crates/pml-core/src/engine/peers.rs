@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::requests::{Kind, NO_QUEUE, State};
 use super::{Engine, Request};
-use crate::address::Address;
+use crate::address::{Address, Contents};
 use crate::backend::{Backend, Peer, Posted};
+use crate::neighbours::Watch;
 use crate::one_sided::Reach;
 use crate::{Error, Result, Status};
 
@@ -23,6 +24,7 @@ pub(super) struct Peers {
 struct Known {
     name: u64,
     same_host: bool,
+    dead: bool,
 }
 
 impl Peers {
@@ -41,9 +43,21 @@ impl Peers {
         peers.iter().try_for_each(|&peer| self.get(peer).map(drop))
     }
 
+    /// The name of a peer that can be sent to.
     #[inline]
     pub(super) fn name(&self, peer: Peer) -> Result<u64> {
-        self.get(peer).map(|known| known.name)
+        match self.get(peer)? {
+            Known { dead: true, .. } => Err(Error::PeerDied(peer)),
+            Known { name, .. } => Ok(name),
+        }
+    }
+
+    pub(super) fn is_dead(&self, peer: Peer) -> bool {
+        matches!(self.known.get(peer.index()), Some(Some(Known { dead: true, .. })))
+    }
+
+    pub(super) fn bury(&mut self, peer: Peer) {
+        self.known[peer.index()].iter_mut().for_each(|known| known.dead = true);
     }
 
     #[inline]
@@ -59,7 +73,8 @@ impl Peers {
 impl<B: Backend> Engine<B> {
     /// What other engines need to reach this one.
     pub fn address(&self) -> Address {
-        Address::seal(&self.backend.description(), &self.identity, &self.backend.address())
+        let contents = Contents { identity: self.identity, host: &self.host, inner: &self.backend.address() };
+        Address::seal(&self.backend.description(), &contents)
     }
 
     /// Makes peers of `addresses`, which may include our own, and returns them in the same order.
@@ -77,10 +92,17 @@ impl<B: Backend> Engine<B> {
             let known = self.peers.by_address.get(address).copied();
             let peer = known.unwrap_or_else(|| *added.entry(address).or_insert(next));
             if peer == next {
-                let (identity, inner) = address.open(&description)?;
+                let Contents { identity, host, inner } = address.open(&description)?;
+                let same_host = host == self.host;
+                let watch =
+                    if same_host { self.identity.process.watch(identity.process) } else { Ok(Watch::Fabric) };
+                let watch = watch.map_err(|error| {
+                    Error::Fabric(format!(
+                        "cannot watch a peer on this host, which takes a file descriptor: {error}"
+                    ))
+                })?;
                 new.push((peer, inner));
-                identities
-                    .push(Known { name: identity.name, same_host: identity.host == self.identity.host });
+                identities.push((identity, same_host, watch));
             }
             peers.push(peer);
         }
@@ -92,8 +114,13 @@ impl<B: Backend> Engine<B> {
             self.backend.connect(&new)?;
             tracing::debug!(peers = new.len(), "added");
         }
-        self.peers.by_name.extend(identities.iter().zip(&new).map(|(known, &(peer, _))| (known.name, peer)));
-        self.peers.known.extend(identities.into_iter().map(Some));
+        for ((identity, same_host, watch), (peer, _)) in identities.into_iter().zip(new) {
+            self.peers.by_name.insert(identity.name, peer);
+            self.peers.known.push(Some(Known { name: identity.name, same_host, dead: false }));
+            self.requests.ledger.add_peer(identity.allowance);
+            self.deaths.relies_on_fabric |= matches!(watch, Watch::Fabric);
+            self.deaths.watches.push(watch);
+        }
         self.retry_kept();
         self.peers.by_address.extend(added.into_iter().map(|(address, peer)| (address.clone(), peer)));
         Ok(peers)
@@ -101,7 +128,7 @@ impl<B: Backend> Engine<B> {
 
     /// How `peer` is reached, or why it cannot be. The fabric may have to connect to find out.
     pub fn reach(&mut self, peer: Peer) -> Result<Reach> {
-        let same_host = self.peers.get(peer)?.same_host;
+        let same_host = self.peers.name(peer).and(self.peers.get(peer))?.same_host;
         Ok(Reach { same_host, transport: self.one_sided()?.transport(peer)? })
     }
 
@@ -142,9 +169,11 @@ impl<B: Backend> Engine<B> {
             }
         }
         self.peers.by_address.retain(|_, peer| self.peers.known[peer.index()].is_some());
-        Ok(match posted {
+        let request = match posted {
             Posted::Done => self.requests.take_done(Status::EMPTY),
             Posted::Pending => self.requests.take(Kind::Committed, State::Pending, NO_QUEUE, 0),
-        })
+        };
+        self.deaths.leaving.push((request, peers.to_vec()));
+        Ok(request)
     }
 }

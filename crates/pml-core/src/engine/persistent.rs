@@ -64,25 +64,18 @@ impl<B: Backend> Engine<B> {
         let queue = self.requests.slot(token).queue;
         let finished = match plan {
             Plan::Send(data, route, mode) => {
-                let closing = self.requests.extra(token).holds_queue;
                 // SAFETY: whoever made the plan promised the buffer for every start.
-                let posted = unsafe {
-                    match mode {
-                        Mode::Buffered => self.send_copy(queue, route, data, closing)?,
-                        _ => self.post_send(route, data, mode, token)?,
-                    }
-                };
-                self.queues.traffic(queue).count_send(data.len());
+                let posted = unsafe { self.post_any_send(queue, route, data, mode, Some(token))? };
                 self.requests.slot(token).describe_send(route, data.len(), mode);
                 (posted == Posted::Done).then_some(Status::EMPTY)
             }
             Plan::Recv(buffer, pattern) => {
+                self.check_source(queue, pattern)?;
                 // SAFETY: as above.
                 unsafe { self.backend.recv(pattern, RecvOp { buffer, token })? };
                 self.queues.traffic(queue).taken += 1;
-                let slot = self.requests.slot(token);
-                slot.capacity = buffer.len();
-                slot.describe_recv(pattern);
+                let account = self.requests.ledger.named(queue, pattern);
+                self.requests.slot(token).describe_recv(pattern, buffer.len(), account);
                 None
             }
             Plan::Null(status) => Some(status),

@@ -22,7 +22,9 @@ impl<B: Backend> Engine<B> {
 
     /// Waits for the message that this receive would get, and leaves it where it is.
     pub fn probe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<Status> {
-        self.keep_probing(queue, source, tag, Self::look)
+        self.block_on(Some(&Awaited::Message(queue, source, tag)), |engine| {
+            engine.await_look(queue, source, tag)
+        })
     }
 
     /// Makes progress, and takes the message that this receive would get, if one has arrived.
@@ -37,19 +39,29 @@ impl<B: Backend> Engine<B> {
 
     /// Waits for the message that this receive would get, and takes it.
     pub fn mprobe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<(Message, Status)> {
-        self.keep_probing(queue, source, tag, Self::claim)
+        self.block_on(Some(&Awaited::Message(queue, source, tag)), |engine| {
+            engine.await_claim(queue, source, tag)
+        })
     }
 
-    fn keep_probing<T>(
+    /// One try of a blocking probe.
+    pub(crate) fn await_look(
         &mut self,
         queue: Queue,
         source: Source,
         tag: TagFilter,
-        probe: impl Fn(&mut Self, Queue, Source, TagFilter) -> Result<Option<T>>,
-    ) -> Result<T> {
-        let awaited = Awaited::Message(queue, source, tag);
-        self.block_for(None, Some(&awaited), |engine| probe(engine, queue, source, tag).transpose())
-            .expect("a wait without a timeout does not expire")
+    ) -> Option<Result<Status>> {
+        self.look(queue, source, tag).transpose().or_else(|| self.check_probe(queue, source).err().map(Err))
+    }
+
+    /// One try of a blocking matched probe.
+    pub(crate) fn await_claim(
+        &mut self,
+        queue: Queue,
+        source: Source,
+        tag: TagFilter,
+    ) -> Option<Result<(Message, Status)>> {
+        self.claim(queue, source, tag).transpose().or_else(|| self.check_probe(queue, source).err().map(Err))
     }
 
     /// Receives a message that a matched probe took.
@@ -115,7 +127,10 @@ impl<B: Backend> Engine<B> {
     /// A probe without progress.
     pub(crate) fn look(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<Option<Status>> {
         match self.queue(queue)?.pattern(source, tag)? {
-            Some(pattern) => Ok(self.backend.probe(pattern)?.map(Status::of)),
+            Some(pattern) => {
+                self.check_source(queue.index, pattern)?;
+                Ok(self.backend.probe(pattern)?.map(Status::of))
+            }
             None => Ok(Some(Status::NULL)),
         }
     }
@@ -128,7 +143,9 @@ impl<B: Backend> Engine<B> {
         tag: TagFilter,
     ) -> Result<Option<(Message, Status)>> {
         match self.queue(queue)?.pattern(source, tag)? {
-            Some(pattern) => self.claim_matching(queue.index, pattern),
+            Some(pattern) => self
+                .check_source(queue.index, pattern)
+                .and_then(|()| self.claim_matching(queue.index, pattern)),
             None => Ok(Some((Message::NULL, Status::NULL))),
         }
     }
@@ -138,7 +155,9 @@ impl<B: Backend> Engine<B> {
         self.queues.traffic(queue).taken += 1;
         let (request, status) =
             (self.requests.take(Kind::Committed, State::Claimed, queue, 0), Status::of(envelope));
-        self.requests.slot(request.token()).status = status;
+        let account = self.requests.ledger.sender(queue, envelope.bits);
+        let slot = self.requests.slot(request.token());
+        (slot.status, slot.account) = (status, account);
         self.requests.extra(request.token()).claim = Some(claim);
         Ok(Some((Message(request), status)))
     }

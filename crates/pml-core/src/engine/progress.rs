@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::requests::{ARRIVALS, Kind, NO_QUEUE, Owner, State};
+use super::requests::{ARRIVALS, Kind, NO_QUEUE, Owner, REPORTS, State};
 use super::{Awaited, Engine, Request};
 use crate::backend::{Armed, Backend, Events, Outcome, Token};
 use crate::idle::{Idle, Next};
@@ -56,9 +56,15 @@ impl<B: Backend> Engine<B> {
         None
     }
 
-    /// The backends' `progress` is inlined twice: into a wait's first polls, and into this.
     #[inline(never)]
     pub(crate) fn turn(&mut self) -> Activity {
+        let activity = self.keep_watch().or(self.bare_turn());
+        activity.or(Activity::when(self.throttle.is_holding() && self.claim_reports()))
+    }
+
+    /// The backends' `progress` is inlined twice: into a wait's first polls, and into this.
+    #[inline(never)]
+    pub(super) fn bare_turn(&mut self) -> Activity {
         let activity = if self.ended.is_some() { Activity::Idle } else { self.poll_inline() };
         if self.hook.is_some() { self.run_hook().or(activity) } else { activity }
     }
@@ -74,7 +80,7 @@ impl<B: Backend> Engine<B> {
     /// Progress without the hook or the handlers.
     pub(super) fn poll(&mut self) {
         let (hook, held) = (self.hook.take(), std::mem::replace(&mut self.active.held, true));
-        self.turn();
+        self.bare_turn();
         (self.hook, self.active.held) = (hook, held);
         self.remind_of_handlers();
     }
@@ -105,28 +111,45 @@ impl<B: Backend> Engine<B> {
 
     #[inline(never)]
     fn follow_up_each(&mut self) {
-        let mut finished = std::mem::take(&mut self.requests.finished);
         let mut arrivals = false;
-        for token in finished.drain(..) {
-            if token.index() == ARRIVALS {
-                arrivals = true;
-                continue;
-            }
-            let slot = *self.requests.slot(token);
-            match slot.kind {
-                Kind::Send if slot.status.is_cancelled() => self.queues.traffic(slot.queue).sent -= 1,
-                Kind::Recv if slot.status.is_cancelled() => self.queues.traffic(slot.queue).taken -= 1,
-                Kind::Transfer if !slot.status.is_cancelled() => {
-                    self.requests.slot(token).status = Status::moved(slot.capacity);
+        // One request's end may be another's.
+        while !self.requests.finished.is_empty() {
+            let mut finished = std::mem::take(&mut self.requests.finished);
+            for token in finished.drain(..) {
+                match token.index() {
+                    ARRIVALS => arrivals = true,
+                    REPORTS => self.send_reports(),
+                    _ => self.settle(token),
                 }
-                _ => {}
             }
-            self.follow_up(token);
+            if self.requests.finished.is_empty() {
+                self.requests.finished = finished;
+            }
         }
-        self.requests.finished = finished;
         if arrivals {
             self.run_handlers();
         }
+    }
+
+    /// Puts the books right for a request that the fabric has finished, and follows it up.
+    fn settle(&mut self, token: Token) {
+        let slot = *self.requests.slot(token);
+        let given_up = self.requests.extra(token).given_up.take();
+        if slot.status.is_cancelled() {
+            match slot.kind {
+                Kind::Send if slot.queue != NO_QUEUE => self.queues.traffic(slot.queue).sent -= 1,
+                Kind::Recv => self.queues.traffic(slot.queue).taken -= 1,
+                _ => {}
+            }
+            self.requests.extra(token).error = match self.requests.extra(token).error.take() {
+                Some(Error::PeerDied(peer)) => Some(self.obituary(slot.queue, peer)),
+                None if self.deaths.any() => self.blame(token).or(given_up.map(Error::RankDied)),
+                error => error,
+            };
+        } else if slot.kind == Kind::Transfer {
+            self.requests.slot(token).status = Status::moved(slot.capacity);
+        }
+        self.follow_up(token);
     }
 
     /// Passes a finished request to its owner.
@@ -136,6 +159,7 @@ impl<B: Backend> Engine<B> {
         match extra.owner {
             Owner::Caller => {}
             Owner::Completions(word) => self.completions.push_back((request, word)),
+            Owner::StandIn(_) | Owner::Report(_) => return self.release(token),
             Owner::Nobody
             | Owner::Holder { .. }
             | Owner::Keeper { .. }
@@ -145,6 +169,8 @@ impl<B: Backend> Engine<B> {
                 let failed = extra.error.is_some();
                 if let Some(error) =
                     extra.error.take().or(slot.result().err()).filter(|_| self.ended.is_none())
+                    // A death has been logged once already.
+                    && !matches!(error, Error::RankDied(_) | Error::PeerDied(_))
                 {
                     tracing::warn!(%error, "an operation failed after its request was freed");
                 }
@@ -198,6 +224,8 @@ impl<B: Backend> Engine<B> {
                 self.requests.fragments.give_back(fragment);
             }
             Owner::Remote(remote) => self.forget_remote(remote),
+            Owner::StandIn(stand_in) => self.on_stand_in(stand_in, extra.error),
+            Owner::Report(receipt) => self.on_report(&receipt),
             Owner::Caller
             | Owner::Completions(_)
             | Owner::Nobody
@@ -222,6 +250,7 @@ impl<B: Backend> Engine<B> {
         }
         self.backend.close();
         self.queues.invalidate();
+        self.forget_held();
         for request in self.requests.select(|slot| slot.state == State::Pending) {
             self.requests.finish(request.token(), Outcome::Failed(Box::new(reason.clone())));
         }
@@ -232,7 +261,7 @@ impl<B: Backend> Engine<B> {
     pub(crate) fn arm(&mut self) -> Armed {
         match self.ended {
             Some(_) => Armed::Unable,
-            None if !self.requests.finished.is_empty() => Armed::Busy,
+            None if !(self.requests.finished.is_empty() && self.requests.deaths.is_empty()) => Armed::Busy,
             None => self.backend.arm(),
         }
     }
@@ -259,7 +288,16 @@ impl<B: Backend> Engine<B> {
     /// Makes progress until `ready` has something.
     #[inline]
     pub(super) fn block<T>(&mut self, ready: impl FnMut(&mut Self) -> Option<T>) -> T {
-        self.block_for(None, None, ready).expect("a wait without a timeout does not expire")
+        self.block_on(None, ready)
+    }
+
+    #[inline]
+    pub(super) fn block_on<T>(
+        &mut self,
+        awaited: Option<&Awaited>,
+        ready: impl FnMut(&mut Self) -> Option<T>,
+    ) -> T {
+        self.block_for(None, awaited, ready).expect("a wait without a timeout does not expire")
     }
 
     #[inline]
@@ -274,6 +312,9 @@ impl<B: Backend> Engine<B> {
             let activity = self.turn();
             if let Some(value) = ready(self) {
                 return Some(value);
+            }
+            if let Some(awaited) = awaited.filter(|_| idle.has_time()) {
+                self.give_up_on(|| awaited.clone());
             }
             match idle.rest(activity) {
                 Next::Poll => {}

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Engine;
+use super::ledger::Account;
 use super::requests::{Kind, State};
 use crate::backend::{Backend, MatchBits, Pattern, Peer, Token};
-use crate::bits::{ANY_SOURCE, ANY_TAG, MAX_CONTEXT, MAX_RANK, MAX_TAG};
+use crate::bits::{ANY_TAG, MAX_CONTEXT, MAX_RANK, MAX_TAG};
 use crate::error::boxed;
 use crate::{Context, Dest, Error, Rank, Report, Result, Source, Tag, TagFilter};
 
@@ -33,7 +34,11 @@ pub(super) struct QueueState {
     /// The context alone, and with our rank as the source.
     incoming: MatchBits,
     outgoing: MatchBits,
+    internal: bool,
     peers: Arc<[Peer]>,
+    /// The same while all of them live, and then none: the short path looks only here.
+    unchecked: Arc<[Peer]>,
+    first_dead: Option<Rank>,
     pub(super) traffic: Traffic,
 }
 
@@ -66,15 +71,54 @@ impl Traffic {
 pub(super) struct Route {
     pub(super) peer: Peer,
     pub(super) bits: MatchBits,
+    pub(super) account: Account,
 }
 
 impl QueueState {
+    /// The route of a send that has nothing unusual about it.
+    #[inline(always)]
+    pub(super) fn usual_route(&self, dest: Dest, tag: Tag) -> Option<Route> {
+        let Dest::Rank(rank) = dest else { return None };
+        let peer = *self.unchecked.get(rank.0 as usize).filter(|_| tag.0 <= MAX_TAG)?;
+        Some(self.route_to(peer, tag))
+    }
+
+    /// The same for a receive.
+    #[inline(always)]
+    pub(super) fn usual_pattern(&self, source: Source, tag: TagFilter) -> Option<(Pattern, Account)> {
+        let pattern = self.tagged(tag)?;
+        match source {
+            Source::Rank(rank) => {
+                let account = Account::new(*self.unchecked.get(rank.0 as usize)?, self.internal);
+                Some((pattern.for_source(rank), account))
+            }
+            Source::Any if !self.unchecked.is_empty() => Some((pattern.for_any_source(), Account::NONE)),
+            Source::Any | Source::Null => None,
+        }
+    }
+
+    #[inline(always)]
+    fn route_to(&self, peer: Peer, tag: Tag) -> Route {
+        Route { peer, bits: self.outgoing.with_tag(tag), account: Account::new(peer, self.internal) }
+    }
+
+    /// `None` if the tag is too large.
+    #[inline(always)]
+    fn tagged(&self, tag: TagFilter) -> Option<Pattern> {
+        match tag {
+            TagFilter::Tag(tag) => {
+                (tag.0 <= MAX_TAG).then(|| Pattern { bits: self.incoming.with_tag(tag), ignore: 0 })
+            }
+            TagFilter::Any => Some(Pattern { bits: self.incoming, ignore: ANY_TAG }),
+        }
+    }
+
     /// `None` is the null process.
     #[inline(always)]
     pub(super) fn route(&self, dest: Dest, tag: Tag) -> Result<Option<Route>, Box<Error>> {
-        let bits = self.outgoing.with_tag(checked(tag)?);
+        checked(tag)?;
         match dest {
-            Dest::Rank(rank) => Ok(Some(Route { peer: self.peer(rank)?, bits })),
+            Dest::Rank(rank) => Ok(Some(self.route_to(self.peer(rank)?, tag))),
             Dest::Null => Ok(None),
         }
     }
@@ -82,15 +126,13 @@ impl QueueState {
     /// `None` is the null process.
     #[inline(always)]
     pub(super) fn pattern(&self, source: Source, tag: TagFilter) -> Result<Option<Pattern>, Box<Error>> {
-        let (bits, ignore) = match tag {
-            TagFilter::Tag(tag) => (self.incoming.with_tag(checked(tag)?), 0),
-            TagFilter::Any => (self.incoming, ANY_TAG),
-        };
+        if let TagFilter::Tag(tag) = tag {
+            checked(tag)?;
+        }
+        let pattern = self.tagged(tag);
         Ok(match source {
-            Source::Rank(rank) => {
-                self.peer(rank).map(|_| Some(Pattern { bits: bits.with_source(rank), ignore }))?
-            }
-            Source::Any => Some(Pattern { bits, ignore: ignore | ANY_SOURCE }),
+            Source::Rank(rank) => self.peer(rank).map(|_| pattern.map(|pattern| pattern.for_source(rank)))?,
+            Source::Any => pattern.map(Pattern::for_any_source),
             Source::Null => None,
         })
     }
@@ -139,6 +181,41 @@ impl Queues {
         live.map(|(index, state)| (index, state.incoming.context(), state.outgoing.source(), &state.peers))
     }
 
+    /// A queue's members. There are none for `NO_QUEUE`.
+    pub(super) fn peers(&self, index: u32) -> &[Peer] {
+        self.states.get(index as usize).map_or(&[], |state| &state.peers)
+    }
+
+    pub(super) fn rank_of(&self, index: u32, peer: Peer) -> Option<Rank> {
+        self.peers(index).iter().position(|&member| member == peer).map(|rank| Rank(rank as u32))
+    }
+
+    /// Takes the queues that have a dead peer off the short path.
+    pub(super) fn mourn(&mut self, peer: Peer) {
+        for index in 0..self.states.len() {
+            if let Some(rank) = self.rank_of(index as u32, peer) {
+                self.states[index].unchecked = Arc::default();
+                self.states[index].first_dead.get_or_insert(rank);
+            }
+        }
+    }
+
+    pub(super) fn first_dead(&self, index: u32) -> Option<Rank> {
+        self.states.get(index as usize)?.first_dead
+    }
+
+    /// A collective that lacks one member can never finish, whoever it waits for here. So any death
+    /// fails every receive on an internal queue.
+    pub(super) fn fatal_death(&self, index: u32) -> Option<Rank> {
+        self.first_dead(index).filter(|_| self.states[index as usize].internal)
+    }
+
+    /// The state behind a handle that is not stale.
+    #[inline(always)]
+    pub(super) fn open(&mut self, queue: Queue) -> Option<&mut QueueState> {
+        self.states.get_mut(queue.index as usize).filter(|state| state.generation == queue.generation)
+    }
+
     /// Makes every handle stale.
     pub(super) fn invalidate(&mut self) {
         for state in &mut self.states {
@@ -182,6 +259,7 @@ impl<B: Backend> Engine<B> {
         }
         self.peers.check(&peers)?;
 
+        let first_dead = peers.iter().position(|&peer| self.is_dead(peer)).map(|rank| Rank(rank as u32));
         let queues = &mut self.queues;
         let incoming = MatchBits::of(context);
         let outgoing = incoming.with_source(rank);
@@ -191,7 +269,10 @@ impl<B: Backend> Engine<B> {
             sealed: false,
             incoming,
             outgoing,
-            peers,
+            internal: context.is_internal(),
+            peers: peers.clone(),
+            unchecked: if first_dead.is_none() { peers.clone() } else { Arc::default() },
+            first_dead,
             traffic: Traffic::default(),
         };
         let index = queues.free.pop().unwrap_or(queues.states.len() as u32);
@@ -200,6 +281,7 @@ impl<B: Backend> Engine<B> {
             None => queues.states.push(state(0)),
         }
         queues.by_context.insert(context, index);
+        self.requests.ledger.set_members(index, peers);
         Ok(Queue { index, generation: queues.states[index as usize].generation })
     }
 
@@ -267,7 +349,8 @@ impl<B: Backend> Engine<B> {
             let late = self.purge(index).unwrap_or_default();
             self.discarded.absorb(late);
             let state = &mut self.queues.states[index as usize];
-            (state.life, state.peers) = (Life::Free, Arc::default());
+            (state.life, state.peers, state.unchecked) = (Life::Free, Arc::default(), Arc::default());
+            self.requests.ledger.set_members(index, Arc::default());
             self.queues.past = self.queues.past.and(std::mem::take(&mut state.traffic));
             self.queues.by_context.remove(&state.incoming.context());
             self.queues.free.push(index);
@@ -292,9 +375,6 @@ impl<B: Backend> Engine<B> {
 
     #[inline(always)]
     pub(super) fn queue(&mut self, queue: Queue) -> Result<&mut QueueState, Box<Error>> {
-        match self.queues.states.get_mut(queue.index as usize) {
-            Some(state) if state.generation == queue.generation => Ok(state),
-            _ => Err(boxed(|| self.ended.clone().unwrap_or(Error::Closed))),
-        }
+        self.queues.open(queue).ok_or_else(|| boxed(|| self.ended.clone().unwrap_or(Error::Closed)))
     }
 }

@@ -1,8 +1,9 @@
 //! Receives.
 
+use super::ledger::Account;
 use super::requests::{Kind, State};
 use super::{Engine, Mode, Queue, Request};
-use crate::backend::{Backend, Buffer, RecvOp};
+use crate::backend::{Backend, Buffer, Pattern, RecvOp};
 use crate::error::boxed;
 use crate::{Dest, Error, Result, Source, Status, Tag, TagFilter};
 
@@ -41,10 +42,15 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Request> {
         // SAFETY: the caller's promise.
         unsafe {
-            // One test here lets the compiler drop every later one from the short path.
-            match buffer.contiguous() {
-                Some(_) => self.post_recv(queue, buffer, source, tag),
-                None => self.post_recv_apart(queue, buffer, source, tag),
+            // One test of the layout here lets the compiler drop every later one from the short path.
+            if buffer.contiguous().is_some()
+                && let Some(state) = self.queues.open(queue)
+                && let Some((pattern, account)) = state.usual_pattern(source, tag)
+            {
+                state.traffic.taken += 1;
+                self.post_recv(queue, buffer, pattern, account)
+            } else {
+                self.post_recv_apart(queue, buffer, source, tag)
             }
         }
         .map_err(|error| *error)
@@ -59,8 +65,13 @@ impl<B: Backend> Engine<B> {
         source: Source,
         tag: TagFilter,
     ) -> Result<Request, Box<Error>> {
+        let Some(pattern) = self.queue(queue)?.pattern(source, tag)? else {
+            return Ok(self.requests.take_done(Status::NULL));
+        };
+        self.check_source(queue.index, pattern)?;
+        self.queues.traffic(queue.index).taken += 1;
         // SAFETY: the caller's promise.
-        unsafe { self.post_recv(queue, buffer, source, tag) }
+        unsafe { self.post_recv(queue, buffer, pattern, self.requests.ledger.named(queue.index, pattern)) }
     }
 
     #[inline(always)]
@@ -68,17 +79,11 @@ impl<B: Backend> Engine<B> {
         &mut self,
         queue: Queue,
         buffer: Buffer,
-        source: Source,
-        tag: TagFilter,
+        pattern: Pattern,
+        account: Account,
     ) -> Result<Request, Box<Error>> {
-        let state = self.queue(queue)?;
-        let Some(pattern) = state.pattern(source, tag)? else {
-            return Ok(self.requests.take_done(Status::NULL));
-        };
-        state.traffic.taken += 1;
         let request = self.requests.take_with(Kind::Recv, State::Pending, queue.index, |slot| {
-            slot.capacity = buffer.len();
-            slot.describe_recv(pattern);
+            slot.describe_recv(pattern, buffer.len(), account);
         });
         // SAFETY: the caller's promise.
         match unsafe { self.backend.recv(pattern, RecvOp { buffer, token: request.token() }) } {

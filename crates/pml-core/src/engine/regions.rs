@@ -98,7 +98,7 @@ impl<B: Backend> Engine<B> {
         let (key, token) = (self.registered(region)?.key, self.requests.next());
         let posted = self.one_sided()?.deregister(key, token)?;
         self.regions.live.remove(&region);
-        Ok(self.transfer_request(posted, 0))
+        Ok(self.transfer_request(posted, None, 0))
     }
 
     fn registered(&self, region: Region) -> Result<&Registered> {

@@ -6,12 +6,14 @@
 use std::collections::VecDeque;
 
 use super::buffered::Lease;
+use super::ledger::{Account, Ledger};
 use super::persistent::Plan;
 use super::queues::Route;
+use super::throttle::StandIn;
 use super::{Mode, Remote};
-use crate::backend::{Claim, Outcome, Pattern, Peer, Token};
+use crate::backend::{Claim, MatchBits, Outcome, Pattern, Peer, Token};
 use crate::one_sided::{Fragment, Fragments};
-use crate::{CoreConfig, Error, Result, Status};
+use crate::{CoreConfig, Error, Rank, Result, Status};
 
 /// The name of an operation. Once it has been completed or freed, its handle is an error to use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +53,8 @@ impl Request {
 const NONE: u32 = u32::MAX;
 /// Among the finished tokens, this one stands for active messages.
 pub(super) const ARRIVALS: usize = NONE as usize;
+/// And this one for reports that are due.
+pub(super) const REPORTS: usize = ARRIVALS - 1;
 /// The queue of a request that is on none.
 pub(super) const NO_QUEUE: u32 = u32::MAX;
 
@@ -84,6 +88,8 @@ pub(super) struct Slot {
     generation: u32,
     /// The request's queue or, while the slot is free, the next free slot.
     pub(super) queue: u32,
+    /// Whom it is with, while it is pending.
+    pub(super) account: Account,
     pub(super) state: State,
     pub(super) kind: Kind,
     /// Whether the request's [`Extra`] holds anything.
@@ -94,18 +100,18 @@ impl Slot {
     /// Notes for dumps what a pending send is. It has no use for a capacity.
     #[inline]
     pub(super) fn describe_send(&mut self, route: Route, len: usize, mode: Mode) {
-        (self.status, self.capacity) =
-            (Status::note(route.bits, len), route.peer.index() << 2 | mode as usize);
+        (self.status, self.capacity, self.account) =
+            (Status::note(route.bits, len), mode as usize, route.account);
     }
 
-    pub(super) fn described_send(&self) -> (Peer, Mode) {
-        let modes = [Mode::Standard, Mode::Synchronous, Mode::Buffered, Mode::Ready];
-        (Peer((self.capacity >> 2) as u32), modes[self.capacity & 3])
+    pub(super) fn described_mode(&self) -> Mode {
+        [Mode::Standard, Mode::Synchronous, Mode::Buffered, Mode::Ready][self.capacity]
     }
 
     #[inline(always)]
-    pub(super) fn describe_recv(&mut self, pattern: Pattern) {
+    pub(super) fn describe_recv(&mut self, pattern: Pattern, capacity: usize, account: Account) {
         self.status = Status::note(pattern.bits, pattern.ignore as usize);
+        (self.capacity, self.account) = (capacity, account);
     }
 
     #[inline]
@@ -137,6 +143,10 @@ pub(super) enum Owner {
     Fragment(Fragment),
     /// A peer's region that has been closed, and that this flushes.
     Remote(Remote),
+    /// The throttle, whose copy of a held message this sends.
+    StandIn(StandIn),
+    /// The ledger, for which this receives a peer's report.
+    Report(Vec<u64>),
 }
 
 #[derive(Default)]
@@ -145,6 +155,8 @@ pub(super) struct Extra {
     pub(super) plan: Option<Plan>,
     pub(super) claim: Option<Claim>,
     pub(super) error: Option<Error>,
+    /// It is a wildcard receive that has been cancelled for the death of this rank and all the others.
+    pub(super) given_up: Option<Rank>,
     /// Its queue has been closed and waits for it.
     pub(super) holds_queue: bool,
 }
@@ -161,6 +173,9 @@ pub(crate) struct Requests {
     /// Active messages, as the fabric delivered them. They are here for `Events` to reach.
     pub(super) arrivals: VecDeque<Fragment>,
     pub(super) fragments: Fragments,
+    /// So are the accounts, and the deaths that have yet to be dealt with.
+    pub(super) ledger: Ledger,
+    pub(crate) deaths: Vec<Peer>,
 }
 
 impl Requests {
@@ -174,6 +189,8 @@ impl Requests {
             bytes_taken: 0,
             arrivals: VecDeque::new(),
             fragments: Fragments::new(max_active, config.active_window),
+            ledger: Ledger::new(config.allowance()),
+            deaths: Vec::new(),
         };
         requests.grow(config.requests_initial);
         requests
@@ -188,6 +205,7 @@ impl Requests {
             capacity: 0,
             generation: 0,
             queue: if index + 1 < new { index as u32 + 1 } else { NONE },
+            account: Account::NONE,
             state: State::Free,
             kind: Kind::Send,
             special: false,
@@ -208,7 +226,7 @@ impl Requests {
     /// Takes the slot that [`next`](Self::next) names.
     #[inline]
     pub(super) fn take(&mut self, kind: Kind, state: State, queue: u32, capacity: usize) -> Request {
-        self.take_with(kind, state, queue, |slot| slot.capacity = capacity)
+        self.take_with(kind, state, queue, |slot| (slot.capacity, slot.account) = (capacity, Account::NONE))
     }
 
     #[inline(always)]
@@ -264,27 +282,60 @@ impl Requests {
 
     #[inline(always)]
     pub(crate) fn finish(&mut self, token: Token, outcome: Outcome) {
-        let status = match outcome {
-            Outcome::Done => Status::EMPTY,
-            Outcome::Received(envelope) => {
-                self.bytes_taken = self.bytes_taken.wrapping_add(envelope.len as u64);
-                Status::of(envelope)
-            }
-            Outcome::Cancelled => self.came_to_nothing(token, None),
-            Outcome::Failed(error) => self.came_to_nothing(token, Some(*error)),
-        };
         let slot = &mut self.slots[token.index()];
         debug_assert_eq!(slot.state, State::Pending, "a backend finished {token:?} twice");
-        (slot.state, slot.status) = (State::Done, status);
+        match outcome {
+            Outcome::Done => (slot.state, slot.status) = (State::Done, Status::EMPTY),
+            Outcome::Received(envelope) => {
+                self.bytes_taken = self.bytes_taken.wrapping_add(envelope.len as u64);
+                (slot.state, slot.status) = (State::Done, Status::of(envelope));
+                if !self.ledger.consume(slot.account, envelope.len) {
+                    return self.credit(token);
+                }
+            }
+            Outcome::Cancelled => return self.came_to_nothing(token, None),
+            Outcome::Severed(matched) => return self.sever(token, matched),
+            Outcome::Failed(error) => return self.came_to_nothing(token, Some(*error)),
+        }
         if slot.special {
             self.follow_up(token);
         }
     }
 
     #[cold]
-    fn came_to_nothing(&mut self, token: Token, error: Option<Error>) -> Status {
+    fn came_to_nothing(&mut self, token: Token, error: Option<Error>) {
+        let slot = self.slots[token.index()];
+        if slot.kind == Kind::Send {
+            self.ledger.refund(slot.account, slot.status.bytes());
+        }
         self.extra(token).error = error;
-        Status::CANCELLED
+        let slot = &mut self.slots[token.index()];
+        (slot.state, slot.status) = (State::Done, Status::CANCELLED);
+        self.follow_up(token);
+    }
+
+    #[cold]
+    fn sever(&mut self, token: Token, matched: Option<MatchBits>) {
+        let slot = self.slots[token.index()];
+        let peer = matched.map_or(slot.account, |bits| self.ledger.sender(slot.queue, bits)).peer();
+        self.deaths.extend(peer);
+        let unnamed =
+            || matched.map_or(Error::Fabric("a peer has died".into()), |bits| Error::RankDied(bits.source()));
+        self.came_to_nothing(token, Some(peer.map_or_else(unnamed, Error::PeerDied)));
+    }
+
+    #[inline(never)]
+    fn credit(&mut self, token: Token) {
+        let Slot { account, queue, status, special, .. } = self.slots[token.index()];
+        if status
+            .message()
+            .is_some_and(|bits| self.ledger.consume_apart(account, queue, bits, status.bytes()))
+        {
+            self.finished.push(Token::from_index(REPORTS));
+        }
+        if special {
+            self.follow_up(token);
+        }
     }
 
     #[inline(never)]

@@ -1,7 +1,8 @@
 //! Sends, in every mode.
 
+use super::ledger::Account;
 use super::queues::Route;
-use super::requests::{Kind, State};
+use super::requests::{Kind, NO_QUEUE, Owner, State};
 use super::{Engine, Queue, Request};
 use crate::backend::{Backend, Buffer, Posted, SendOp, Token};
 use crate::error::boxed;
@@ -77,14 +78,31 @@ impl<B: Backend> Engine<B> {
         tag: Tag,
         mode: Mode,
     ) -> Result<Option<Request>, Box<Error>> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            // One test here lets the compiler drop every later one from the short path.
-            match data.contiguous() {
-                Some(_) => self.start_any_send(queue, data, dest, tag, mode),
-                None => self.start_send_apart(queue, data, dest, tag, mode),
-            }
+        // One test of the layout here lets the compiler drop every later one from the short path.
+        if data.contiguous().is_some()
+            && mode != Mode::Buffered
+            && let Some(state) = self.queues.open(queue)
+            && let Some(route) = state.usual_route(dest, tag)
+            && self.requests.ledger.spend(route.account, data.len())
+        {
+            state.traffic.count_send(data.len());
+            let token = self.requests.next();
+            // SAFETY: the caller's promise.
+            return match unsafe { self.post_send(route, data, mode, token) } {
+                Ok(Posted::Done) => Ok(None),
+                Ok(Posted::Pending) => Ok(Some(self.pending_send(queue.index, route, data.len(), mode))),
+                Err(error) => Err(self.unsend(queue.index, route.account, data.len(), boxed(|| error))),
+            };
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.start_send_apart(queue, data, dest, tag, mode) }
+    }
+
+    #[cold]
+    fn unsend(&mut self, queue: u32, account: Account, len: usize, error: Box<Error>) -> Box<Error> {
+        self.queues.traffic(queue).sent -= 1;
+        self.requests.ledger.refund(account, len);
+        Box::new(self.explain(queue, *error))
     }
 
     #[cold]
@@ -97,38 +115,67 @@ impl<B: Backend> Engine<B> {
         tag: Tag,
         mode: Mode,
     ) -> Result<Option<Request>, Box<Error>> {
+        let Some(route) = self.queue(queue)?.route(dest, tag)? else { return Ok(None) };
         // SAFETY: the caller's promise.
-        unsafe { self.start_any_send(queue, data, dest, tag, mode) }
+        let posted = unsafe { self.post_any_send(queue.index, route, data, mode, None)? };
+        Ok((posted == Posted::Pending).then(|| self.pending_send(queue.index, route, data.len(), mode)))
     }
 
+    /// Checks, counts and posts a send of any kind, whose request is `own` or else the next.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Backend::send`].
     #[inline(always)]
-    unsafe fn start_any_send(
+    pub(super) unsafe fn post_any_send(
         &mut self,
-        queue: Queue,
+        queue: u32,
+        route: Route,
         data: Buffer,
-        dest: Dest,
-        tag: Tag,
         mode: Mode,
-    ) -> Result<Option<Request>, Box<Error>> {
-        let state = self.queue(queue)?;
-        let Some(route) = state.route(dest, tag)? else { return Ok(None) };
-        state.traffic.count_send(data.len());
-        let posted = if mode == Mode::Buffered {
-            // SAFETY: the caller's promise.
-            unsafe { self.send_copy(queue.index, route, data, false) }
-        } else {
-            let token = self.requests.next();
-            // SAFETY: the caller's promise.
-            unsafe { self.post_send(route, data, mode, token) }
-        };
-        match posted {
-            Ok(Posted::Done) => Ok(None),
-            Ok(Posted::Pending) => Ok(Some(self.pending_send(queue.index, route, data.len(), mode))),
-            Err(error) => {
-                self.queues.traffic(queue.index).sent -= 1;
-                Err(boxed(|| error))
+        own: Option<Token>,
+    ) -> Result<Posted> {
+        let within = self.admit(route, data.len()).map_err(|error| self.explain(queue, error))?;
+        self.queues.traffic(queue).count_send(data.len());
+        let token = own.unwrap_or_else(|| self.requests.next());
+        // SAFETY: the caller's promise.
+        unsafe {
+            match mode {
+                Mode::Buffered => {
+                    let closing = own.is_some_and(|own| self.requests.extra(own).holds_queue);
+                    self.send_copy(queue, route, data, within, closing)
+                }
+                _ if within => self.post_send(route, data, mode, token),
+                Mode::Synchronous => self.post_throttled(route, data, token),
+                Mode::Standard | Mode::Ready => self.hold(route, data, own),
             }
         }
+        .map_err(|error| *self.unsend(queue, route.account, data.len(), error.into()))
+    }
+
+    /// Sends a message of the core's own, which a dead peer need not get.
+    ///
+    /// # Safety
+    ///
+    /// `data` must live as long as `owner`.
+    pub(super) unsafe fn send_own(
+        &mut self,
+        route: Route,
+        data: Buffer,
+        mode: Mode,
+        owner: Owner,
+    ) -> Result<()> {
+        let token = self.requests.next();
+        // SAFETY: the caller's promise.
+        match unsafe { self.post_send(route, data, mode, token) } {
+            Ok(Posted::Pending) => {
+                self.pending_send(NO_QUEUE, route, data.len(), mode);
+                self.requests.extra(token).owner = owner;
+            }
+            Ok(Posted::Done) | Err(Error::PeerDied(_)) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     /// Takes the slot whose token a send that did not finish at once was given.
@@ -154,7 +201,14 @@ impl<B: Backend> Engine<B> {
         let synchronous = mode == Mode::Synchronous;
         // SAFETY: the caller's promise.
         unsafe {
-            self.backend.send(SendOp { buffer, bits: route.bits, peer: route.peer, token, synchronous })
+            self.backend.send(SendOp {
+                buffer,
+                bits: route.bits,
+                peer: route.peer,
+                token,
+                synchronous,
+                throttled: false,
+            })
         }
     }
 }

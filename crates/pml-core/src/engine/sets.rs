@@ -3,7 +3,7 @@
 //! As in MPI, null and inactive requests are passed over, and a completed request that is not
 //! persistent is overwritten with [`Request::NULL`].
 
-use super::{Engine, Request};
+use super::{Awaited, Engine, Request};
 use crate::backend::Backend;
 use crate::{Result, Status};
 
@@ -28,7 +28,7 @@ impl<B: Backend> Engine<B> {
     /// Waits for one request and completes it. `None` if none is active.
     pub fn wait_any(&mut self, requests: &mut [Request]) -> Option<(usize, Result<Status>)> {
         let mut found = None;
-        self.block(|engine| engine.collect_some(requests, 1, |index, result| found = Some((index, result))));
+        self.await_some(requests, 1, |index, result| found = Some((index, result)));
         found
     }
 
@@ -43,12 +43,22 @@ impl<B: Backend> Engine<B> {
 
     /// Waits for one request, completes all that have finished, and returns how many: zero only if
     /// none is active.
-    pub fn wait_some(
+    pub fn wait_some(&mut self, requests: &mut [Request], each: impl FnMut(usize, Result<Status>)) -> usize {
+        self.await_some(requests, usize::MAX, each)
+    }
+
+    fn await_some(
         &mut self,
         requests: &mut [Request],
+        most: usize,
         mut each: impl FnMut(usize, Result<Status>),
     ) -> usize {
-        self.block(|engine| engine.collect_some(requests, usize::MAX, &mut each))
+        self.block(|engine| {
+            engine.collect_some(requests, most, &mut each).or_else(|| {
+                engine.give_up_on(|| Awaited::AnyOf(requests.to_vec()));
+                None
+            })
+        })
     }
 
     /// Makes progress, completes all the requests that have finished, and returns how many.

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::ledger::Account;
 use super::regions::check_range;
 use super::requests::{Kind, NO_QUEUE, Owner, State};
 use super::{Engine, Request};
@@ -52,6 +53,7 @@ impl<B: Backend> Engine<B> {
         self.one_sided()?;
         let peer =
             self.peers.named(owner).ok_or(Error::Descriptor("its owner is no peer of this instance"))?;
+        self.peers.name(peer)?;
         // SAFETY: the caller's promise.
         let key = unsafe { self.one_sided()?.open_key(peer, key)? };
         self.remotes.made += 1;
@@ -62,7 +64,10 @@ impl<B: Backend> Engine<B> {
 
     /// Gives up a peer's region. Its puts and gets go on.
     pub fn close_remote(&mut self, remote: Remote) -> Result<()> {
-        let request = self.flush(remote)?;
+        let request = match self.flush(remote) {
+            Err(Error::PeerDied(_)) => self.requests.take_done(Status::EMPTY),
+            flushed => flushed?,
+        };
         self.remotes.opened.entry(remote).and_modify(|opened| opened.closing = true);
         self.hand_over(request, Owner::Remote(remote))
     }
@@ -90,7 +95,7 @@ impl<B: Backend> Engine<B> {
         let op = self.transfer(remote, offset, data, (Access::writes, "write"))?;
         // SAFETY: the caller's promise.
         let posted = if data.is_empty() { Posted::Done } else { unsafe { self.one_sided()?.put(op)? } };
-        Ok(self.transfer_request(posted, data.len()))
+        Ok(self.transfer_request(posted, Some(op.peer), data.len()))
     }
 
     /// Starts to fill contiguous `buffer` from byte `offset` of a region.
@@ -102,7 +107,7 @@ impl<B: Backend> Engine<B> {
         let op = self.transfer(remote, offset, buffer, (Access::reads, "read"))?;
         // SAFETY: the caller's promise.
         let posted = if buffer.is_empty() { Posted::Done } else { unsafe { self.one_sided()?.get(op)? } };
-        Ok(self.transfer_request(posted, buffer.len()))
+        Ok(self.transfer_request(posted, Some(op.peer), buffer.len()))
     }
 
     /// A request that finishes when every earlier put to the region's owner is in its memory, and
@@ -110,12 +115,14 @@ impl<B: Backend> Engine<B> {
     pub fn flush(&mut self, remote: Remote) -> Result<Request> {
         let (peer, token) = (self.opened(remote)?.peer, self.requests.next());
         let posted = self.one_sided()?.flush(peer, token)?;
-        Ok(self.transfer_request(posted, 0))
+        Ok(self.transfer_request(posted, Some(peer), 0))
     }
 
     fn opened(&self, remote: Remote) -> Result<Opened> {
         self.alive()?;
-        self.remotes.opened.get(&remote).copied().filter(|opened| !opened.closing).ok_or(Error::StaleHandle)
+        let opened =
+            self.remotes.opened.get(&remote).filter(|opened| !opened.closing).ok_or(Error::StaleHandle)?;
+        self.peers.name(opened.peer).map(|_| *opened)
     }
 
     /// All the checks: UCX makes none.
@@ -137,10 +144,11 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Takes the slot whose token a one-sided operation of `len` bytes was given.
-    pub(super) fn transfer_request(&mut self, posted: Posted, len: usize) -> Request {
+    pub(super) fn transfer_request(&mut self, posted: Posted, peer: Option<Peer>, len: usize) -> Request {
         let state = if posted == Posted::Done { State::Done } else { State::Pending };
         let request = self.requests.take_with(Kind::Transfer, state, NO_QUEUE, |slot| {
             (slot.status, slot.capacity) = (Status::moved(len), len);
+            slot.account = peer.map_or(Account::NONE, |peer| Account::new(peer, true));
         });
         // The fabric does not report the length, so it is restored in the follow-up.
         self.requests.slot(request.token()).special = posted == Posted::Pending;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::requests::{Kind, Owner, State};
-use super::{Engine, Request};
+use super::{Awaited, Engine, Request};
 use crate::backend::Backend;
 use crate::{Result, Status};
 
@@ -32,13 +32,19 @@ impl<B: Backend> Engine<B> {
 
     #[inline(never)]
     pub(super) fn keep_waiting(&mut self, request: Request) -> Result<Status> {
-        self.collect(request).unwrap_or_else(|| self.block(|engine| engine.collect(request)))
+        self.collect(request).unwrap_or_else(|| {
+            self.block_on(Some(&Awaited::Request(request)), |engine| engine.collect(request))
+        })
     }
 
     /// Like [`wait`](Self::wait), but gives `None` after `timeout` and leaves the request live.
     pub fn wait_timeout(&mut self, request: Request, timeout: Duration) -> Result<Option<Status>> {
         self.collect(request)
-            .or_else(|| self.block_for(Some(timeout), None, |engine| engine.collect(request)))
+            .or_else(|| {
+                self.block_for(Some(timeout), Some(&Awaited::Request(request)), |engine| {
+                    engine.collect(request)
+                })
+            })
             .transpose()
     }
 
@@ -69,7 +75,12 @@ impl<B: Backend> Engine<B> {
         if self.requests.state(request)? != State::Pending {
             return Ok(());
         }
-        match self.requests.slot(request.token()).kind {
+        let kind = self.requests.slot(request.token()).kind;
+        match kind {
+            Kind::Send if self.let_through(request) => {
+                self.poll();
+                Ok(())
+            }
             Kind::Send => self.backend.cancel_send(request.token()),
             Kind::Recv => self.backend.cancel_recv(request.token()),
             Kind::Committed | Kind::Transfer => Ok(()),

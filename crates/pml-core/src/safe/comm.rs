@@ -67,6 +67,13 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         &self.peers
     }
 
+    /// The ranks that are known to have died. Deaths are noticed in calls that make progress.
+    pub fn dead_ranks(&self) -> Vec<Rank> {
+        let ranks = (0..).map(Rank).zip(self.peers.iter());
+        self.handle
+            .engine(|engine| ranks.filter(|&(_, &peer)| engine.is_dead(peer)).map(|(rank, _)| rank).collect())
+    }
+
     /// A new communicator of the same ranks. Every rank must call it.
     pub fn dup(&self) -> Result<Self> {
         let context = self.agree_on_context()?;

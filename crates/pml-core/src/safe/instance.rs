@@ -25,7 +25,10 @@ pub struct Pml<B: Backend, S: Sharing = Unshared> {
 impl<B: Backend, S: Sharing> Pml<B, S> {
     /// Connects the ranks of `job` over `backend`. Every rank must call it.
     pub fn start(backend: B, mut job: Job, config: &CoreConfig) -> Result<Self> {
-        let mut engine = Engine::new(backend, config);
+        let mut engine = Engine::new(backend, &config.clone().with_senders(job.size()));
+        if job.placement().keeps_going {
+            engine.expect_deaths();
+        }
         engine.set_crowded(job.is_crowded(1 + u32::from(engine.description().spins_a_thread)));
         let addresses: Vec<Address> =
             job.exchange(engine.address().as_bytes())?.into_iter().map(Address::from_bytes).collect();

@@ -18,7 +18,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         let (source, tag) = (source.into(), tag.into());
         self.handle.block(
             || Awaited::Message(self.queue, source, tag),
-            |engine| engine.look(self.queue, source, tag).transpose(),
+            |engine| engine.await_look(self.queue, source, tag),
         )
     }
 
@@ -34,7 +34,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         self.handle
             .block(
                 || Awaited::Message(self.queue, source, tag),
-                |engine| engine.claim(self.queue, source, tag).transpose(),
+                |engine| engine.await_claim(self.queue, source, tag),
             )
             .map(|taken| self.message(taken))
     }
@@ -49,9 +49,8 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         let (source, tag, mut ticket) = (source.into(), tag.into(), None);
         let taken = std::future::poll_fn(|context| {
             let awaited = Awaited::Message(self.queue, source, tag);
-            self.handle.poll(&mut ticket, context, awaited, |engine| {
-                engine.claim(self.queue, source, tag).transpose()
-            })
+            self.handle
+                .poll(&mut ticket, context, awaited, |engine| engine.await_claim(self.queue, source, tag))
         });
         taken.await.map(|taken| self.message(taken))
     }

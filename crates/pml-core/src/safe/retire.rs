@@ -42,8 +42,10 @@ impl Retiring {
     /// Goes as far as it can without waiting for another rank, and returns itself if there is more
     /// to do. After an error the id is never used again, which is safe.
     pub(super) fn step<B: Backend>(mut self, engine: &mut Engine<B>) -> Option<Self> {
-        if self.count(engine).ok()? != Some(0) {
-            return Some(self);
+        match self.count(engine) {
+            Ok(Some(0)) => {}
+            Ok(_) => return Some(self),
+            Err(_) => return engine.close_queue(self.internal).ok().and(None),
         }
         engine.seal(self.closed);
         if std::mem::take(&mut self.needs_another_wave) {

@@ -82,7 +82,10 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
                 return value;
             }
             if idle.has_time() {
-                self.enter(|instance| instance.contexts.retire_some(&mut instance.engine));
+                self.enter(|instance| {
+                    instance.contexts.retire_some(&mut instance.engine);
+                    instance.engine.give_up_on(&awaited);
+                });
             }
             match idle.rest(activity) {
                 Next::Poll => {}

@@ -1,6 +1,7 @@
 //! Reading one process's ring, and acting as the target of what it says.
 
 use super::Embedded;
+use super::abandon::UNDELIVERABLE;
 use super::frame::{Frame, kind, read_verdict, verdict};
 use super::memory::Cursor;
 use super::outbound::{Purpose, Transfer};
@@ -13,7 +14,7 @@ const BATCH: usize = 64;
 
 pub(super) struct Inbound {
     consumer: Consumer,
-    from: Process,
+    pub(super) from: Process,
     ring: usize,
     stream: Option<Stream>,
 }
@@ -147,6 +148,18 @@ impl Embedded {
             }
         }
         Ok(())
+    }
+
+    /// Fails the put or the reply whose last chunks will never come.
+    pub(super) fn break_off_stream(&mut self, index: usize) {
+        match self.inbound[index].stream.take().map(|stream| stream.ending) {
+            Some(Ending::Reply(event)) => self.table.events.push(Event { kind: UNDELIVERABLE, ..event }),
+            Some(Ending::Put { landing: Ok(mut landing), .. }) => {
+                landing.event.kind = UNDELIVERABLE;
+                self.table.conclude(landing);
+            }
+            Some(Ending::Put { landing: Err(_), .. }) | None => {}
+        }
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 //! a [`ring`]. The [`table`] of entries is private, and the target does the matching, inside its
 //! own calls. Data always travels through the rings: nothing needs `process_vm_readv`.
 
+mod abandon;
 mod bell;
 mod events;
 mod frame;
@@ -230,6 +231,10 @@ unsafe impl Provider for Embedded {
             || self.has_newcomers()
             || self.inbound.iter().any(Inbound::has_input);
         if busy { Armed::Busy } else { Armed::Ready(bell) }
+    }
+
+    fn abandon(&mut self, process: Process) -> Result<()> {
+        self.abandon_process(process)
     }
 
     fn close(&mut self) {

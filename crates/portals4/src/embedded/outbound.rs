@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Embedded;
+use super::abandon::UNDELIVERABLE;
 use super::bell::ring_if_armed;
 use super::frame::{Frame, INLINE, kind};
 use super::memory::Cursor;
@@ -38,14 +39,19 @@ pub(super) struct Question {
 pub(super) struct Outbound {
     /// Claimed on first use.
     ring: Option<Claimed>,
-    queue: VecDeque<Transfer>,
+    pub(super) queue: VecDeque<Transfer>,
     pub(super) questions: VecDeque<Question>,
-    identity: Identity,
+    /// Until the process is known to have ended.
+    identity: Option<Identity>,
 }
 
 impl Outbound {
     pub(super) fn new(identity: Identity) -> Self {
-        Self { ring: None, queue: VecDeque::new(), questions: VecDeque::new(), identity }
+        Self { ring: None, queue: VecDeque::new(), questions: VecDeque::new(), identity: Some(identity) }
+    }
+
+    pub(super) fn close(&mut self) {
+        (self.ring, self.identity) = (None, None);
     }
 
     pub(super) fn reads(&self, entry: EntryHandle) -> bool {
@@ -115,21 +121,13 @@ impl Embedded {
         }
         let (kind, purpose) =
             if put.ack { (kind::ACKED_PUT, Purpose::Silent) } else { (kind::PUT, Purpose::Put(put.user)) };
-        let sent = self.transmit(
-            put.target,
-            Transfer {
-                frame: Frame { kind, ..frame },
-                data: Cursor::contiguous(put.start.cast_mut()),
-                left: put.len,
-                purpose,
-            },
-        )?;
+        let (frame, data) = (Frame { kind, ..frame }, Cursor::contiguous(put.start.cast_mut()));
+        let transfer = Transfer { frame, data, left: put.len, purpose };
         if put.ack {
             let question = Question { user: put.user, start: std::ptr::null_mut(), len: 0 };
-            self.outbound[put.target.index()].questions.push_back(question);
-            return Ok(Sent::Later);
+            return self.ask(put.target, transfer, question).map(|()| Sent::Later);
         }
-        Ok(sent)
+        self.transmit(put.target, transfer)
     }
 
     pub(super) fn get_remote(&mut self, get: Get) -> Result<()> {
@@ -141,12 +139,20 @@ impl Embedded {
             offset: get.offset,
             len: get.len,
         };
-        self.transmit(get.target, Transfer::without_data(frame))?;
-        self.outbound[get.target.index()].questions.push_back(Question {
-            user: get.user,
-            start: get.start,
-            len: get.len,
-        });
+        self.ask(
+            get.target,
+            Transfer::without_data(frame),
+            Question { user: get.user, start: get.start, len: get.len },
+        )
+    }
+
+    #[inline]
+    fn ask(&mut self, target: Process, transfer: Transfer, question: Question) -> Result<()> {
+        self.transmit(target, transfer)?;
+        match &mut self.outbound[target.index()] {
+            Outbound { ring: Some(_), questions, .. } => questions.push_back(question),
+            Outbound { ring: None, .. } => self.table.events.push(Event::bare(UNDELIVERABLE, question.user)),
+        }
         Ok(())
     }
 
@@ -154,12 +160,17 @@ impl Embedded {
     #[inline(never)]
     pub(super) fn transmit(&mut self, target: Process, mut transfer: Transfer) -> Result<Sent> {
         let outbound = &mut self.outbound[target.index()];
-        let ring = match &mut outbound.ring {
-            Some(ring) => ring,
-            unclaimed => {
-                tracing::debug!(process = target.0, "claiming a ring");
-                unclaimed.insert(Claimed::new(self.segment.identity(), outbound.identity)?)
+        if outbound.ring.is_none()
+            && let Some(theirs) = outbound.identity
+        {
+            tracing::debug!(process = target.0, "claiming a ring");
+            outbound.ring = Claimed::new(self.segment.identity(), theirs)?;
+        }
+        let Some(ring) = &mut outbound.ring else {
+            if let Purpose::Put(user) = transfer.purpose {
+                self.table.events.push(Event::bare(UNDELIVERABLE, user));
             }
+            return Ok(Sent::Later);
         };
         if outbound.queue.is_empty() {
             if transfer.advance(ring) {

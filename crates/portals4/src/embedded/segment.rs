@@ -4,6 +4,7 @@
 //! memory only where it has been touched. Others open it through `/proc/<pid>/fd`, which the kernel
 //! allows to the same user alone.
 
+use std::io::ErrorKind;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -192,15 +193,27 @@ pub(super) struct Claimed {
     _ring: Mapping,
 }
 
+/// From the moment that a process begins to exit, its descriptors look like root's, and cannot be opened.
+fn has_lost_its_memory(pid: u32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/statm"))
+        .map_or_else(|error| error.kind() == ErrorKind::NotFound, |sizes| sizes.starts_with("0 "))
+}
+
 impl Claimed {
-    pub(super) fn new(ours: Identity, theirs: Identity) -> Result<Self> {
-        Self::try_new(ours, theirs).map_err(|error| {
-            Error::Failed(format!("cannot reach the shared memory of process {}: {error}", theirs.pid))
-        })
+    /// `None` if the process, or its interface, has ended.
+    pub(super) fn new(ours: Identity, theirs: Identity) -> Result<Option<Self>> {
+        match Self::try_new(ours, theirs) {
+            Ok(claimed) => Ok(Some(claimed)),
+            Err(error) if error.kind() == ErrorKind::NotFound || has_lost_its_memory(theirs.pid) => Ok(None),
+            Err(error) => Err(Error::Failed(format!(
+                "cannot reach the shared memory of process {}: {error}",
+                theirs.pid
+            ))),
+        }
     }
 
     fn try_new(ours: Identity, theirs: Identity) -> std::io::Result<Self> {
-        let gone = || std::io::Error::other("it has ended");
+        let gone = || std::io::Error::from(ErrorKind::NotFound);
         let path = format!("/proc/{}/fd/{}", theirs.pid, theirs.descriptor);
         // The descriptor may be anything by now, and opening some things has effects.
         if !std::fs::read_link(&path)?.to_string_lossy().starts_with("/memfd:pml-portals4") {

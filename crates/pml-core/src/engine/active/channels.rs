@@ -19,6 +19,8 @@ pub(super) struct Channel {
     pub(super) early: BTreeMap<u32, Fragment>,
     /// Whether we have sent a message since our last probe.
     pub(super) unconfirmed: bool,
+    /// How many of our probes it has yet to echo.
+    pub(super) unechoed: usize,
 }
 
 impl Channel {

@@ -123,7 +123,7 @@ impl<B: Backend> Engine<B> {
                 None => self.keep(&fragment),
             },
             (Some(peer), PROBE) => self.on_probe(peer),
-            (Some(_), _) => self.on_echo(),
+            (Some(_), _) => self.on_echo(prefix.sender),
         }
         self.requests.fragments.give_back(fragment);
     }

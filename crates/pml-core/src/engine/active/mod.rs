@@ -138,15 +138,15 @@ impl<B: Backend> Engine<B> {
         channel.unconfirmed |= kind == MESSAGE;
         match posted {
             Posted::Done => self.requests.fragments.give_back(fragment),
-            Posted::Pending => self.keep_until_sent(fragment),
+            Posted::Pending => self.keep_until_sent(peer, fragment),
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn keep_until_sent(&mut self, fragment: Fragment) {
+    fn keep_until_sent(&mut self, peer: Peer, fragment: Fragment) {
         self.active.leaving += 1;
-        let request = self.transfer_request(Posted::Pending, 0);
+        let request = self.transfer_request(Posted::Pending, Some(peer), 0);
         self.requests.extra(request.token()).owner = Owner::Fragment(fragment);
     }
 

@@ -10,7 +10,7 @@ use super::{ECHO, PROBE};
 use crate::backend::{ACTIVE_PREFIX, Backend};
 use crate::engine::Engine;
 use crate::one_sided::Prefix;
-use crate::{Peer, Result};
+use crate::{Error, Peer, Result};
 
 #[derive(Default)]
 pub(super) struct Quiet {
@@ -18,6 +18,7 @@ pub(super) struct Quiet {
     released: bool,
     /// Whose echo we withhold.
     parent: Option<Peer>,
+    /// Over all the channels.
     unechoed: usize,
 }
 
@@ -29,7 +30,7 @@ impl<B: Backend> Engine<B> {
         }
         if self.confirm(|_| true)? {
             self.active.quiet.released = true;
-            self.active.quiet.parent.take().map_or(Ok(()), |parent| self.signal(parent, ECHO))?;
+            self.active.quiet.parent.take().map(|parent| self.signal(parent, ECHO)).transpose()?;
         }
         Ok(self.active.quiet.released)
     }
@@ -44,8 +45,10 @@ impl<B: Backend> Engine<B> {
                 && let Some(peer) = channel.peer(&self.peers).filter(|&peer| wanted(peer))
             {
                 channel.unconfirmed = false;
-                self.signal(peer, PROBE)?;
-                self.active.quiet.unechoed += 1;
+                if self.signal(peer, PROBE)? {
+                    self.active.channels.all[index].unechoed += 1;
+                    self.active.quiet.unechoed += 1;
+                }
             }
         }
         Ok(!self.awaits_echoes())
@@ -66,13 +69,32 @@ impl<B: Backend> Engine<B> {
         }
     }
 
-    pub(super) fn on_echo(&mut self) {
-        self.active.quiet.unechoed = self.active.quiet.unechoed.saturating_sub(1);
+    pub(super) fn on_echo(&mut self, name: u64) {
+        if let unechoed @ 1.. = &mut self.active.channels.named(name).unechoed {
+            *unechoed -= 1;
+            self.active.quiet.unechoed -= 1;
+        }
     }
 
-    fn signal(&mut self, peer: Peer, kind: u8) -> Result<()> {
+    pub(in crate::engine) fn unechoed_peers(&self) -> impl Iterator<Item = Peer> {
+        let channels = self.active.channels.all.iter().filter(|channel| channel.unechoed > 0);
+        channels.filter_map(|channel| self.peers.named(channel.name))
+    }
+
+    /// For a peer that is about to be buried.
+    pub(in crate::engine) fn stop_awaiting_echoes(&mut self, peer: Peer) {
+        if let Ok(channel) = self.active.channels.to(peer, &self.peers) {
+            self.active.quiet.unechoed -= std::mem::take(&mut channel.unechoed);
+        }
+    }
+
+    /// Says whether the peer is alive to get it.
+    fn signal(&mut self, peer: Peer, kind: u8) -> Result<bool> {
         let mut fragment = self.requests.fragments.take(ACTIVE_PREFIX);
         *fragment.prefix_mut() = Prefix::default();
-        self.transmit(peer, kind, fragment)
+        match self.transmit(peer, kind, fragment) {
+            Err(Error::PeerDied(_)) => Ok(false),
+            sent => sent.map(|()| true),
+        }
     }
 }

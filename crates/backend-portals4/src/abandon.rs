@@ -1,0 +1,73 @@
+//! What is left when a peer dies.
+//!
+//! Every put and get that has been issued gets its event first, as a failure. Only then are the sends,
+//! fetches and transfers failed, so no event can name one that is gone. A library that never reports
+//! those failures may yet touch their buffers, and so they stay unfinished.
+
+use pml_core::Result;
+use pml_core::backend::Outcome;
+use portals4::{Event, Process, Provider};
+
+use crate::link::Standing;
+use crate::wire::Subject;
+use crate::{Portals4, lift};
+
+impl<P: Provider> Portals4<P> {
+    pub(crate) fn abandon_link(&mut self, process: Process) -> Result<()> {
+        self.provider.progress().map_err(lift)?;
+        self.provider.abandon(process).map_err(lift)?;
+        self.handle_all()?;
+        self.link(process).standing = Standing::Dead;
+        self.attend_to(process);
+        Ok(())
+    }
+
+    /// Takes an event that says that its operation's other end is gone, and says whether it names one.
+    #[cold]
+    pub(crate) fn on_undeliverable(&mut self, subject: Subject, event: &Event) -> bool {
+        let target = match subject {
+            Subject::Receive(token) | Subject::BouncedReceive(token) => {
+                self.on_torn_message(token, event);
+                return true;
+            }
+            // Half a piece is of no use, but its space is.
+            Subject::ActiveBlock(block) => {
+                return self.arrivals.blocks.copy_out(block, event, event.sent, |_| ()).is_ok();
+            }
+            Subject::ShortPut(target, token) => {
+                self.finish(token, Outcome::Severed(None));
+                target
+            }
+            Subject::ControlPut(target)
+            | Subject::AckedPut(target, _)
+            | Subject::Get(target, _)
+            | Subject::Transfer(target, _) => target,
+            _ => return false,
+        };
+        self.leave_window(target);
+        if self.link(target).standing != Standing::Dead {
+            self.chores.unreachable.push(target);
+        }
+        self.attend_to(target);
+        true
+    }
+
+    /// Fails whatever has a dead process at its other end, and says whether that could be done.
+    #[cold]
+    pub(crate) fn clear_dead_link(&mut self, process: Process) -> bool {
+        let link = self.link(process);
+        link.debt = Default::default();
+        link.controls.clear();
+        if link.in_flight > 0 {
+            return false;
+        }
+        for queue in [&mut link.sends, &mut link.fetches, &mut link.actives, &mut link.transfers] {
+            queue.clear();
+        }
+        link.unconfirmed = 0;
+        self.sever_sends(process);
+        self.sever_fetches(process);
+        self.sever_transfers(process);
+        true
+    }
+}

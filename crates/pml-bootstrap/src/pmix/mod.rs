@@ -1,0 +1,132 @@
+//! A rank's side of PMIx, through the site's `libpmix`, which is loaded when a launcher needs it.
+
+mod abi;
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Duration;
+
+use pml_core::{Rank, Result};
+
+use self::abi::*;
+use crate::session::{Launcher, Seat, problem};
+
+pub(crate) struct Client {
+    pmix: Pmix,
+    ours: Proc,
+    size: u32,
+    /// The end of the fence that we are in.
+    fence: Option<Receiver<Status>>,
+}
+
+/// What a fence needs until its callback.
+struct Fence {
+    ended: Sender<Status>,
+    everyone: Proc,
+    collect: Info,
+}
+
+unsafe extern "C" fn on_fence(status: Status, fence: *mut c_void) {
+    // SAFETY: PMIx passes back what `enter_fence` gave it, once.
+    let _ = unsafe { Box::from_raw(fence.cast::<Fence>()) }.ended.send(status);
+}
+
+fn c_key(key: &str) -> Result<CString> {
+    CString::new(key).map_err(|_| problem(format!("the key {key:?} holds a NUL")))
+}
+
+impl Client {
+    /// To be called once.
+    pub(crate) fn connect() -> Result<Self> {
+        let pmix = Pmix::load().map_err(|error| {
+            problem(format!(
+                "it speaks PMIx, whose library cannot be loaded ({error}): install libpmix2, or add the launcher's own to LD_LIBRARY_PATH"
+            ))
+        })?;
+        let mut client = Self { pmix, ours: Proc { nspace: [0; 256], rank: 0 }, size: 0, fence: None };
+        // SAFETY: it only fills in our name.
+        let status = unsafe { (client.pmix.init)(&mut client.ours, null_mut(), 0) };
+        client.check("PMIx_Init", status)?;
+        let size = client.fetch(RANK_WILDCARD, "pmix.job.size")?.try_into().map(u32::from_ne_bytes);
+        client.size = size
+            .ok()
+            .filter(|&size| size > client.ours.rank)
+            .ok_or_else(|| problem("PMIx gives no job size above our rank"))?;
+        Ok(client)
+    }
+
+    fn check(&self, call: &str, status: Status) -> Result<()> {
+        // SAFETY: it returns a static string.
+        let reason = || unsafe { CStr::from_ptr((self.pmix.error_string)(status)) }.to_string_lossy();
+        match status {
+            SUCCESS => Ok(()),
+            ERR_UNREACH | ERR_LOST_CONNECTION => {
+                Err(problem(format!("it has gone, or cannot be reached: {call} gives {}", reason())))
+            }
+            _ => Err(problem(format!("{call} gives {}", reason()))),
+        }
+    }
+
+    fn fetch(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        let (owner, mut value) = (Proc { rank, ..self.ours }, null_mut());
+        // SAFETY: the name and the key are valid for the call, and after a success so is the value.
+        unsafe {
+            self.check("PMIx_Get", (self.pmix.get)(&owner, c_key(key)?.as_ptr(), null(), 0, &mut value))?;
+            Value::into_bytes(value).ok_or_else(|| problem(format!("the value of {key} is malformed")))
+        }
+    }
+}
+
+// A value ends with one more byte, because some versions lose an empty one.
+impl Launcher for Client {
+    fn seat(&self) -> Seat {
+        Seat { rank: Rank(self.ours.rank), size: self.size, keeps_going: false }
+    }
+
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
+        let value = [value, b"."].concat();
+        // SAFETY: the key and the value are valid for the call, which copies them.
+        unsafe {
+            self.check("PMIx_Put", (self.pmix.put)(GLOBAL, c_key(key)?.as_ptr(), &mut Value::of(&value)))?;
+            self.check("PMIx_Commit", (self.pmix.commit)())
+        }
+    }
+
+    fn get(&mut self, rank: Rank, key: &str) -> Result<Vec<u8>> {
+        let mut value = self.fetch(rank.0, key)?;
+        value.pop();
+        Ok(value)
+    }
+
+    fn enter_fence(&mut self) -> Result<()> {
+        let (ended, end) = channel();
+        let everyone = Proc { rank: RANK_WILDCARD, ..self.ours };
+        let fence = Box::into_raw(Box::new(Fence { ended, everyone, collect: Info::flag(c"pmix.collect") }));
+        self.fence = Some(end);
+        // SAFETY: the arguments live until the callback, which PMIx makes only if the call succeeds.
+        unsafe {
+            match (self.pmix.fence_nb)(&(*fence).everyone, 1, &(*fence).collect, 1, on_fence, fence.cast()) {
+                SUCCESS => {}
+                OPERATION_SUCCEEDED => on_fence(SUCCESS, fence.cast()),
+                status => on_fence(status, fence.cast()),
+            }
+        }
+        Ok(())
+    }
+
+    fn leave_fence(&mut self, within: Duration) -> Result<bool> {
+        let status = self.fence.as_ref().and_then(|end| end.recv_timeout(within).ok());
+        Ok(status.map(|status| self.check("PMIx_Fence", status)).transpose()?.is_some())
+    }
+
+    fn finalize(&mut self) {
+        // SAFETY: it takes no directives. There is nobody left to tell of a failure.
+        unsafe { (self.pmix.finalize)(null(), 0) };
+    }
+
+    fn abort(&mut self, code: i32) {
+        // SAFETY: the message is static, and no names means the whole job.
+        unsafe { (self.pmix.abort)(code, c"aborted by the program".as_ptr(), null_mut(), 0) };
+    }
+}

@@ -1,0 +1,132 @@
+//! Jobs that other launchers start.
+
+use std::path::Path;
+use std::process::Command;
+
+use libtest_mimic::Trial;
+
+use crate::harness::{needing, test, tests};
+use crate::{HAS_NAMESPACES, PML, expect, job, limited, outcome, pml};
+
+#[derive(Clone, Copy)]
+struct Launcher {
+    name: &'static str,
+    /// What must be installed, and the words before the number of ranks.
+    program: &'static str,
+    words: &'static [&'static str],
+}
+
+const SLURM: &str = "crates/pml-cli/tests/command/slurm.sh";
+const LAUNCHERS: [Launcher; 4] = [
+    Launcher {
+        name: "open-mpi",
+        program: "/usr/bin/mpirun.openmpi",
+        words: &["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n"],
+    },
+    Launcher { name: "mpich", program: "/usr/bin/mpiexec.mpich", words: &["mpiexec.mpich", "-n"] },
+    Launcher {
+        name: "slurm-pmi2",
+        program: "/usr/sbin/slurmd",
+        words: &["sh", SLURM, "srun", "--mpi=pmi2", "-K", "-n"],
+    },
+    Launcher {
+        name: "slurm-pmix",
+        program: "/usr/sbin/slurmd",
+        words: &["sh", SLURM, "srun", "--mpi=pmix", "-K", "-n"],
+    },
+];
+
+/// A launcher listens on every device, so it gets a network that has only loopback.
+fn isolated(words: &[&str]) -> Command {
+    let mut command = limited("unshare");
+    command
+        .args(["--net", "--uts", "sh", "-c", r#"hostname localhost && ip link set lo up && exec "$@""#, "sh"])
+        .args(words);
+    command
+}
+
+impl Launcher {
+    fn start(self, ranks: &str) -> Command {
+        isolated(&[self.words, &[ranks]].concat())
+    }
+
+    fn playing(self, role: &str) -> Command {
+        let mut command = self.start("3");
+        command.arg(std::env::current_exe().unwrap()).env("PML_TEST_ROLE", role);
+        command
+    }
+}
+
+fn starts_one_world_and_ends_it_on_an_abort(launcher: Launcher) {
+    expect(&mut launcher.playing("hello"), 0, &["hello from 0 on portals4", "hello from 1", "hello from 2"]);
+    let (code, text) = outcome(&mut launcher.playing("abort"));
+    // Slurm gives that of a rank that it killed.
+    assert!(matches!(code, Some(42 | 137 | 143)), "{code:?}: {text}");
+}
+
+fn runs_the_suite_and_the_benchmark_as_its_ranks(launcher: Launcher) {
+    let mut check = launcher.start("3");
+    check.args([PML, "check", "lifecycle"]);
+    let text = expect(
+        &mut check,
+        0,
+        &["on 3 ranks", "rank 0 on localhost to rank 1 on localhost: shared memory", "5 passed, 0 failed"],
+    );
+    assert_eq!(text.matches("passed").count(), 1, "{text}");
+    expect(
+        launcher.start("2").args([PML, "bench", "--seconds", "1"]),
+        0,
+        &["Two ranks, on localhost and localhost"],
+    );
+}
+
+fn a_launcher_that_offers_no_protocol_is_an_error() {
+    let mut command = isolated(&["sh", SLURM, "srun", "--mpi=none", "-n", "2"]);
+    command.arg(std::env::current_exe().unwrap()).env("PML_TEST_ROLE", "hello");
+    let text = expect(&mut command, 3, &["SLURM_STEP_NUM_TASKS=2", "--mpi=pmix"]);
+    assert!(!text.contains("hello"), "{text}");
+}
+
+fn a_test_that_hangs_within_a_job_fails_alone() {
+    let mut command = pml(&["run", "-n", "2", "--", PML, "check", "--timeout", "0", "a_stale_handle"]);
+    expect(&mut command, 1, &["FAILED", "still running after", "0 passed, 1 failed"]);
+    expect(
+        &mut pml(&["run", "-n", "3", "--", PML, "check", "-n", "2"]),
+        1,
+        &["the launcher, which started 3"],
+    );
+    expect(&mut pml(&["run", "-n", "3", "--", PML, "bench"]), 1, &["takes 2 ranks"]);
+}
+
+fn pmix_without_its_server_is_an_error() {
+    let mut command = limited(std::env::current_exe().unwrap().to_str().unwrap());
+    expect(command.env("PML_TEST_ROLE", "hello").env("PMIX_RANK", "1"), 3, &["launcher: ", "PMIx"]);
+    // Our own launcher goes first.
+    expect(job(2, "hello").env("PMIX_RANK", "1"), 0, &["hello from 1"]);
+}
+
+pub(crate) fn trials() -> Vec<Trial> {
+    let installed = |program: &str, trial| {
+        needing("root", *HAS_NAMESPACES, needing("launchers", Path::new(program).exists(), trial))
+    };
+    let mut trials = tests![a_test_that_hangs_within_a_job_fails_alone, pmix_without_its_server_is_an_error];
+    trials.extend(
+        tests![a_launcher_that_offers_no_protocol_is_an_error]
+            .into_iter()
+            .map(|trial| installed("/usr/sbin/slurmd", trial)),
+    );
+    for launcher in LAUNCHERS {
+        let bodies = [
+            (
+                "starts_one_world_and_ends_it_on_an_abort",
+                starts_one_world_and_ends_it_on_an_abort as fn(Launcher),
+            ),
+            ("runs_the_suite_and_the_benchmark_as_its_ranks", runs_the_suite_and_the_benchmark_as_its_ranks),
+        ];
+        let trial = |(name, body): (&str, fn(Launcher))| {
+            test(format!("launchers::{}::{name}", launcher.name), move || body(launcher))
+        };
+        trials.extend(bodies.map(trial).map(|trial| installed(launcher.program, trial)));
+    }
+    trials
+}

@@ -1,0 +1,31 @@
+//! Giving up on a process that has ended, at whatever point of a transfer.
+
+use super::Embedded;
+use super::outbound::Purpose;
+use crate::{Event, EventKind, Failure, Process, Result};
+
+pub(super) const UNDELIVERABLE: EventKind = EventKind::Failed(Failure::Undeliverable);
+
+impl Embedded {
+    pub(super) fn abandon_process(&mut self, process: Process) -> Result<()> {
+        // A frame is published by one store, so what the ring shows is whole. Its last answers need no sending.
+        self.outbound[process.index()].close();
+        self.adopt_rings();
+        if let Some(index) = self.inbound.iter().position(|inbound| inbound.from == process) {
+            while self.inbound[index].has_input() {
+                self.receive(index)?;
+            }
+            self.break_off_stream(index);
+        }
+        self.congested.retain(|&congested| congested != process);
+        let outbound = &mut self.outbound[process.index()];
+        let puts = outbound.queue.drain(..).filter_map(|transfer| match transfer.purpose {
+            Purpose::Put(user) => Some(user),
+            Purpose::Silent | Purpose::Reply(_) => None,
+        });
+        for user in puts.chain(outbound.questions.drain(..).map(|question| question.user)) {
+            self.table.events.push(Event::bare(UNDELIVERABLE, user));
+        }
+        Ok(())
+    }
+}
