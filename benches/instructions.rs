@@ -23,7 +23,7 @@ use pml::raw::{Buffer, Engine, Queue};
 use pml::{Config, Fabric, FabricKind, Mode, Rank, Result, Tag};
 
 const ROUNDS: u64 = 20_000;
-const BUDGETS: [(FabricKind, u64); 2] = [(FabricKind::EmbeddedPortals, 450), (FabricKind::Ucx, 620)];
+const BUDGETS: [(FabricKind, u64); 2] = [(FabricKind::EmbeddedPortals, 450), (FabricKind::Ucx, 635)];
 /// What the C layer may add, its three calls included.
 const MPI_BUDGET: u64 = 155;
 

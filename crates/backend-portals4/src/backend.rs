@@ -70,7 +70,8 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
     #[inline(always)]
     unsafe fn recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.post_recv(pattern, op.token(), op.buffer()) }
+        unsafe { self.post_recv(pattern, op.token(), op.buffer()) };
+        Ok(())
     }
 
     fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>> {

@@ -146,7 +146,7 @@ impl<P: Provider> Portals4<P> {
         let link = &self.links[process.index()];
         let indebted = link.standing == Standing::Peer
             && (link.debt.need != Need::None
-                || link.debt.messages > self.sizing.credits / 4
+                || link.debt.messages > self.worth_a_put
                 || link.debt.actives > self.sizing.active_credits / 4
                 || self.owes_a_put(process));
         Ok(link.has_empty_queues() && !indebted)

@@ -107,10 +107,10 @@ impl<P: Provider> Portals4<P> {
     /// Notes that a message from `sender` holds no header and no overflow space any more.
     #[inline(always)]
     pub(crate) fn owe(&mut self, sender: Process, stored: usize) {
-        let (cost, credits) = (cost(stored, self.sizing.unit_shift), self.sizing.credits);
+        let cost = cost(stored, self.sizing.unit_shift);
         let debt = &mut self.link(sender).debt;
         debt.messages += cost;
-        if debt.messages > credits / 4 {
+        if debt.messages > self.worth_a_put {
             self.attend_to(sender);
         }
     }
@@ -130,7 +130,7 @@ impl<P: Provider> Portals4<P> {
     /// Whether we owe `process` enough for a put that does nothing else.
     pub(crate) fn owes_a_put(&self, process: Process) -> bool {
         let debt = &self.links[process.index()].debt;
-        let enough = if debt.need == Need::Drained { 0 } else { self.sizing.credits / 4 };
+        let enough = if debt.need == Need::Drained { 0 } else { self.worth_a_put };
         (debt.messages > enough && self.overflow.has_room())
             || (debt.actives > self.sizing.active_credits / 4 && self.arrivals.blocks.has_room())
             || debt.controls > self.sizing.control_credits / 4

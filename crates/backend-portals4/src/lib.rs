@@ -50,6 +50,8 @@ pub struct Portals4<P: Provider> {
     processes: Vec<Process>,
     /// How many more puts and gets may await their events.
     window: usize,
+    /// A debt of more message credits than this is paid unasked.
+    worth_a_put: u32,
     sends: send::Sends,
     receives: recv::Receives,
     overflow: blocks::Blocks,
@@ -111,6 +113,7 @@ impl<P: Provider> Portals4<P> {
             links: Vec::new(),
             processes: Vec::new(),
             window: sizing.window,
+            worth_a_put: sizing.credits / 4,
             sends: send::Sends::new(&sizing),
             receives: recv::Receives::new(&sizing),
             overflow: blocks::Blocks::new(

@@ -36,6 +36,12 @@ impl Protocol {
         if len == 0 { Self::Staged } else { Self::Short }
     }
 
+    /// `of_short(len).mark(bits)`, without a comparison.
+    #[inline(always)]
+    pub(crate) fn mark_short(len: usize, bits: MatchBits) -> u64 {
+        bits.get() | ((len as u64).wrapping_sub(1) & Self::HEADER_ONLY)
+    }
+
     #[inline(always)]
     pub(crate) fn mark(self, bits: MatchBits) -> u64 {
         bits.get() | (self as u64) << 62
@@ -347,7 +353,29 @@ impl Subject {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #[test]
+        fn whatever_is_unpacked_packs_to_the_same(bits: u64, word: u64, kind in 0..8_u32) {
+            prop_assert_eq!(Header::unpack(word).pack(), word);
+            if let Some(put) = ControlPut::unpack(bits.rotate_left(8 * kind), word) {
+                let (bits, word) = put.pack();
+                prop_assert_eq!(ControlPut::unpack(bits, word), Some(put));
+            }
+        }
+
+        #[test]
+        fn terms_that_parse_can_be_worked_with(words in prop::collection::vec(prop_oneof![0..70_u32, 1..=1_u32 << 20, any::<u32>()], 0..15)) {
+            if let Some((terms, _)) = Terms::parse(bytemuck::cast_slice(&words)) {
+                prop_assert!(terms.max_transfer > 0 && terms.active_piece > 0 && terms.control_credits > 0);
+                prop_assert!(crate::credits::cost(terms.short_limit as usize, terms.unit_shift) <= terms.credits);
+                prop_assert!(crate::credits::cost(terms.active_piece as usize, terms.active_shift) <= terms.active_credits);
+            }
+        }
+    }
 
     #[test]
     fn the_largest_fields_survive_packing() {

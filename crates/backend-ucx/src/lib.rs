@@ -8,6 +8,7 @@ mod alarm;
 mod config;
 mod datatypes;
 mod endpoints;
+mod headroom;
 mod inbox;
 mod library;
 mod log;
@@ -77,6 +78,7 @@ unsafe impl Send for Ucx {}
 impl Ucx {
     /// Loads UCX, if need be, and creates a context and a worker for this job.
     pub fn open(config: &UcxConfig, placement: Placement) -> Result<Self, OpenError> {
+        headroom::check()?;
         let (ucp, survives) = (load(config)?, config.survives_deaths(placement));
         let worker = Worker::create(ucp, config, placement.size as usize, survives)?;
         // SAFETY: the worker is live, and ends first.
@@ -125,11 +127,10 @@ impl Ucx {
 
     #[inline(always)]
     fn posted_receive(&mut self, result: ucs_status_ptr_t) -> Result<()> {
-        if result as isize >= 0 {
-            return Ok(());
+        if (result as isize) < 0 {
+            self.requests.fail_last(result as ucx_sys::ucs_status_t);
         }
-        self.requests.withdraw_last();
-        Err(*failure(self.ucp, "receive", result as ucx_sys::ucs_status_t))
+        Ok(())
     }
 
     /// Reports active messages, deaths and disconnects, and says whether there were any.

@@ -15,6 +15,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::rc::Rc;
 
+use pml_core::Limits;
 use pml_core::backend::{Buffer, Envelope, Events, MatchBits, Outcome, Token};
 use ucx_sys::*;
 
@@ -61,7 +62,7 @@ pub(crate) struct Requests {
     send: ucp_request_param_t,
     recv: ucp_request_param_t,
     active: ucp_request_param_t,
-    /// A copy of one of those, with a datatype.
+    /// A copy of one of those, with a datatype or a flag.
     laid_out: ucp_request_param_t,
     generic: Generic,
     /// Whether an endpoint has failed, or been closed by force.
@@ -146,15 +147,19 @@ impl Requests {
             // SAFETY: the request is this operation's.
             unsafe { (*request).status = UCS_INPROGRESS };
         }
-        if let Some(start) = buffer.contiguous() {
-            return (start.cast(), buffer.len(), parameters);
-        }
-        // SAFETY: the request is this operation's, and the caller promises the layout.
-        let Described(start, count, datatype) = unsafe {
-            (*request).buffer = buffer;
-            self.generic.describe(&raw mut (*request).buffer)
+        // Over TCP, UCX would send megabytes eagerly. This flag has it choose rendezvous from 256 KiB on.
+        let is_long = sending && buffer.len() > Limits::LONGEST_BUFFERED;
+        let mut op_attr_mask = parameters.op_attr_mask | if is_long { UCP_OP_ATTR_FLAG_FAST_CMPL } else { 0 };
+        let Described(start, count, datatype) = match buffer.contiguous() {
+            Some(start) if !is_long => return (start.cast(), buffer.len(), parameters),
+            Some(start) => Described(start.cast(), buffer.len(), 0),
+            // SAFETY: the request is this operation's, and the caller promises the layout.
+            None => unsafe {
+                op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+                (*request).buffer = buffer;
+                self.generic.describe(&raw mut (*request).buffer)
+            },
         };
-        let op_attr_mask = parameters.op_attr_mask | UCP_OP_ATTR_FIELD_DATATYPE;
         self.laid_out = ucp_request_param_t { op_attr_mask, datatype, ..*parameters };
         (start, count, &self.laid_out)
     }
@@ -171,11 +176,12 @@ impl Requests {
         &self.active
     }
 
-    /// Takes back the mark of a receive that UCP has refused.
+    /// Completes a receive that UCP has refused.
     #[cold]
-    pub(crate) fn withdraw_last(&mut self) {
-        // SAFETY: `prepare` has just put one of our requests there.
-        unsafe { (*self.recv.request.cast::<Request>()).status = UCS_OK };
+    #[inline(never)]
+    pub(crate) fn fail_last(&mut self, status: ucs_status_t) {
+        // SAFETY: `prepare` has just put one of our requests there, and UCP has not taken it.
+        unsafe { complete(self.recv.request.cast(), status, true, self.recv.user_data) };
     }
 
     /// # Safety
@@ -218,26 +224,27 @@ impl Requests {
         // SAFETY: the list holds only our requests, which UCP is done with.
         while let Some(request) = unsafe { next.as_ref() } {
             next = request.next;
-            events.finish(request.token, self.outcome(request));
+            match (request.status, request.received) {
+                (UCS_OK | UCS_ERR_MESSAGE_TRUNCATED, true) => {
+                    let envelope =
+                        Envelope::new(MatchBits::from_wire(request.info.sender_tag), request.info.length);
+                    events.finish(request.token, Outcome::Received(envelope));
+                }
+                (UCS_OK, false) => events.finish(request.token, Outcome::Done),
+                _ => self.report_mishap(request, events.reborrow()),
+            }
         }
         !first.is_null()
     }
 
-    #[inline(always)]
-    fn outcome(&self, request: &Request) -> Outcome {
-        match (request.status, request.received) {
-            (UCS_OK | UCS_ERR_MESSAGE_TRUNCATED, true) => Outcome::Received(Envelope::new(
-                MatchBits::from_wire(request.info.sender_tag),
-                request.info.length,
-            )),
-            (UCS_OK, false) => Outcome::Done,
-            _ => self.mishap(request),
-        }
-    }
-
     #[cold]
-    fn mishap(&self, &Request { status, received, info, .. }: &Request) -> Outcome {
-        match status {
+    #[inline(never)]
+    fn report_mishap(
+        &self,
+        &Request { token, status, received, info, .. }: &Request,
+        mut events: Events<'_>,
+    ) {
+        let outcome = match status {
             WITHDRAWN => Outcome::Cancelled,
             // A card that matches tags itself cancels after the call.
             UCS_ERR_CANCELED if received && !self.any_severed => Outcome::Cancelled,
@@ -249,7 +256,8 @@ impl Requests {
                 if received { "receive" } else { "finish a transfer" },
                 status,
             )),
-        }
+        };
+        events.finish(token, outcome);
     }
 }
 

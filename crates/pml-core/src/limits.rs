@@ -34,20 +34,20 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// No fabric buffers more than this of one message.
-    pub(crate) const LONGEST_BUFFERED: usize = 256 << 10;
+    /// A backend must keep a longer message at its sender, all but this much, until it has matched.
+    pub const LONGEST_BUFFERED: usize = 256 << 10;
 
     /// What a message of `len` bytes takes of an [`allowance`](Self::allowance) until it is received.
     ///
     /// It is the most memory that any fabric spends on it, so that a program which fits on one fits on
-    /// all. UCX keeps all but the shortest in buffers of 8 KiB.
+    /// all. UCX keeps all but the shortest in buffers of over 8 KiB.
     #[inline(always)]
     pub const fn charge(len: usize) -> usize {
         if len <= 32 {
             return 256;
         }
         let buffered = if len < Self::LONGEST_BUFFERED { len } else { Self::LONGEST_BUFFERED };
-        (8 << 10) + buffered + buffered / 4
+        (9 << 10) + buffered + buffered / 2
     }
 }
 

@@ -84,27 +84,26 @@ impl<P: Provider> Portals4<P> {
     ///
     /// As for [`Backend::recv`](pml_core::backend::Backend::recv).
     #[inline(always)]
-    pub(crate) unsafe fn post_recv(&mut self, pattern: Pattern, token: Token, buffer: Buffer) -> Result<()> {
+    pub(crate) unsafe fn post_recv(&mut self, pattern: Pattern, token: Token, buffer: Buffer) {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.backlog.is_empty() && self.append_receive(pattern, token, buffer)? {
-                return Ok(());
+            if !(self.backlog.is_empty() && self.append_receive(pattern, token, buffer)) {
+                self.post_through_backlog(pattern, token, buffer);
             }
-            self.post_through_backlog(pattern, token, buffer)
         }
     }
 
-    /// Says whether there was an entry for it.
+    /// Says whether there was an entry for it. Any other failure is the fabric's, and so `progress`'s to report.
     #[inline(always)]
-    unsafe fn append_receive(&mut self, pattern: Pattern, token: Token, buffer: Buffer) -> Result<bool> {
+    unsafe fn append_receive(&mut self, pattern: Pattern, token: Token, buffer: Buffer) -> bool {
         if self.receives.free_entries == 0 {
-            return Ok(false);
+            return false;
         }
         let ((start, len, kind), subject) = match self.in_place(buffer) {
             Some(memory) => (memory, Subject::Receive(token)),
             None => match buffer.len().min(self.sizing.longest_put()) {
                 // In the backlog, it will fetch all but a short message's worth in chunks.
-                len if len > CHUNK => return Ok(false),
+                len if len > CHUNK => return false,
                 len => (
                     (self.bounces.lend(token, len).as_mut_ptr(), len, Options::empty()),
                     Subject::BouncedReceive(token),
@@ -124,28 +123,31 @@ impl<P: Provider> Portals4<P> {
             Ok(handle) => {
                 self.receives.free_entries -= 1;
                 self.receives.put(token, Place::Portals(handle, buffer));
-                Ok(true)
+                true
             }
-            Err(portals4::Error::NoSpace) => Ok(false),
-            Err(error) => Err(lift(error)),
+            Err(portals4::Error::NoSpace) => false,
+            Err(error) => {
+                self.note_failure(Err(lift(error)));
+                false
+            }
         }
     }
 
     #[inline(never)]
-    unsafe fn post_through_backlog(&mut self, pattern: Pattern, token: Token, buffer: Buffer) -> Result<()> {
+    unsafe fn post_through_backlog(&mut self, pattern: Pattern, token: Token, buffer: Buffer) {
         // SAFETY: the buffer is ours until the receive finishes.
         unsafe {
             if let Some(key) = self.backlog.take(&criteria(pattern)) {
-                return self.deliver_stored(key, token, buffer);
+                let delivered = self.deliver_stored(key, token, buffer);
+                return self.note_failure(delivered);
             }
-            if self.backlog.receives.is_empty() && self.append_receive(pattern, token, buffer)? {
-                return Ok(());
+            if self.backlog.receives.is_empty() && self.append_receive(pattern, token, buffer) {
+                return;
             }
         }
         let node = self.backlog.receives.push(criteria(pattern), token.index());
         self.receives.put(token, Place::Backlog(node, buffer));
         self.chores.due = true;
-        Ok(())
     }
 
     #[inline]

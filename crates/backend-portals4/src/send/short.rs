@@ -15,7 +15,8 @@ impl<P: Provider> Portals4<P> {
     #[inline(always)]
     pub(crate) unsafe fn start_send(&mut self, op: SendOp) -> Result<Posted> {
         let (buffer, target) = (op.buffer(), self.processes[op.peer().index()]);
-        let link = &mut self.links[target.index()];
+        // SAFETY: a peer's process got its link when the peer was added, and links are never removed.
+        let link = unsafe { self.links.get_unchecked_mut(target.index()) };
         if let Some(start) = buffer.contiguous()
             && buffer.len() <= link.terms.short_limit as usize
             && !op.is_synchronous()
@@ -53,7 +54,7 @@ impl<P: Provider> Portals4<P> {
             len,
             target,
             portal,
-            bits: Protocol::of_short(len).mark(bits),
+            bits: Protocol::mark_short(len, bits),
             offset: 0,
             header: Header { len, id: None }.pack(),
             ack: self.provider.needs_acks(),

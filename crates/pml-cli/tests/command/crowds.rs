@@ -40,7 +40,7 @@ fn play_idle() -> Result<()> {
     Ok(())
 }
 
-fn all_to_all(world: &Comm) -> Result<()> {
+pub(crate) fn all_to_all(world: &Comm) -> Result<()> {
     for len in [1, 20_000] {
         let sends = (0..world.size()).map(|to| world.isend(vec![world.rank().0; len], to, 0));
         let mut sends = sends.collect::<Result<Vec<_>, _>>()?;

@@ -49,7 +49,7 @@ pub(crate) fn play(role: &str) -> Result<()> {
 
 fn a_receiver_grows_by_no_more_than_the_senders_allowance(fabric: &Fabric) {
     let lens = if long() {
-        &[8, 32, 33, 100, 1000, 1024, 2000, 4096, 8000, 8300, 16_000, 60_000, 250_000][..]
+        &[8, 32, 33, 100, 1000, 1024, 2000, 4096, 8000, 8300, 16_000, 60_000, 250_000, 4_000_000][..]
     } else {
         &[32, 1024]
     };

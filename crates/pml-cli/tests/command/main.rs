@@ -15,7 +15,9 @@ mod portals;
 mod reports;
 mod roles;
 mod run;
+mod scarcity;
 mod shared_memory;
+mod soak;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -100,6 +102,8 @@ fn main() {
             Some(("deaths", role)) => deaths::play(role),
             Some(("floods", role)) => floods::play(role),
             Some(("hosts", role)) => hosts::play(role),
+            Some(("scarcity", _)) => scarcity::play(),
+            Some(("soak", seconds)) => soak::play(seconds),
             _ => roles::play(&role),
         };
         return played.unwrap();
@@ -115,7 +119,9 @@ fn main() {
         portals::trials(),
         reports::trials(),
         run::trials(),
+        scarcity::trials(),
         shared_memory::trials(),
+        soak::trials(),
     ];
     // Each job wants all the cores.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };

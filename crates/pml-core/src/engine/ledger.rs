@@ -9,33 +9,33 @@ use crate::backend::{MatchBits, Pattern};
 use crate::bits::ANY_SOURCE;
 use crate::{Limits, Peer};
 
-/// A peer and one of two lanes: the program's messages, or the internal ones, which have no limit.
+/// A peer, and whether the traffic is internal. Only the program's traffic indexes the ledger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Account(u32);
 
 impl Account {
     /// Of a wildcard receive, or of an operation that has no peer.
     pub(super) const NONE: Self = Self(u32::MAX);
+    const INTERNAL: u32 = 1 << 31;
 
     #[inline(always)]
     pub(super) fn new(peer: Peer, internal: bool) -> Self {
-        Self(2 * peer.0 + u32::from(internal))
+        Self(if internal { peer.0 | Self::INTERNAL } else { peer.0 })
     }
 
     pub(super) fn peer(self) -> Option<Peer> {
-        (self != Self::NONE).then_some(Peer(self.0 / 2))
+        (self != Self::NONE).then_some(Peer(self.0 & !Self::INTERNAL))
     }
 
+    #[inline]
     pub(super) fn is_internal(self) -> bool {
-        self.0 % 2 == 1
+        self.0 & Self::INTERNAL != 0
     }
 }
 
 /// How much a sender spends between two looks at its position. It is small, so that a report is soon
 /// taken out of the unexpected messages, where it slows every receive.
 const SLICE: i64 = 256 << 10;
-/// More than can ever be spent.
-const UNLIMITED: i64 = i64::MAX / 2;
 
 /// A receiver reports each time that it has consumed this much of an allowance.
 fn worth_a_report(allowance: i64) -> i64 {
@@ -56,10 +56,9 @@ struct Position {
 }
 
 pub(super) struct Ledger {
-    /// By account: what we may yet send without a look, and consume without a report.
+    /// By peer: what we may yet send without a look, and consume without a report.
     slices: Vec<i64>,
     until_report: Vec<i64>,
-    /// By peer.
     positions: Vec<Position>,
     /// By queue, for finding whose message a wildcard took.
     members: Vec<Arc<[Peer]>>,
@@ -83,9 +82,9 @@ impl Ledger {
 
     /// Opens the accounts of the next peer, which grants us `allowance`.
     pub(super) fn add_peer(&mut self, allowance: u64) {
-        let allowance = allowance.min(UNLIMITED as u64) as i64;
-        self.slices.extend([0, UNLIMITED]);
-        self.until_report.extend([self.step, UNLIMITED]);
+        let allowance = allowance.min(1 << 62) as i64;
+        self.slices.push(0);
+        self.until_report.push(self.step);
         self.positions.push(Position { allowance, reserve: allowance });
     }
 
@@ -106,14 +105,26 @@ impl Ledger {
     }
 
     /// Charges a send, unless that takes a look at our position.
+    ///
+    /// # Safety
+    ///
+    /// `peer` must have been added, as every member of a queue has.
     #[inline(always)]
-    pub(super) fn spend(&mut self, account: Account, len: usize) -> bool {
-        let Some(slice) = self.slices.get_mut(account.0 as usize) else { return false };
-        let left = *slice - charge(len);
-        if left >= 0 {
-            *slice = left;
+    pub(super) unsafe fn spend(&mut self, peer: Peer, len: usize) -> bool {
+        // SAFETY: the caller's promise.
+        let slice = unsafe { self.slices.get_unchecked_mut(peer.index()) };
+        *slice -= charge(len);
+        if *slice < 0 {
+            self.unspend(peer, len);
+            return false;
         }
-        left >= 0
+        true
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn unspend(&mut self, peer: Peer, len: usize) {
+        self.slices[peer.index()] += charge(len);
     }
 
     /// Charges a send come what may, and says whether it is within the allowance.
@@ -130,7 +141,7 @@ impl Ledger {
 
     /// Changes our position and cuts a new slice. Says whether we are within the allowance.
     pub(super) fn adjust(&mut self, peer: Peer, by: i64) -> bool {
-        let (position, slice) = (&mut self.positions[peer.index()], &mut self.slices[2 * peer.index()]);
+        let (position, slice) = (&mut self.positions[peer.index()], &mut self.slices[peer.index()]);
         let left = (position.reserve + *slice).saturating_add(by).min(position.allowance);
         *slice = left.clamp(0, SLICE);
         position.reserve = left - *slice;
@@ -144,7 +155,7 @@ impl Ledger {
     /// Whether we have sent `peer` enough that it may have reported, or that `len` more would not fit.
     pub(super) fn is_worth_a_look(&self, peer: Peer, len: usize) -> bool {
         let Position { allowance, reserve } = self.positions[peer.index()];
-        allowance - reserve - self.slices[2 * peer.index()] + charge(len) >= worth_a_report(allowance)
+        allowance - reserve - self.slices[peer.index()] + charge(len) >= worth_a_report(allowance)
     }
 
     /// Credits a message that a receive has consumed, unless its sender is unknown or is now due a report.
@@ -164,13 +175,15 @@ impl Ledger {
         len: usize,
     ) -> bool {
         let sender = if account == Account::NONE { self.sender(queue, bits) } else { account };
-        let due = sender.peer().filter(|_| sender == account || !self.consume(sender, len));
+        let due = sender
+            .peer()
+            .filter(|_| !sender.is_internal() && (sender == account || !self.consume(sender, len)));
         due.inspect(|&peer| self.due.push(peer)).is_some()
     }
 
     /// What we have consumed of `peer`'s messages since the last report, if that is worth another.
     pub(super) fn take_consumed(&mut self, peer: Peer) -> Option<i64> {
-        let until_report = &mut self.until_report[2 * peer.index()];
+        let until_report = &mut self.until_report[peer.index()];
         (*until_report < 0).then(|| self.step - std::mem::replace(until_report, self.step))
     }
 }
@@ -185,9 +198,9 @@ mod tests {
         let (allowance, account) = (count * Limits::charge(8), Account::new(peer, false));
         let mut ledger = Ledger::new(allowance);
         ledger.add_peer(allowance as u64);
-        let send = |ledger: &mut Ledger| ledger.spend(account, 8) || ledger.draw(peer, 8);
+        // SAFETY: the peer has been added.
+        let send = |ledger: &mut Ledger| unsafe { ledger.spend(peer, 8) } || ledger.draw(peer, 8);
         assert_eq!((0..count + 1).filter(|_| send(&mut ledger)).count(), count);
-        assert!(ledger.spend(Account::new(peer, true), 1 << 20));
 
         assert_eq!((0..).position(|_| !ledger.consume(account, 8)), Some(count / 4));
         let consumed = ledger.take_consumed(peer).unwrap();

@@ -36,7 +36,8 @@ pub(super) struct QueueState {
     outgoing: MatchBits,
     internal: bool,
     peers: Arc<[Peer]>,
-    /// The same while all of them live, and then none: the short path looks only here.
+    /// The same, for the short path, which charges the ledger and looks for no death. So it has none if
+    /// the queue is internal, or once a member has died.
     unchecked: Arc<[Peer]>,
     first_dead: Option<Rank>,
     pub(super) traffic: Traffic,
@@ -80,7 +81,7 @@ impl QueueState {
     pub(super) fn usual_route(&self, dest: Dest, tag: Tag) -> Option<Route> {
         let Dest::Rank(rank) = dest else { return None };
         let peer = *self.unchecked.get(rank.0 as usize).filter(|_| tag.0 <= MAX_TAG)?;
-        Some(self.route_to(peer, tag))
+        Some(Route { peer, bits: self.outgoing.with_tag(tag), account: Account::new(peer, false) })
     }
 
     /// The same for a receive.
@@ -89,17 +90,12 @@ impl QueueState {
         let pattern = self.tagged(tag)?;
         match source {
             Source::Rank(rank) => {
-                let account = Account::new(*self.unchecked.get(rank.0 as usize)?, self.internal);
+                let account = Account::new(*self.unchecked.get(rank.0 as usize)?, false);
                 Some((pattern.for_source(rank), account))
             }
             Source::Any if !self.unchecked.is_empty() => Some((pattern.for_any_source(), Account::NONE)),
             Source::Any | Source::Null => None,
         }
-    }
-
-    #[inline(always)]
-    fn route_to(&self, peer: Peer, tag: Tag) -> Route {
-        Route { peer, bits: self.outgoing.with_tag(tag), account: Account::new(peer, self.internal) }
     }
 
     /// `None` if the tag is too large.
@@ -118,7 +114,14 @@ impl QueueState {
     pub(super) fn route(&self, dest: Dest, tag: Tag) -> Result<Option<Route>, Box<Error>> {
         checked(tag)?;
         match dest {
-            Dest::Rank(rank) => Ok(Some(self.route_to(self.peer(rank)?, tag))),
+            Dest::Rank(rank) => {
+                let peer = self.peer(rank)?;
+                Ok(Some(Route {
+                    peer,
+                    bits: self.outgoing.with_tag(tag),
+                    account: Account::new(peer, self.internal),
+                }))
+            }
             Dest::Null => Ok(None),
         }
     }
@@ -271,7 +274,11 @@ impl<B: Backend> Engine<B> {
             outgoing,
             internal: context.is_internal(),
             peers: peers.clone(),
-            unchecked: if first_dead.is_none() { peers.clone() } else { Arc::default() },
+            unchecked: if first_dead.is_none() && !context.is_internal() {
+                peers.clone()
+            } else {
+                Arc::default()
+            },
             first_dead,
             traffic: Traffic::default(),
         };

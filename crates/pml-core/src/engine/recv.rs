@@ -40,20 +40,19 @@ impl<B: Backend> Engine<B> {
         source: Source,
         tag: TagFilter,
     ) -> Result<Request> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            // One test of the layout here lets the compiler drop every later one from the short path.
-            if buffer.contiguous().is_some()
-                && let Some(state) = self.queues.open(queue)
-                && let Some((pattern, account)) = state.usual_pattern(source, tag)
-            {
-                state.traffic.taken += 1;
-                self.post_recv(queue, buffer, pattern, account)
-            } else {
-                self.post_recv_apart(queue, buffer, source, tag)
-            }
-        }
-        .map_err(|error| *error)
+        // One test of the layout here lets the compiler drop every later one from the short path.
+        let posted = if buffer.contiguous().is_some()
+            && let Some(state) = self.queues.open(queue)
+            && let Some((pattern, account)) = state.usual_pattern(source, tag)
+        {
+            state.traffic.taken += 1;
+            // SAFETY: the caller's promise.
+            unsafe { self.post_recv(queue, buffer, pattern, account) }
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { self.post_recv_apart(queue, buffer, source, tag) }
+        };
+        posted.map_err(|error| *error)
     }
 
     #[cold]

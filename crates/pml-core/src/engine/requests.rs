@@ -17,36 +17,46 @@ use crate::{CoreConfig, Error, Rank, Result, Status};
 
 /// The name of an operation. Once it has been completed or freed, its handle is an error to use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Request {
-    index: u32,
-    generation: u32,
-}
+pub struct Request(
+    /// The generation above the index. As one word it stays in one register.
+    u64,
+);
 
 impl Request {
     /// No request (`MPI_REQUEST_NULL`). It behaves as an inactive one.
-    pub const NULL: Self = Self { index: NONE, generation: 0 };
+    pub const NULL: Self = Self(NONE as u64);
 
     /// A small number that no other live request has, for a table of the embedder's own.
     #[inline]
     pub fn index(self) -> usize {
-        self.index as usize
+        self.0 as u32 as usize
+    }
+
+    #[inline(always)]
+    fn new(index: usize, generation: u32) -> Self {
+        Self(u64::from(generation) << 32 | index as u64)
+    }
+
+    #[inline(always)]
+    fn generation(self) -> u32 {
+        (self.0 >> 32) as u32
     }
 
     /// The handle as one word, whose low half is its [`index`](Self::index).
     #[inline]
     pub fn to_bits(self) -> u64 {
-        u64::from(self.generation) << 32 | u64::from(self.index)
+        self.0
     }
 
     /// Takes what [`to_bits`](Self::to_bits) gave. Any other word is a stale handle, or another request's.
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
-        Self { index: bits as u32, generation: (bits >> 32) as u32 }
+        Self(bits)
     }
 
     #[inline]
     pub(super) fn token(self) -> Token {
-        Token::from_index(self.index as usize)
+        Token::from_index(self.index())
     }
 }
 
@@ -243,7 +253,7 @@ impl Requests {
         self.free = slot.queue;
         (slot.kind, slot.state, slot.queue) = (kind, state, queue);
         fill(slot);
-        Request { index: index as u32, generation: slot.generation }
+        Request::new(index, slot.generation)
     }
 
     /// A request that has finished already.
@@ -257,10 +267,10 @@ impl Requests {
     /// Completes a finished request that has nothing special about it.
     #[inline(always)]
     pub(super) fn collect_plain(&mut self, request: Request) -> Option<Status> {
-        let slot = self.slots.get_mut(request.index as usize)?;
+        let slot = self.slots.get_mut(request.index())?;
         let plain = slot.state == State::Done && !slot.special && slot.status.bytes() <= slot.capacity;
-        (plain && slot.generation == request.generation).then(|| {
-            Self::vacate(slot, request.index, &mut self.free);
+        (plain && slot.generation == request.generation()).then(|| {
+            Self::vacate(slot, request.index() as u32, &mut self.free);
             slot.status
         })
     }
@@ -360,8 +370,8 @@ impl Requests {
     /// The state of a live request.
     #[inline]
     pub(super) fn state(&self, request: Request) -> Result<State> {
-        match self.slots.get(request.index as usize) {
-            Some(slot) if slot.generation == request.generation && slot.state != State::Free => {
+        match self.slots.get(request.index()) {
+            Some(slot) if slot.generation == request.generation() && slot.state != State::Free => {
                 Ok(slot.state)
             }
             None if request == Request::NULL => Ok(State::Inactive),
@@ -372,8 +382,8 @@ impl Requests {
     /// The short path's test. A stale handle is not pending, whoever has its slot now.
     #[inline(always)]
     pub(super) fn is_pending(&self, request: Request) -> bool {
-        let slot = self.slots.get(request.index as usize);
-        slot.is_some_and(|slot| slot.state == State::Pending && slot.generation == request.generation)
+        let slot = self.slots.get(request.index());
+        slot.is_some_and(|slot| slot.state == State::Pending && slot.generation == request.generation())
     }
 
     /// Makes the caller's handle stale while the operation goes on.
@@ -383,7 +393,7 @@ impl Requests {
     }
 
     pub(super) fn handle(&self, token: Token) -> Request {
-        Request { index: token.index() as u32, generation: self.slots[token.index()].generation }
+        Request::new(token.index(), self.slots[token.index()].generation)
     }
 
     #[inline]

@@ -83,7 +83,8 @@ impl<B: Backend> Engine<B> {
             && mode != Mode::Buffered
             && let Some(state) = self.queues.open(queue)
             && let Some(route) = state.usual_route(dest, tag)
-            && self.requests.ledger.spend(route.account, data.len())
+            // SAFETY: the peer is a member of the queue.
+            && unsafe { self.requests.ledger.spend(route.peer, data.len()) }
         {
             state.traffic.count_send(data.len());
             let token = self.requests.next();

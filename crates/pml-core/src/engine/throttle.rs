@@ -63,7 +63,11 @@ impl<B: Backend> Engine<B> {
         if self.deaths.any() {
             self.check_living(route)?;
         }
-        if self.requests.ledger.spend(route.account, len) { Ok(true) } else { self.admit_apart(route, len) }
+        // SAFETY: a route's peer is, or was, a member of a queue.
+        if route.account.is_internal() || unsafe { self.requests.ledger.spend(route.peer, len) } {
+            return Ok(true);
+        }
+        self.admit_apart(route, len)
     }
 
     #[inline(never)]

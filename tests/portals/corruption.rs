@@ -1,0 +1,100 @@
+//! A peer whose shared memory is overwritten at random: its frames, headers and control puts with it.
+//!
+//! Messages may then be lost or wrong, and the instance may end. It must not panic or leave a buffer.
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::FileExt;
+
+use libtest_mimic::Trial;
+use pml::backend::Backend;
+use pml::bootstrap::Placement;
+use pml::raw::{Buffer, Engine};
+use pml::{Config, Context, Error, Fabric, FabricKind, Mode, Rank, Source, Tag, TagFilter};
+
+use crate::harness::tests;
+
+const GUARD: usize = 64;
+const LENS: [usize; 6] = [0, 8, 41, 3000, 20_000, 70_000];
+/// The first ring follows a segment's first page. After its control block come its cells.
+const CELLS: u64 = 256;
+const CELL: u64 = 64;
+
+/// The error that the damage caused, if it was noticed.
+fn run(seed: u64) -> Option<Error> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let protocol = ["rendezvous", "eager", "staged"][random.usize(..3)];
+    let config: Config = format!("portals4.long_protocol = '{protocol}'").parse().unwrap();
+    let data = vec![7_u8; LENS[5]];
+    let mut buffers: Vec<Vec<u8>> =
+        (0..16).map(|_| vec![0xAA; LENS[random.usize(..6)] + 2 * GUARD]).collect();
+
+    let fabrics =
+        [0, 1].map(|_| Fabric::open(FabricKind::EmbeddedPortals, &config, Placement::first_of(2)).unwrap());
+    // The provider's address ends with the segment's descriptor.
+    let segments = fabrics.each_ref().map(|fabric| {
+        let descriptor = u32::from_ne_bytes(*fabric.address().last_chunk().unwrap());
+        OpenOptions::new().read(true).write(true).open(format!("/proc/self/fd/{descriptor}")).unwrap()
+    });
+    let mut engines = fabrics.map(|fabric| Engine::new(fabric, config.core()));
+    let addresses = engines.each_ref().map(Engine::address);
+    let ends = [0, 1].map(|rank| {
+        let peers = engines[rank].add_peers(&addresses).unwrap();
+        (engines[rank].open_queue(Context(0), Rank(rank as u32), peers.clone()).unwrap(), peers[1 - rank])
+    });
+
+    // SAFETY: this only gives a number.
+    let first_cell = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64 + CELLS;
+    let (mut noticed, mut unposted) = (None, buffers.iter_mut());
+    for step in 0..200 {
+        let rank = random.usize(..2);
+        let (engine, (queue, peer)) = (&mut engines[rank], ends[rank]);
+        let message = Buffer::from(&data[..LENS[random.usize(..6)]]);
+        let mode = if random.bool() { Mode::Standard } else { Mode::Synchronous };
+        // SAFETY: the data and the buffers outlive the engines.
+        let outcome = unsafe {
+            match random.u8(..if step < 60 { 8 } else { 1 }) {
+                1 | 2 => engine.isend(queue, message, Rank(1 - rank as u32).into(), Tag(0), mode).map(drop),
+                3 => engine.send_active(peer, 0, &[], data[..LENS[random.usize(..5)]].into()),
+                4 | 5 => unposted.next().map_or(Ok(()), |buffer| {
+                    let end = buffer.len() - GUARD;
+                    engine
+                        .irecv(queue, (&mut buffer[GUARD..end]).into(), Source::Any, TagFilter::Any)
+                        .map(drop)
+                }),
+                6 => engine.iprobe(queue, Source::Any, TagFilter::Any).map(drop),
+                _ => engine.progress().map(drop),
+            }
+        };
+        noticed = noticed.or(outcome.err());
+
+        // One bit of the newest frame to the other side, past the stamp that announces it.
+        let (segment, mut cell) = (&segments[1 - rank], [0; CELL as usize]);
+        let is_written = |&index: &u64| {
+            segment.read_exact_at(&mut cell, first_cell + index * CELL).is_ok() && cell[..4] != [0; 4]
+        };
+        if let Some(newest) = (0..128).take_while(is_written).last().filter(|_| random.u8(..12) == 0) {
+            let (place, mut byte) = (first_cell + newest * CELL + random.u64(4..48), [0]);
+            segment.read_exact_at(&mut byte, place).unwrap();
+            segment.write_all_at(&[byte[0] ^ 1 << random.u8(..8)], place).unwrap();
+        }
+    }
+    drop(engines);
+    assert!(data.iter().all(|&byte| byte == 7));
+    assert!(buffers.iter().all(|buffer| {
+        buffer[..GUARD].iter().chain(&buffer[buffer.len() - GUARD..]).all(|&byte| byte == 0xAA)
+    }));
+    noticed
+}
+
+fn damaged_frames_and_headers_give_an_error_or_nothing_and_never_a_panic() {
+    let seeds = if std::env::var_os("PML_TEST_LONG").is_some() { 30_000 } else { 1500 };
+    let play = |seed| std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("with seed {seed}"));
+    let errors: Vec<String> = (0..seeds).filter_map(play).map(|error| error.to_string()).collect();
+    for cause in ["a malformed frame", "a malformed control put", "an answer to no message of ours"] {
+        assert!(errors.iter().any(|error| error.contains(cause)), "no damage led to {cause:?}");
+    }
+}
+
+pub(crate) fn trials() -> Vec<Trial> {
+    tests![damaged_frames_and_headers_give_an_error_or_nothing_and_never_a_panic]
+}
