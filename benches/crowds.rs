@@ -72,7 +72,8 @@ fn measure(ranks: usize, role: &str) -> Outcome<[f64; 5]> {
         let start = Instant::now();
         let (outcome, text) = Stage::Here(ranks).capture(Duration::from_secs(120), || {
             let mut rank = Command::new(&program);
-            rank.env("PML_BENCH_PLAY", role);
+            // What is in malloc's thread cache has been freed, and would count as used.
+            rank.env("PML_BENCH_PLAY", role).env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
             rank
         })?;
         outcome.map_err(|failure| format!("{failure}: {text}"))?;
@@ -90,12 +91,17 @@ fn main() -> Outcome<()> {
     }
     println!("8 ranks pass a token in {:.1} µs a hop", measure(8, "laps")?[0]);
     println!("64 ranks start, exchange all to all and finish in {:.2} s", measure(64, "all")?[4]);
-    let rings = [measure(6, "ring")?, measure(60, "ring")?];
-    for (ranks, [_, heap, resident, used, seconds]) in [6, 60].into_iter().zip(rings) {
-        println!(
-            "a rank in a ring of {ranks}: {used:.1} ms of processor, {resident} KiB resident, {heap:.0} KiB of heap; the job takes {seconds:.3} s"
-        );
+    for (role, pattern) in [("ring", "in a ring"), ("all", "all to all")] {
+        let jobs = [measure(6, role)?, measure(60, role)?];
+        for (ranks, [_, _, resident, used, seconds]) in [6.0, 60.0].into_iter().zip(jobs) {
+            let each = seconds * 1e3 / ranks;
+            println!(
+                "{ranks} ranks {pattern}, for each: {each:.1} ms of the job, {used:.1} ms of processor, {resident} KiB resident"
+            );
+        }
+        if role == "ring" {
+            println!("an unused peer costs {:.0} bytes of heap", (jobs[1][1] - jobs[0][1]) * 1024.0 / 54.0);
+        }
     }
-    println!("an unused peer costs {:.0} bytes of heap", (rings[1][1] - rings[0][1]) * 1024.0 / 54.0);
     Ok(())
 }

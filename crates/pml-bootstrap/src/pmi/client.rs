@@ -1,6 +1,6 @@
 //! A rank's side of PMI-1.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read};
 use std::os::fd::{BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
@@ -27,7 +27,7 @@ pub(crate) struct Client {
     store: String,
     /// Whether the launcher is `pml run`, which answers `get_all`, and what that last brought.
     gets_all: bool,
-    prefetched: HashMap<String, String>,
+    prefetched: BTreeMap<String, String>,
 }
 
 fn variable<T: FromStr>(name: &str) -> Result<T> {
@@ -59,7 +59,7 @@ impl Client {
     fn greet(socket: UnixStream, rank: Rank, size: u32) -> Result<Self> {
         let (socket, seat) = (BufReader::new(socket), Seat { rank, size, keeps_going: false });
         let mut client =
-            Self { socket, seat, store: String::new(), gets_all: false, prefetched: HashMap::new() };
+            Self { socket, seat, store: String::new(), gets_all: false, prefetched: BTreeMap::new() };
         let reply = client.ask("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
         [client.gets_all, client.seat.keeps_going] =
             ["get_all", "keeps_going"].map(|key| field(&reply, key) == Some("1"));

@@ -51,7 +51,8 @@ pub(crate) fn all_to_all(world: &Comm) -> Result<()> {
         }
         assert!(sends.wait_all().iter().all(Result::is_ok));
     }
-    Ok(println!("done"))
+    println!("done");
+    Ok(())
 }
 
 pub(crate) fn play(role: &str) -> Result<()> {

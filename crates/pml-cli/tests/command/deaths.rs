@@ -249,7 +249,10 @@ pub(crate) fn play(role: &str) -> Result<()> {
         Ok(seed) => play_kill(pml::init()?, seed),
         Err(_) if role == "rules" => play_rules(pml::init()?),
         Err(_) if std::env::var("PMI_RANK").unwrap() == "1" => die(),
-        Err(_) => Ok(println!("init: {}", pml::init().map(drop).unwrap_err())),
+        Err(_) => {
+            println!("init: {}", pml::init().map(drop).unwrap_err());
+            Ok(())
+        }
     }
 }
 

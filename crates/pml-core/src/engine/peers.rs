@@ -1,6 +1,6 @@
 //! The peers that an engine knows.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use rustc_hash::FxHashMap;
 
@@ -14,7 +14,6 @@ use crate::{Error, Result, Status};
 
 #[derive(Default)]
 pub(super) struct Peers {
-    by_address: HashMap<Address, Peer>,
     by_name: FxHashMap<u64, Peer>,
     /// By peer. Numbers are never reused, so a removed peer stays unknown.
     known: Vec<Option<Known>>,
@@ -84,15 +83,17 @@ impl<B: Backend> Engine<B> {
     pub fn add_peers(&mut self, addresses: &[Address]) -> Result<Vec<Peer>> {
         self.alive()?;
         let description = self.backend.description();
-        let mut added: HashMap<&Address, Peer> = HashMap::new();
+        let mut added: FxHashMap<u64, Peer> = FxHashMap::default();
         let (mut new, mut identities) = (Vec::new(), Vec::new());
         let mut peers = Vec::with_capacity(addresses.len());
         for address in addresses {
+            let Contents { identity, host, inner } = address.open(&description)?;
             let next = Peer((self.peers.known.len() + new.len()) as u32);
-            let known = self.peers.by_address.get(address).copied();
-            let peer = known.unwrap_or_else(|| *added.entry(address).or_insert(next));
+            let peer = self
+                .peers
+                .named(identity.name)
+                .unwrap_or_else(|| *added.entry(identity.name).or_insert(next));
             if peer == next {
-                let Contents { identity, host, inner } = address.open(&description)?;
                 let same_host = host == self.host;
                 let watch =
                     if same_host { self.identity.process.watch(identity.process) } else { Ok(Watch::Fabric) };
@@ -122,7 +123,6 @@ impl<B: Backend> Engine<B> {
             self.deaths.watches.push(watch);
         }
         self.retry_kept();
-        self.peers.by_address.extend(added.into_iter().map(|(address, peer)| (address.clone(), peer)));
         Ok(peers)
     }
 
@@ -168,7 +168,6 @@ impl<B: Backend> Engine<B> {
                 self.peers.by_name.remove(&known.name);
             }
         }
-        self.peers.by_address.retain(|_, peer| self.peers.known[peer.index()].is_some());
         let request = match posted {
             Posted::Done => self.requests.take_done(Status::EMPTY),
             Posted::Pending => self.requests.take(Kind::Committed, State::Pending, NO_QUEUE, 0),

@@ -100,10 +100,11 @@ impl<B: Backend> Engine<B> {
     }
 
     #[cold]
-    fn unsend(&mut self, queue: u32, account: Account, len: usize, error: Box<Error>) -> Box<Error> {
+    fn unsend(&mut self, queue: u32, account: Account, len: usize, mut error: Box<Error>) -> Box<Error> {
         self.queues.traffic(queue).sent -= 1;
         self.requests.ledger.refund(account, len);
-        Box::new(self.explain(queue, *error))
+        *error = self.explain(queue, *error);
+        error
     }
 
     #[cold]
