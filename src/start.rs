@@ -48,21 +48,19 @@ pub fn open_with<S: Sharing>(config: &Config, bootstrap: Box<dyn Bootstrap>) -> 
 /// UCX 1.13 aborts if a peer dies during their first handshake. So all are got over with at the start.
 fn shake_hands<S: Sharing>(world: &Comm<Fabric, S>) -> Result<()> {
     let others = || (0..world.size()).filter(|&rank| rank != world.rank().0);
-    let sends: Vec<_> =
-        others().map(|rank| world.isend_as(Mode::Synchronous, Vec::<u8>::new(), rank, 0)).collect();
+    let sends = others().map(|rank| Ok(world.isend_as(Mode::Synchronous, Vec::<u8>::new(), rank, 0)?));
+    let sends: Vec<_> = sends.filter(is_no_death).collect::<Result<_>>()?;
     let heard = others().map(|rank| world.recv(&mut [0_u8; 0], rank, 0).map(drop));
-    let sent = sends.into_iter().map(|send| Ok(send?.wait().map(drop)?));
-    heard.chain(sent).filter(|result| !matches!(result, Err(Error::RankDied(_)))).collect()
+    heard.chain(sends.into_iter().map(|send| Ok(send.wait().map(drop)?))).filter(is_no_death).collect()
+}
+
+fn is_no_death<T>(result: &Result<T>) -> bool {
+    !matches!(result, Err(Error::RankDied(_)))
 }
 
 /// UCX falls back on TCP without a word when it finds no faster network.
 fn warn_of_tcp(transports: &[String]) {
-    let is_local = |name: &&String| {
-        ["self/", "posix/", "sysv/", "cma/", "knem/", "xpmem/", "cuda", "gdr", "rocm"]
-            .iter()
-            .any(|local| name.starts_with(local))
-    };
-    let networks: Vec<&str> = transports.iter().filter(|name| !is_local(name)).map(String::as_str).collect();
+    let networks = backend_ucx::networks(transports);
     if !networks.is_empty() && networks.iter().all(|name| name.starts_with("tcp/")) {
         tracing::warn!(
             "UCX has only TCP ({}) between hosts. If that is meant, name it in transports in [ucx]",

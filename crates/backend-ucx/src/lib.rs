@@ -41,6 +41,7 @@ use memory::Memory;
 use requests::Requests;
 use sentinels::Sentinels;
 use worker::Worker;
+pub use worker::networks;
 
 /// While completions keep coming from inside our own calls, the worker is polled once in this many
 /// turns.
@@ -86,6 +87,11 @@ impl Ucx {
         let mut description = Description::new("ucx", "ucx-1");
         description.version = library::version(ucp);
         description.transports = worker.transports();
+        if survives && placement.size > 1 && networks(&description.transports).is_empty() {
+            let why = "to survive deaths (survive_deaths, or --keep-going) UCX needs a network, such as tcp";
+            let error = Error::Config(format!("{why}, and has only {}", description.transports.join(", ")));
+            return Err(OpenError { error, key: vec!["transports".into()] });
+        }
         Ok(Self {
             ucp,
             handle: worker.handle,

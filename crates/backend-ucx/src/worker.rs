@@ -165,6 +165,16 @@ impl Worker {
     }
 }
 
+/// Those of a description's transports that can leave the host.
+pub fn networks(transports: &[String]) -> Vec<&str> {
+    let local = ["self/", "posix/", "sysv/", "cma/", "knem/", "xpmem/", "cuda", "gdr", "rocm"];
+    transports
+        .iter()
+        .map(String::as_str)
+        .filter(|name| !local.iter().any(|kind| name.starts_with(kind)))
+        .collect()
+}
+
 /// The site's `UCX_*` variables and our presets, and the configuration's overrides on top.
 fn configure(
     ucp: &Ucp,

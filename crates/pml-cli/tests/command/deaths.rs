@@ -293,6 +293,11 @@ fn a_rank_that_dies_before_the_start_is_named() {
     assert_eq!(text.matches("init: rank 1 has died").count(), 2, "{text}");
 }
 
+fn surviving_on_shared_memory_alone_is_refused(fabric: &Fabric) {
+    let mut job = job_with(&["-n", "2", "--keep-going", "--config", &fabric.config], "hello");
+    expect(job.env("UCX_TLS", "self,sm"), 3, &["UCX needs a network, such as tcp"]);
+}
+
 pub(crate) fn trials() -> Vec<Trial> {
     let fabrics = ["portals4", "portals4-tiny", "portals4-eager", "ucx", "ucx-latest"];
     let mut trials = crate::harness::tests![a_rank_that_dies_before_the_start_is_named];
@@ -301,5 +306,6 @@ pub(crate) fn trials() -> Vec<Trial> {
         survivors_learn_of_a_random_kill_and_go_on,
         what_names_a_dead_rank_fails_and_what_it_had_sent_arrives
     ));
+    trials.extend(each_of!(["ucx", "ucx-latest"], surviving_on_shared_memory_alone_is_refused));
     trials
 }
