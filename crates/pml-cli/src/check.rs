@@ -2,7 +2,7 @@
 
 use std::io::{Write, sink, stderr, stdout};
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -42,6 +42,9 @@ pub(crate) struct Arguments {
     /// How long a test may take before it counts as hung [default: 60, or 900 with --long]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
+    /// Start each rank under this program, such as valgrind
+    #[arg(long, hide = true)]
+    wrapper: Option<PathBuf>,
     /// Play one rank of the test that the environment names
     #[arg(long, hide = true)]
     play: bool,
@@ -104,6 +107,10 @@ fn judge(
     let rank = crate::as_rank(&["--play"])?;
     let command = |name: &str| {
         let mut command = rank();
+        if let Some(wrapper) = &arguments.wrapper {
+            let bare = std::mem::replace(&mut command, Command::new(wrapper));
+            command.arg(bare.get_program()).args(bare.get_args());
+        }
         command.env(CASE, name).env("PML_LOG", &log);
         command
     };
