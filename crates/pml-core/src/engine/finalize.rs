@@ -8,9 +8,11 @@ use super::requests::{Kind, NO_QUEUE, Owner, State};
 use super::{Engine, Message, Mode};
 use crate::backend::{Backend, Buffer, MatchBits, Pattern};
 use crate::bits::MAX_TAG;
+use crate::idle::{Idle, Next};
 use crate::{Activity, Context, Error, Report, Result, Tag};
 
-const LINGER: Duration = Duration::from_micros(200);
+const SHORTEST_LINGER: Duration = Duration::from_micros(200);
+const LONGEST_LINGER: Duration = Duration::from_millis(20);
 
 impl<B: Backend> Engine<B> {
     /// Ends the engine, together with all its peers. Whatever was sent is delivered to the receives
@@ -47,7 +49,8 @@ impl<B: Backend> Engine<B> {
         self.block(|engine| {
             engine.sweep().and_then(|()| engine.quieten()).map(|quiet| quiet.then_some(())).transpose()
         })?;
-        fence(&mut || self.serve_in_fence())?;
+        let entered = Instant::now();
+        fence(&mut || self.serve_in_fence(entered))?;
 
         // Every message in the job has now been matched or discarded.
         self.alive()?;
@@ -61,20 +64,23 @@ impl<B: Backend> Engine<B> {
         fence(&mut || self.poll())
     }
 
-    /// A fence naps between its calls, so this keeps going for as long as a peer does.
-    fn serve_in_fence(&mut self) {
-        let mut last_busy = None;
+    /// A fence naps between its calls, for longer as it lasts. So this keeps going for as long as a peer
+    /// does, and outwaits that peer's nap.
+    fn serve_in_fence(&mut self, entered: Instant) {
+        let mut lingering = None;
         loop {
             let activity = self.turn();
             if let Err(error) = self.sweep().and_then(|()| self.quieten()) {
                 return self.end(error);
             }
-            match activity {
-                Activity::Busy => last_busy = Some(Instant::now()),
-                Activity::Idle if last_busy.is_some_and(|last| last.elapsed() < LINGER) => {
-                    std::thread::yield_now()
-                }
-                Activity::Idle => return,
+            if activity == Activity::Busy {
+                let linger = (entered.elapsed() / 2).clamp(SHORTEST_LINGER, LONGEST_LINGER);
+                lingering = Some(Idle::new(self.pace, Some(linger)));
+            }
+            match lingering.as_mut().map(|idle| idle.rest(activity)) {
+                Some(Next::Poll | Next::Complain(_)) => {}
+                Some(Next::Sleep(rest)) => rest.on(self.arm_or_doze()),
+                Some(Next::GiveUp) | None => return,
             }
         }
     }
