@@ -14,6 +14,10 @@ use crate::{limited, outcome, pml};
 
 /// Says what went wrong, and exits with 3.
 pub(crate) fn play() -> Result<()> {
+    // A small allocation that fails aborts, as the manual says. So the heap gets their room first, and keeps it.
+    // SAFETY: it only sets a threshold.
+    unsafe { libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX) };
+    drop(std::hint::black_box([(); 24].map(|()| Vec::<u8>::with_capacity(100_000))));
     let job = || {
         let pml = pml::init()?;
         crate::crowds::all_to_all(&pml.world())?;
@@ -59,7 +63,7 @@ fn too_few_descriptors_are_named(fabric: &Fabric) {
 
 fn too_little_memory_is_named(fabric: &Fabric) {
     let causes = ["Cannot allocate memory", "cannot allocate", "Out of memory", "failed to map segment"];
-    starve(fabric, "as", (14..1000).step_by(3).map(|mebibytes| mebibytes << 20), &causes);
+    starve(fabric, "as", (17..1000).step_by(3).map(|mebibytes| mebibytes << 20), &causes);
 }
 
 /// What a lone rank says when its launcher gives `replies` and then goes.
