@@ -4,8 +4,8 @@ use backend_portals4::{Embedded, Portals4};
 use backend_ucx::Ucx;
 use enum_dispatch::enum_dispatch;
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, Inspection, OneSided, Pattern, Peer, Posted,
-    RecvOp, SendOp, Token,
+    Armed, Backend, Claim, Description, Envelope, Events, Glance, Inspection, OneSided, Pattern, Peer,
+    Posted, RecvOp, SendOp, Token,
 };
 use pml_core::{Activity, Limits, Result};
 
@@ -55,7 +55,7 @@ pub(super) enum Builtin {
 }
 
 /// enum_dispatch only hints at inlining, and the calls that then remain cost a short message over a
-/// hundred instructions. So its three methods take the first step here, where it can be forced.
+/// hundred instructions. So its four methods take the first step here, where it can be forced.
 macro_rules! short_path {
     ($fabric:expr, $backend:ident => $call:expr) => {
         match &mut $fabric.0 {
@@ -84,6 +84,11 @@ unsafe impl Backend for Fabric {
     #[inline(always)]
     fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity> {
         short_path!(self, backend => backend.progress(events))
+    }
+
+    #[inline(always)]
+    fn glance(&mut self) -> Glance {
+        short_path!(self, backend => backend.glance())
     }
 
     fn description(&self) -> Description {

@@ -16,7 +16,7 @@ use crate::harness::tests;
 const GUARD: usize = 64;
 const LENS: [usize; 6] = [0, 8, 41, 3000, 20_000, 70_000];
 /// The first ring follows a segment's first page. After its control block come its cells.
-const CELLS: u64 = 256;
+const CELLS: u64 = 384;
 const CELL: u64 = 64;
 
 /// The error that the damage caused, if it was noticed.

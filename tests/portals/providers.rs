@@ -217,7 +217,16 @@ fn an_entry_of_iovecs_is_written_and_read_from_any_offset(side: &mut Side) {
     side.initiator(|side| {
         assert_eq!(side.put(41_000, 0, 0), EventKind::Ack(List::Priority));
         let (start, len) = (copy.as_ptr().cast_mut(), copy.len());
-        let get = Get { start, len, target: side.other, portal: side.portal, bits: 0, offset: 7, user: 0 };
+        let get = Get {
+            start,
+            packer: None,
+            len,
+            target: side.other,
+            portal: side.portal,
+            bits: 0,
+            offset: 7,
+            user: 0,
+        };
         // SAFETY: the memory is leaked.
         unsafe { side.provider.get(get) }.unwrap();
         assert_eq!(side.event().kept, len);
@@ -315,6 +324,7 @@ fn a_get_reads_at_its_offset_from_an_entry_that_stays_until_unlinked(side: &mut 
             let buffer = memory(len);
             let get = Get {
                 start: buffer.as_mut_ptr(),
+                packer: None,
                 len,
                 target: side.other,
                 portal: side.portal,

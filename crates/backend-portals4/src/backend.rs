@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, Inspection, MAX_ACTIVE, OneSided, Pattern, Peer,
-    Posted, RecvOp, SendOp, Sleeper, Token,
+    Armed, Backend, Claim, Description, Envelope, Events, Glance, Inspection, MAX_ACTIVE, OneSided, Outcome,
+    Pattern, Peer, Posted, RecvOp, SendOp, Sleeper, Token,
 };
 use pml_core::{Activity, Limits, Result};
 use portals4::{Bell, Provider};
@@ -103,7 +103,8 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         while let Some(event) = self.provider.event().map_err(lift)? {
             busy = true;
             if let Some(message) = ShortMessage::expected(event) {
-                self.deliver_short(message, events);
+                let (token, envelope) = self.deliver_short(message);
+                events.finish(token, Outcome::Received(envelope));
                 delivered = true;
             } else {
                 let event = *event;
@@ -114,6 +115,21 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
             busy |= self.do_chores(events.reborrow(), delivered)?;
         }
         Ok(Activity::when(busy))
+    }
+
+    #[inline(always)]
+    fn glance(&mut self) -> Glance {
+        if self.chores.due {
+            return Glance::Unsure;
+        }
+        match self.provider.glance(ShortMessage::expected) {
+            portals4::Glance::Nothing => Glance::Nothing,
+            portals4::Glance::Unsure => Glance::Unsure,
+            portals4::Glance::Picked(message) => {
+                let (token, envelope) = self.deliver_short(message);
+                Glance::Received(token, envelope)
+            }
+        }
     }
 
     fn arm(&mut self) -> Armed {

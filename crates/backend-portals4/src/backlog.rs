@@ -46,7 +46,7 @@ impl Backlog {
 
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.receives.is_empty() && self.messages.is_empty()
+        self.receives.is_empty() & self.messages.is_empty()
     }
 
     pub(crate) fn message(&self, key: usize) -> &Stored {

@@ -73,6 +73,7 @@ pub struct Portals4Config {
     pub(crate) spare_peers: usize,
     #[serde(deserialize_with = "count::<_, 0, 252>")]
     pub(crate) first_portal: usize,
+    pub(crate) direct_copies: bool,
     pub(crate) addressing: Addressing,
     pub(crate) interfaces: Vec<u16>,
 }
@@ -98,7 +99,7 @@ impl Default for Portals4Config {
     fn default() -> Self {
         Self {
             provider: ProviderChoice::Auto,
-            short_limit: 16 << 10,
+            short_limit: 64 << 10,
             long_protocol: LongProtocol::Rendezvous,
             eager_limit: 1 << 20,
             max_transfer: 16 << 20,
@@ -111,6 +112,7 @@ impl Default for Portals4Config {
             window: 0,
             spare_peers: 8,
             first_portal: 0,
+            direct_copies: true,
             addressing: Addressing::Auto,
             interfaces: Vec::new(),
         }

@@ -108,11 +108,17 @@ impl<P: Provider> Portals4<P> {
     #[inline(always)]
     pub(crate) fn owe(&mut self, sender: Process, stored: usize) {
         let cost = cost(stored, self.sizing.unit_shift);
-        let debt = &mut self.link(sender).debt;
-        debt.messages += cost;
-        if debt.messages > self.worth_a_put {
-            self.attend_to(sender);
+        match self.links.get_mut(sender.index()).map(|link| &mut link.debt.messages) {
+            Some(debt) if *debt + cost <= self.worth_a_put => *debt += cost,
+            _ => self.owe_much(sender, cost),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn owe_much(&mut self, sender: Process, cost: u32) {
+        self.link(sender).debt.messages += cost;
+        self.attend_to(sender);
     }
 
     /// The same for a piece of an active message. Nobody needs to ask for these back: the longest

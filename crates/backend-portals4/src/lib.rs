@@ -81,7 +81,7 @@ impl Portals4<Embedded> {
     /// Opens the embedded provider, for a job of `ranks`.
     pub fn embedded(config: &Portals4Config, ranks: usize) -> Result<Self> {
         let provider = Embedded::open(Sizing::wishes(config, ranks), config.peers(ranks)).map_err(lift)?;
-        Self::on(provider, config, ranks)
+        Self::on(if config.direct_copies { provider.with_direct_copies() } else { provider }, config, ranks)
     }
 }
 
@@ -158,7 +158,7 @@ impl<P: Provider> Portals4<P> {
     }
 
     fn finish(&mut self, token: Token, outcome: Outcome) {
-        self.bounces.give_back(token);
+        self.bounces.release(token);
         self.finished.push((token, outcome));
         self.chores.due = true;
     }

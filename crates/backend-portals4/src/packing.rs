@@ -1,10 +1,11 @@
-//! Buffers that are not contiguous: as iovecs where the provider takes them, and otherwise through
-//! pooled bounce buffers.
+//! Buffers that are not contiguous: as iovecs or a packer where the provider takes them, and otherwise
+//! through pooled bounce buffers.
 
 use std::ops::Range;
+use std::slice;
 
 use pml_core::backend::{Buffer, Token};
-use portals4::{IoVec, Options, Provider};
+use portals4::{IoVec, Options, Packer, Provider};
 use rustc_hash::FxHashMap;
 
 use crate::Portals4;
@@ -24,6 +25,8 @@ pub(crate) struct Bounces {
     /// By the logarithm of their size.
     spare: [Vec<Vec<u8>>; CHUNK.ilog2() as usize + 1],
     spare_bytes: usize,
+    /// Boxed, because the provider points to them.
+    packers: FxHashMap<Token, Box<Packer>>,
 }
 
 impl Bounces {
@@ -50,6 +53,23 @@ impl Bounces {
         }
     }
 
+    /// Lets go of all that a finished operation had.
+    #[inline]
+    pub(crate) fn release(&mut self, token: Token) {
+        self.give_back(token);
+        if !self.packers.is_empty() {
+            self.packers.remove(&token);
+        }
+    }
+
+    fn packer(
+        &mut self,
+        token: Token,
+        copy: impl Fn(usize, *mut u8, usize) + Send + 'static,
+    ) -> *const Packer {
+        &raw const **self.packers.entry(token).or_insert_with(|| Box::new(Packer(Box::new(copy))))
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.spare_bytes + self.lent.values().map(Vec::len).sum::<usize>()
     }
@@ -68,6 +88,26 @@ impl<P: Provider> Portals4<P> {
         // SAFETY: the layout lives until the operation finishes. Its pieces are laid out as iovecs.
         let pieces = unsafe { buffer.pieces() }.filter(|pieces| pieces.len() <= self.sizing.iovecs)?;
         Some((pieces.as_ptr().cast_mut().cast(), pieces.len(), Options::IOVEC))
+    }
+
+    /// All of an unfinished send, for gets to read, if that takes no bounce buffer.
+    pub(crate) fn exposable(&mut self, token: Token, buffer: Buffer) -> Option<Memory> {
+        let pack = move |offset, to, len| {
+            // SAFETY: the provider calls it only while the send is unfinished, and with its own memory.
+            unsafe { buffer.pack(offset, slice::from_raw_parts_mut(to, len)) };
+        };
+        let in_place = self.in_place(buffer);
+        let packed = || (self.bounces.packer(token, pack).cast_mut().cast(), buffer.len(), Options::PACKER);
+        in_place.or_else(|| self.sizing.packs.then(packed))
+    }
+
+    /// What stores a get's data in an unfinished receive, if the provider takes such a thing.
+    pub(crate) fn unpacker(&mut self, token: Token, buffer: Buffer) -> Option<*const Packer> {
+        let unpack = move |offset, from: *mut u8, len| {
+            // SAFETY: the provider calls it only while the receive is unfinished, and with its own memory.
+            unsafe { buffer.unpack(offset, slice::from_raw_parts(from, len)) };
+        };
+        self.sizing.packs.then(|| self.bounces.packer(token, unpack))
     }
 
     /// Where `part` of an unfinished send can be read as one stretch: in place, or packed into the

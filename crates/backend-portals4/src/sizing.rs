@@ -43,6 +43,7 @@ pub struct Sizing {
     pub(crate) eager_limit: usize,
     pub(crate) max_transfer: usize,
     pub(crate) iovecs: usize,
+    pub(crate) packs: bool,
     pub(crate) blocks: usize,
     pub(crate) block_size: usize,
     /// Entries for posted receives, for whole long messages, and for staged chunks.
@@ -148,6 +149,7 @@ impl Sizing {
             eager_limit: config.eager_limit.min(max_transfer),
             max_transfer,
             iovecs: provider.iovecs,
+            packs: provider.packs,
             blocks,
             block_size,
             receive_entries,

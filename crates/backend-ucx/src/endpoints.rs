@@ -89,6 +89,23 @@ impl Endpoints {
         !self.handles[peer.index()].is_null()
     }
 
+    /// [`get`](Self::get), without a test of the bounds.
+    ///
+    /// # Safety
+    ///
+    /// `peer` must have been added.
+    #[inline(always)]
+    pub(crate) unsafe fn get_added(
+        &mut self,
+        ucp: &Ucp,
+        worker: ucp_worker_h,
+        peer: Peer,
+    ) -> Result<ucp_ep_h> {
+        // SAFETY: the caller's promise.
+        unsafe { std::hint::assert_unchecked(peer.index() < self.handles.len()) };
+        self.get(ucp, worker, peer)
+    }
+
     #[inline(always)]
     pub(crate) fn get(&mut self, ucp: &Ucp, worker: ucp_worker_h, peer: Peer) -> Result<ucp_ep_h> {
         let handle = self.handles[peer.index()];

@@ -19,17 +19,21 @@ mod sentinels;
 mod signals;
 mod worker;
 
+use std::ffi::c_void;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, MAX_ACTIVE, MatchBits, OneSided, Pattern, Peer,
-    Posted, RecvOp, SendOp, Token,
+    Armed, Backend, Claim, Description, Envelope, Events, Glance, MAX_ACTIVE, MatchBits, OneSided, Pattern,
+    Peer, Posted, RecvOp, SendOp, Token,
 };
 use pml_core::bootstrap::Placement;
 use pml_core::{Activity, Error, Limits, Result};
-use ucx_sys::{Ucp, ucp_tag_message_h, ucp_tag_recv_info_t, ucp_worker_h, ucs_status_ptr_t};
+use ucx_sys::{
+    Ucp, ucp_ep_h, ucp_request_param_t, ucp_tag_message_h, ucp_tag_recv_info_t, ucp_worker_h,
+    ucs_status_ptr_t,
+};
 
 use address::Whereabouts;
 pub use config::{OpenError, UcxConfig};
@@ -38,7 +42,7 @@ use inbox::Inbox;
 pub use library::load;
 use library::{failure, means_death};
 use memory::Memory;
-use requests::Requests;
+use requests::{Call, Requests};
 use sentinels::Sentinels;
 use worker::Worker;
 pub use worker::networks;
@@ -56,7 +60,22 @@ const QUIET: Duration = Duration::from_millis(2);
 /// A [`Backend`] on one UCP worker.
 pub struct Ucx {
     ucp: &'static Ucp,
-    /// The worker's handle, kept at hand. Null once closed.
+    /// The short path's two calls, and the worker's handle, kept at hand. That is null once closed.
+    tag_send: unsafe extern "C" fn(
+        ucp_ep_h,
+        *const c_void,
+        usize,
+        u64,
+        *const ucp_request_param_t,
+    ) -> ucs_status_ptr_t,
+    tag_recv: unsafe extern "C" fn(
+        ucp_worker_h,
+        *mut c_void,
+        usize,
+        u64,
+        u64,
+        *const ucp_request_param_t,
+    ) -> ucs_status_ptr_t,
     handle: ucp_worker_h,
     memory: Memory,
     /// After the memory, which needs it, and before the inbox and requests, which it points to.
@@ -94,6 +113,8 @@ impl Ucx {
         }
         Ok(Self {
             ucp,
+            tag_send: ucp.ucp_tag_send_nbx,
+            tag_recv: ucp.ucp_tag_recv_nbx,
             handle: worker.handle,
             memory: Memory::default(),
             endpoints: Endpoints::new(inbox.clone()),
@@ -101,7 +122,7 @@ impl Ucx {
             inbox,
             unreachable: Vec::new(),
             whereabouts: Whereabouts::ours(survives),
-            requests: Requests::new(ucp, worker.request_size()?, datatypes::Generic::new(ucp)?),
+            requests: Requests::new(ucp, worker.request_size()?, datatypes::Generic::new(ucp)?, survives),
             turns: 0,
             address: worker.address()?,
             description,
@@ -249,14 +270,18 @@ unsafe impl Backend for Ucx {
 
     #[inline(always)]
     unsafe fn send(&mut self, op: SendOp) -> Result<Posted> {
-        let endpoint = self.endpoints.get(self.ucp, self.handle, op.peer())?;
-        let call =
-            if op.is_synchronous() { self.ucp.ucp_tag_send_sync_nbx } else { self.ucp.ucp_tag_send_nbx };
-        // SAFETY: the caller's promise, and the request's memory is this token's.
+        // SAFETY: the peer has been connected.
+        let endpoint = unsafe { self.endpoints.get_added(self.ucp, self.handle, op.peer())? };
+        let call = if op.is_synchronous() { self.ucp.ucp_tag_send_sync_nbx } else { self.tag_send };
+        // SAFETY: the caller's promise.
         let result = unsafe {
-            let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), true);
+            let kind = if op.is_blocking() { Call::BlockingSend } else { Call::Send };
+            let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), kind);
             call(endpoint, start, count, op.bits().get(), parameters)
         };
+        if result as isize > 0 {
+            self.requests.give_spare_to(op.token());
+        }
         self.posted("send", op.peer(), result)
     }
 
@@ -265,8 +290,8 @@ unsafe impl Backend for Ucx {
         let (tag, mask) = (pattern.bits().get(), !pattern.ignore());
         // SAFETY: the caller's promise, and the request's memory is this token's.
         let result = unsafe {
-            let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), false);
-            self.ucp.ucp_tag_recv_nbx(self.handle, start, count, tag, mask, parameters)
+            let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), Call::Recv);
+            (self.tag_recv)(self.handle, start, count, tag, mask, parameters)
         };
         self.posted_receive(result)
     }
@@ -282,7 +307,7 @@ unsafe impl Backend for Ucx {
     unsafe fn recv_claimed(&mut self, Claim(message): Claim, op: RecvOp) -> Result<()> {
         // SAFETY: the caller's promise, and the request's memory is this token's.
         let result = unsafe {
-            let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), false);
+            let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), Call::Recv);
             self.ucp.ucp_tag_msg_recv_nbx(self.handle, start, count, message as ucp_tag_message_h, parameters)
         };
         self.posted_receive(result)
@@ -306,6 +331,18 @@ unsafe impl Backend for Ucx {
         }
         busy |= self.requests.report_completed(events);
         Ok(Activity::when(busy))
+    }
+
+    #[inline(always)]
+    fn glance(&mut self) -> Glance {
+        if !self.requests.any_completed() || self.has_skipped_enough() {
+            // SAFETY: the worker is live.
+            unsafe { self.ucp.ucp_worker_progress(self.handle) };
+            if self.inbox.due.get() {
+                return Glance::Unsure;
+            }
+        }
+        self.requests.glance()
     }
 
     fn arm(&mut self) -> Armed {

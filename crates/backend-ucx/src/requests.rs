@@ -16,7 +16,7 @@ use std::ptr::null_mut;
 use std::rc::Rc;
 
 use pml_core::Limits;
-use pml_core::backend::{Buffer, Envelope, Events, MatchBits, Outcome, Token};
+use pml_core::backend::{Buffer, Envelope, Events, Glance, MatchBits, Outcome, Token};
 use ucx_sys::*;
 
 use crate::datatypes::{Described, Generic};
@@ -44,6 +44,16 @@ pub(crate) struct Request {
     buffer: Buffer,
 }
 
+impl Request {
+    #[inline(always)]
+    fn envelope(&self) -> Envelope {
+        // Apart: the callback has just stored them so, and one wide load would stall on that.
+        // SAFETY: it is a reference.
+        let tag = unsafe { std::ptr::read_volatile(&self.info.sender_tag) };
+        Envelope::new(MatchBits::from_wire(tag), self.info.length)
+    }
+}
+
 /// The completed requests, oldest first.
 struct Completed {
     first: Cell<*mut Request>,
@@ -60,6 +70,8 @@ pub(crate) struct Requests {
     /// The callbacks reach it through a pointer, so it must not move or be uniquely borrowed.
     completed: Rc<Completed>,
     send: ucp_request_param_t,
+    /// For a send that is waited for: it is eager for as long as the receiver may have to keep it.
+    blocking: ucp_request_param_t,
     recv: ucp_request_param_t,
     active: ucp_request_param_t,
     /// A copy of one of those, with a datatype or a flag.
@@ -70,11 +82,18 @@ pub(crate) struct Requests {
     ucp: &'static Ucp,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Call {
+    Send,
+    BlockingSend,
+    Recv,
+}
+
 /// The memory and the parameters of a UCP call.
 pub(crate) type Arguments = (*mut c_void, usize, *const ucp_request_param_t);
 
 impl Requests {
-    pub(crate) fn new(ucp: &'static Ucp, front: usize, generic: Generic) -> Self {
+    pub(crate) fn new(ucp: &'static Ucp, front: usize, generic: Generic, survives: bool) -> Self {
         let completed = Rc::new(Completed { first: Cell::new(null_mut()), last: Cell::new(null_mut()) });
         let mut send = ucp_request_param_t {
             op_attr_mask: UCP_OP_ATTR_FIELD_REQUEST
@@ -87,12 +106,17 @@ impl Requests {
             ucp_request_param_t { op_attr_mask: send.op_attr_mask | UCP_OP_ATTR_FLAG_NO_IMM_CMPL, ..send };
         send.cb.send = Some(on_sent);
         recv.cb.recv = Some(on_received);
-        Self {
+        let mut requests = Self {
             table: Vec::new(),
             chunks: Vec::new(),
             front: front.next_multiple_of(align_of::<Request>()),
             completed,
             send,
+            // Nothing ends a receive whose sender died between two eager fragments.
+            blocking: ucp_request_param_t {
+                op_attr_mask: send.op_attr_mask | if survives { 0 } else { UCP_OP_ATTR_FLAG_FAST_CMPL },
+                ..send
+            },
             recv,
             // By rendezvous, the receiver would have to find memory and finish it later.
             active: ucp_request_param_t {
@@ -104,7 +128,11 @@ impl Requests {
             generic,
             any_severed: false,
             ucp,
-        }
+        };
+        requests.grow(Token::from_index(0));
+        let spare = requests.table.pop().expect("it has just grown").cast();
+        (requests.send.request, requests.blocking.request) = (spare, spare);
+        requests
     }
 
     #[inline(always)]
@@ -139,16 +167,21 @@ impl Requests {
     ///
     /// The buffer's layout must live until the operation finishes.
     #[inline(always)]
-    pub(crate) unsafe fn prepare(&mut self, token: Token, buffer: Buffer, sending: bool) -> Arguments {
-        let request = self.get(token);
-        let parameters = if sending { &mut self.send } else { &mut self.recv };
-        parameters.request = request.cast();
-        if !sending {
-            // SAFETY: the request is this operation's.
-            unsafe { (*request).status = UCS_INPROGRESS };
-        }
+    pub(crate) unsafe fn prepare(&mut self, token: Token, buffer: Buffer, call: Call) -> Arguments {
+        let parameters = match call {
+            Call::Send => &self.send,
+            Call::BlockingSend => &self.blocking,
+            Call::Recv => {
+                let request = self.get(token);
+                // SAFETY: the request is this operation's.
+                unsafe { ((*request).status, (*request).received) = (UCS_INPROGRESS, true) };
+                self.recv.request = request.cast();
+                &self.recv
+            }
+        };
+        let request = parameters.request.cast::<Request>();
         // Over TCP, UCX would send megabytes eagerly. This flag has it choose rendezvous from 256 KiB on.
-        let is_long = sending && buffer.len() > Limits::LONGEST_BUFFERED;
+        let is_long = call == Call::Send && buffer.len() > Limits::LONGEST_BUFFERED;
         let mut op_attr_mask = parameters.op_attr_mask | if is_long { UCP_OP_ATTR_FLAG_FAST_CMPL } else { 0 };
         let Described(start, count, datatype) = match buffer.contiguous() {
             Some(start) if !is_long => return (start.cast(), buffer.len(), parameters),
@@ -164,10 +197,20 @@ impl Requests {
         (start, count, &self.laid_out)
     }
 
+    /// Sends are given a spare request, since most never use it. One that has trades it for its token's.
+    #[cold]
+    pub(crate) fn give_spare_to(&mut self, token: Token) {
+        let (idle, used) = (self.get(token), self.send.request.cast::<Request>());
+        self.table[token.index()] = used;
+        // SAFETY: it is one of our requests, and UCP does not look at our part.
+        unsafe { (*used).token = token };
+        (self.send.request, self.blocking.request) = (idle.cast(), idle.cast());
+    }
+
     /// For a put, a get or a flush.
     pub(crate) fn prepare_plain(&mut self, token: Token) -> *const ucp_request_param_t {
-        self.send.request = self.get(token).cast();
-        &self.send
+        self.laid_out = ucp_request_param_t { request: self.get(token).cast(), ..self.send };
+        &self.laid_out
     }
 
     #[inline]
@@ -181,7 +224,7 @@ impl Requests {
     #[inline(never)]
     pub(crate) fn fail_last(&mut self, status: ucs_status_t) {
         // SAFETY: `prepare` has just put one of our requests there, and UCP has not taken it.
-        unsafe { complete(self.recv.request.cast(), status, true, self.recv.user_data) };
+        unsafe { complete(self.recv.request.cast(), status, self.recv.user_data) };
     }
 
     /// # Safety
@@ -216,6 +259,19 @@ impl Requests {
         !self.completed.first.get().is_null()
     }
 
+    /// Takes the oldest completed request, if it is a receive that has succeeded.
+    #[inline(always)]
+    pub(crate) fn glance(&mut self) -> Glance {
+        // SAFETY: the list holds only our requests, which UCP is done with.
+        let Some(request) = (unsafe { self.completed.first.get().as_ref() }) else { return Glance::Nothing };
+        // As one number, they are one comparison.
+        if u16::from_le_bytes([request.status as u8, request.received.into()]) != 1 << 8 {
+            return Glance::Unsure;
+        }
+        self.completed.first.set(request.next);
+        Glance::Received(request.token, request.envelope())
+    }
+
     /// Empties the list, and says whether there was anything on it.
     #[inline(always)]
     pub(crate) fn report_completed(&mut self, events: &mut Events<'_>) -> bool {
@@ -226,9 +282,7 @@ impl Requests {
             next = request.next;
             match (request.status, request.received) {
                 (UCS_OK | UCS_ERR_MESSAGE_TRUNCATED, true) => {
-                    let envelope =
-                        Envelope::new(MatchBits::from_wire(request.info.sender_tag), request.info.length);
-                    events.finish(request.token, Outcome::Received(envelope));
+                    events.finish(request.token, Outcome::Received(request.envelope()));
                 }
                 (UCS_OK, false) => events.finish(request.token, Outcome::Done),
                 _ => self.report_mishap(request, events.reborrow()),
@@ -265,11 +319,11 @@ impl Requests {
 ///
 /// `request` must be one of ours that is on no list, and `completed` our list.
 #[inline(always)]
-unsafe fn complete(request: *mut Request, status: ucs_status_t, received: bool, completed: *mut c_void) {
+unsafe fn complete(request: *mut Request, status: ucs_status_t, completed: *mut c_void) {
     // SAFETY: the caller's promise.
     unsafe {
         let completed = &*completed.cast::<Completed>();
-        ((*request).next, (*request).status, (*request).received) = (null_mut(), status, received);
+        ((*request).next, (*request).status) = (null_mut(), status);
         let last = completed.last.replace(request);
         if completed.first.get().is_null() { completed.first.set(request) } else { (*last).next = request }
     }
@@ -277,7 +331,10 @@ unsafe fn complete(request: *mut Request, status: ucs_status_t, received: bool, 
 
 unsafe extern "C" fn on_sent(request: *mut c_void, status: ucs_status_t, completed: *mut c_void) {
     // SAFETY: UCP passes back what `prepare` gave it, once.
-    unsafe { complete(request.cast(), status, false, completed) }
+    unsafe {
+        (*request.cast::<Request>()).received = false;
+        complete(request.cast(), status, completed);
+    }
 }
 
 unsafe extern "C" fn on_received(
@@ -291,6 +348,6 @@ unsafe extern "C" fn on_received(
         // Field by field: UCP has just stored them so, and one wide load would stall on that.
         let (sender_tag, length) = ((&raw const (*info).sender_tag).read_volatile(), (*info).length);
         (*request.cast::<Request>()).info = ucp_tag_recv_info_t { sender_tag, length };
-        complete(request.cast(), status, true, completed);
+        complete(request.cast(), status, completed);
     }
 }

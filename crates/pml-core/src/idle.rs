@@ -80,7 +80,7 @@ impl Pace {
 }
 
 /// Reading the clock costs as much as a poll, so a spinner seldom does.
-const POLLS_PER_CLOCK: u32 = 128;
+const POLLS_PER_CLOCK: u32 = 256;
 /// The longest nap on a fabric that cannot wake us.
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 /// The longest sleep on one that can. The hook and background work get a turn this often.

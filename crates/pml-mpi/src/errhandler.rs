@@ -27,32 +27,32 @@ pub(crate) struct Errors {
 
 /// Whose handler takes a request's error: a communicator's, or the one that it had when it was freed.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Blame {
-    comm: u32,
-    handler: u32,
-}
+pub(crate) struct Blame(
+    /// The handler above the communicator. As one word it is one store.
+    u64,
+);
 
 impl Blame {
     /// The error is only returned.
-    pub(crate) const NOBODY: Self = Self { comm: 0, handler: ERRORS_RETURN.0 as u32 };
+    pub(crate) const NOBODY: Self = Self((ERRORS_RETURN.0 as u64) << 32);
 
     #[inline(always)]
     pub(crate) fn on(comm: Handle) -> Self {
-        Self { comm: comm.0 as u32, handler: 0 }
+        Self((comm.0 as u32).into())
     }
 
     pub(crate) fn outlive(&mut self, comm: Handle, handler: Handle) {
-        if self.comm as usize == comm.0 && self.handler == 0 {
-            self.handler = handler.0 as u32;
+        if self.0 == comm.0 as u64 {
+            self.0 |= (handler.0 as u64) << 32;
         }
     }
 
     /// An error on no communicator is `MPI_COMM_SELF`'s. Before MPI 4 it was the world's, and still is
     /// for a program that has set no handler on the former.
     fn resolve(self, state: &State) -> (Handle, Handle) {
-        let comm = Handle(self.comm as usize);
+        let comm = Handle(self.0 as u32 as usize);
         let chosen = |comm: Handle| Some((comm, state.comms.get(comm).ok()?.handler?));
-        match self.handler {
+        match self.0 >> 32 {
             0 if state.comms.get(comm).is_ok() => chosen(comm),
             0 => chosen(COMM_SELF).or(chosen(COMM_WORLD)),
             handler => Some((comm, Handle(handler as usize))),

@@ -25,18 +25,18 @@ struct Tables {
     /// The size of each committed type whose elements lie end to end from the buffer's address.
     sizes: Vec<u32>,
     /// By the engine's index of a request.
-    notes: Vec<Note>,
+    blames: Vec<Blame>,
+    /// The same, only for a request that has been turned into an `int`.
+    handles: Vec<Handle>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Note {
-    blame: Blame,
-    /// Kept only for a request that has been turned into an `int`.
-    handle: Handle,
-}
-
-const EMPTY: Tables =
-    Tables { engine: std::ptr::null_mut(), queues: Vec::new(), sizes: Vec::new(), notes: Vec::new() };
+const EMPTY: Tables = Tables {
+    engine: std::ptr::null_mut(),
+    queues: Vec::new(),
+    sizes: Vec::new(),
+    blames: Vec::new(),
+    handles: Vec::new(),
+};
 static TABLES: Global<Tables> = Global::new(EMPTY);
 
 /// The tables, unless calls may come at once.
@@ -47,32 +47,33 @@ fn alone() -> Option<&'static mut Tables> {
 }
 
 #[inline(always)]
-fn entry<T: Clone + Default>(table: &mut Vec<T>, index: usize) -> &mut T {
+fn set<T: Clone + Default>(table: &mut Vec<T>, index: usize, value: T) {
     #[cold]
-    fn grow<T: Clone + Default>(table: &mut Vec<T>, index: usize) -> &mut T {
-        table.resize(index + 1, T::default());
-        &mut table[index]
+    #[inline(never)]
+    fn grow<T: Clone + Default>(table: &mut Vec<T>, index: usize, value: T) {
+        table.resize(index, T::default());
+        table.push(value);
     }
-    if index < table.len() { &mut table[index] } else { grow(table, index) }
+    match table.get_mut(index) {
+        Some(place) => *place = value,
+        None => grow(table, index, value),
+    }
 }
 
 pub(crate) fn set_queue(comm: Handle, queue: Option<Queue>) {
     if let Some(tables) = alone() {
-        *entry(&mut tables.queues, comm.0) = queue;
+        set(&mut tables.queues, comm.0, queue);
     }
 }
 
 pub(crate) fn set_size(datatype: Handle, size: Option<usize>) {
     if let Some(tables) = alone() {
-        *entry(&mut tables.sizes, datatype.0) = size.and_then(|size| size.try_into().ok()).unwrap_or(0);
+        set(&mut tables.sizes, datatype.0, size.and_then(|size| size.try_into().ok()).unwrap_or(0));
     }
 }
 
 pub(crate) fn outlive(comm: Handle, handler: Handle) {
-    alone()
-        .into_iter()
-        .flat_map(|tables| &mut tables.notes)
-        .for_each(|note| note.blame.outlive(comm, handler));
+    alone().into_iter().flat_map(|tables| &mut tables.blames).for_each(|blame| blame.outlive(comm, handler));
 }
 
 /// # Safety
@@ -97,24 +98,22 @@ pub(crate) fn request(handle: Handle) -> Option<Request> {
     (handle.0 & MARK != 0).then(|| Request::from_bits((handle.0 ^ MARK) as u64))
 }
 
-fn note(request: Request) -> Option<&'static mut Note> {
-    alone()?.notes.get_mut(request.index())
-}
-
 pub(crate) fn blame(request: Request) -> Blame {
-    note(request).map(|note| note.blame).unwrap_or_default()
+    alone().and_then(|tables| tables.blames.get(request.index()).copied()).unwrap_or_default()
 }
 
 pub(crate) fn to_int(handle: Handle) -> c_int {
-    if let Some(note) = request(handle).and_then(note) {
-        note.handle = handle;
+    if let Some((request, tables)) = request(handle).zip(alone())
+        && request.index() < tables.blames.len()
+    {
+        set(&mut tables.handles, request.index(), handle);
     }
     handle.0 as c_int
 }
 
 pub(crate) fn from_int(number: c_int) -> Handle {
     let handle = Handle(number as u32 as usize);
-    request(handle).and_then(note).map_or(handle, |note| note.handle)
+    request(handle).and_then(|request| alone()?.handles.get(request.index()).copied()).unwrap_or(handle)
 }
 
 /// A call's queue and buffer. There is one only if the tables have an engine.
@@ -139,13 +138,26 @@ pub(crate) fn call(
     // The product of these cannot overflow.
     let count = i32::try_from(count).ok().and_then(|count| u32::try_from(count).ok())?;
     let buffer = Buffer::new(buf.at(0), count as usize * size as usize);
-    (size != 0 && buf.address() >= Memory::LOWEST).then_some(Call { function, comm, queue, buffer })
+    if size == 0 || buf.address() < Memory::LOWEST {
+        unusual();
+        return None;
+    }
+    Some(Call { function, comm, queue, buffer })
 }
 
-/// The engine checks the upper bounds.
+/// Marks a branch, so that the compiler tests each of its conditions with a jump of its own.
+#[cold]
+#[inline(always)]
+fn unusual() {}
+
+/// The engine checks the upper bounds. With its bound for tags here, the compiler drops that check.
 #[inline(always)]
 fn address(dest: c_int, tag: c_int) -> Option<(Rank, Tag)> {
-    (dest | tag >= 0).then_some((Rank(dest as u32), Tag(tag as u32)))
+    if dest < 0 || tag as u32 >= 1 << 24 {
+        unusual();
+        return None;
+    }
+    Some((Rank(dest as u32), Tag(tag as u32)))
 }
 
 #[inline(always)]
@@ -183,7 +195,7 @@ impl Call {
             Err(error) => return self.finish(Err(error.into())),
         };
         // SAFETY: as for the engine.
-        entry(unsafe { &mut (*TABLES.get()).notes }, request.index()).blame = Blame::on(self.comm);
+        set(unsafe { &mut (*TABLES.get()).blames }, request.index(), Blame::on(self.comm));
         self.finish(handle.set(Handle(request.to_bits() as usize | MARK)))
     }
 
@@ -240,14 +252,27 @@ pub(crate) fn complete(handle: &mut Handle, status: Statuses) -> Option<Result<(
     Some(reported.map_err(|failure| Failure::blaming(failure, blame(request))))
 }
 
+/// The same, only if that is [quick](Engine::complete_quickly). Says whether it was.
 #[inline(always)]
-pub(crate) fn wait(function: &'static str, handle: Ref<Handle>, status: Statuses) -> Option<c_int> {
-    if handle.is_null() {
-        return None;
-    }
-    let result = handle.update(
-        #[inline(always)]
-        |handle| complete(handle, status),
-    )?;
-    Some(code(function, COMM_NULL, result))
+pub(crate) fn complete_quickly(handle: &mut Handle, status: Statuses) -> bool {
+    let Some(request) = request(*handle) else { return false };
+    let Some(tables) = alone() else {
+        unusual();
+        return false;
+    };
+    // SAFETY: the program makes one call at a time.
+    let Some(found) = unsafe { &mut *tables.engine }.complete_quickly(request) else { return false };
+    *handle = REQUEST_NULL;
+    status.fill(found, 0);
+    true
+}
+
+#[inline(always)]
+pub(crate) fn wait(handle: Ref<Handle>, status: Statuses) -> Option<c_int> {
+    let is_complete = !handle.is_null()
+        && handle.update(
+            #[inline(always)]
+            |handle| complete_quickly(handle, status),
+        );
+    is_complete.then_some(SUCCESS)
 }

@@ -15,9 +15,9 @@ mod system;
 pub use embedded::{Bell, Embedded};
 pub use error::{Error, Result};
 pub use model::{
-    Criteria, Entry, EntryHandle, Event, EventKind, Failure, Get, IoVec, Limits, List, Options, Portal,
-    Process, Put, Search, Sent, Unlinked, Unmatched,
+    Criteria, Entry, EntryHandle, Event, EventKind, Failure, Get, IoVec, Limits, List, Options, Packer,
+    Portal, Process, Put, Search, Sent, Unlinked, Unmatched,
 };
-pub use provider::{Armed, Info, Provider};
+pub use provider::{Armed, Glance, Info, Provider};
 #[cfg(feature = "portals4-system")]
 pub use system::System;

@@ -87,8 +87,15 @@ bitflags::bitflags! {
         /// Its `start` points to a list of `len` [`IoVec`]s, which must live as long as its memory.
         /// Only for the priority list, and up to [`Info::iovecs`](crate::Info::iovecs).
         const IOVEC = 1 << 6;
+        /// Its `start` points to a [`Packer`], which must live as long as its memory. Only with `GET`
+        /// alone, and if the provider [`packs`](crate::Info::packs).
+        const PACKER = 1 << 7;
     }
 }
+
+/// Stands for a list of iovecs that would take longer to write than to copy. Given an offset, an address
+/// and a length, it copies that stretch of the message to the address or, for a get, from it.
+pub struct Packer(pub Box<dyn Fn(usize, *mut u8, usize) + Send>);
 
 /// One stretch of an entry's memory (`ptl_iovec_t`).
 #[derive(Clone, Copy, Debug)]
@@ -189,6 +196,9 @@ pub enum Sent {
 pub struct Get {
     /// Where the data goes.
     pub start: *mut u8,
+    /// What takes the data in place of `start`, and from which of its offsets on. Only if the provider
+    /// [`packs`](crate::Info::packs).
+    pub packer: Option<(*const Packer, usize)>,
     /// How much to read.
     pub len: usize,
     /// The process to read from.

@@ -56,6 +56,16 @@ pub unsafe trait Provider: Send + 'static {
     /// The data must stay readable until the put is done with it.
     unsafe fn put(&mut self, put: Put) -> Result<Sent>;
 
+    /// A put without an ack that is [`Sent::Now`], or else not made at all. Says which.
+    ///
+    /// # Safety
+    ///
+    /// The data must be readable during the call.
+    #[inline(always)]
+    unsafe fn put_at_once(&mut self, _put: Put) -> bool {
+        false
+    }
+
     /// Starts a get (`PtlGet`).
     ///
     /// # Safety
@@ -69,6 +79,16 @@ pub unsafe trait Provider: Send + 'static {
 
     /// Takes the next of the events that have been gathered (`PtlEQGet`).
     fn event(&mut self) -> Result<Option<&Event>>;
+
+    /// `progress` and `event` in one, for a waiter's first polls. It takes an event only if that is all
+    /// there is to do and `pick` wants it, and otherwise changes nothing.
+    #[inline(always)]
+    fn glance<T>(&mut self, _pick: impl Fn(&Event) -> Option<T>) -> Glance<T>
+    where
+        Self: Sized,
+    {
+        Glance::Unsure
+    }
 
     /// Prepares to sleep until there is work, as `PtlEQWait` does.
     fn arm(&mut self) -> Armed;
@@ -104,6 +124,8 @@ pub struct Info {
     pub limits: Limits,
     /// The most iovecs in one entry. Zero if the library cannot be trusted with any.
     pub iovecs: usize,
+    /// Whether it takes a [`Packer`](crate::Packer) for memory.
+    pub packs: bool,
     /// How many puts and gets may safely await their events at once.
     pub window: usize,
     /// How many of those may be with one process.
@@ -120,6 +142,16 @@ pub struct Info {
     pub unlinks_safely: bool,
     /// Whether it has a thread that keeps a core busy.
     pub spins_a_thread: bool,
+}
+
+/// The answer to [`Provider::glance`].
+pub enum Glance<T> {
+    /// `progress` would find nothing.
+    Nothing,
+    /// What `pick` made of an event, which has been taken.
+    Picked(T),
+    /// Only `progress` can tell.
+    Unsure,
 }
 
 /// The answer to [`Provider::arm`].

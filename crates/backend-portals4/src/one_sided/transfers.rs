@@ -110,7 +110,16 @@ impl<P: Provider> Portals4<P> {
                         self.provider.put(put).map(|_| self.await_answer(target)).map_err(lift)?
                     }
                     Work::Get(RegionId(bits), offset) if self.has_window(target) => {
-                        let get = Get { start, len, target, portal, bits, offset: offset + issued, user };
+                        let get = Get {
+                            start,
+                            packer: None,
+                            len,
+                            target,
+                            portal,
+                            bits,
+                            offset: offset + issued,
+                            user,
+                        };
                         self.provider.get(get).map(|()| self.await_answer(target)).map_err(lift)?
                     }
                     _ => return Ok(false),

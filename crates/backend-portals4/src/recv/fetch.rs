@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use pml_core::Result;
 use pml_core::backend::{Buffer, Envelope, Outcome, Token};
-use portals4::{Get, Portal, Process, Provider};
+use portals4::{Get, Packer, Portal, Process, Provider};
 
 use super::Matched;
 use crate::packing::CHUNK;
@@ -23,9 +23,10 @@ pub(super) struct Fetch {
     len: usize,
     /// The part that the sender's entry covers.
     exposed: Range<usize>,
-    /// The part that is being fetched, and where its first byte goes: the buffer, or a bounce buffer.
+    /// The part that is being fetched, and where its first byte goes: the buffer, a bounce buffer, or a packer.
     batch: Range<usize>,
     into: *mut u8,
+    packer: Option<*const Packer>,
     requested: usize,
     arrived: usize,
 }
@@ -48,6 +49,7 @@ impl<P: Provider> Portals4<P> {
             exposed,
             batch: landed..landed,
             into: std::ptr::null_mut(),
+            packer: None,
             requested: landed,
             arrived: landed,
         };
@@ -69,12 +71,15 @@ impl<P: Provider> Portals4<P> {
         if let left @ 1.. = exposed.end - arrived {
             // SAFETY: the receive is unfinished.
             let run = unsafe { buffer.run_at(arrived) }.filter(|run| run.len() >= left.min(WORTH_A_GET));
-            let (into, len) = match run.and_then(|run| Some((run.contiguous()?, run.len().min(left)))) {
+            let in_place = run.and_then(|run| Some((run.contiguous()?, run.len().min(left))));
+            let packer = if in_place.is_none() { self.unpacker(token, buffer) } else { None };
+            let (into, len) = match in_place {
                 Some(in_place) => in_place,
+                None if packer.is_some() => (std::ptr::null_mut(), left),
                 None => (self.bounces.lend(token, left.min(CHUNK)).as_mut_ptr(), left.min(CHUNK)),
             };
             let fetch = self.fetch(token);
-            (fetch.batch, fetch.into) = (arrived..arrived + len, into);
+            (fetch.batch, fetch.into, fetch.packer) = (arrived..arrived + len, into, packer);
             self.link(from).fetches.push_back(token);
             self.attend_to(from);
         } else if arrived < len {
@@ -116,6 +121,7 @@ impl<P: Provider> Portals4<P> {
             let fetch = self.fetch(token);
             let get = Get {
                 start: fetch.into.wrapping_add(fetch.requested - fetch.batch.start),
+                packer: fetch.packer.map(|packer| (packer, fetch.requested)),
                 len: (fetch.batch.end - fetch.requested).min(terms.max_transfer as usize),
                 target,
                 portal: Portal(terms.data_portal),

@@ -133,6 +133,7 @@ impl<P: Provider> Portals4<P> {
         }
     }
 
+    #[cold]
     #[inline(never)]
     unsafe fn post_through_backlog(&mut self, pattern: Pattern, token: Token, buffer: Buffer) {
         // SAFETY: the buffer is ours until the receive finishes.

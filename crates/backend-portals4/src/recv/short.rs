@@ -1,6 +1,6 @@
 //! The short path: a whole message has landed in its receive, and its sender waits for nothing.
 
-use pml_core::backend::{Envelope, Events, MatchBits, Outcome, Token};
+use pml_core::backend::{Envelope, MatchBits, Token};
 use portals4::{Event, EventKind, Process, Provider};
 
 use crate::Portals4;
@@ -30,10 +30,10 @@ impl ShortMessage {
 
 impl<P: Provider> Portals4<P> {
     #[inline(always)]
-    pub(crate) fn deliver_short(&mut self, message: ShortMessage, events: &mut Events<'_>) {
+    pub(crate) fn deliver_short(&mut self, message: ShortMessage) -> (Token, Envelope) {
         let ShortMessage { token, from, bits, len } = message;
         self.receives.free_entries += 1;
-        events.finish(token, Outcome::Received(Envelope::new(MatchBits::from_wire(bits), len)));
         self.owe(from, len);
+        (token, Envelope::new(MatchBits::from_wire(bits), len))
     }
 }

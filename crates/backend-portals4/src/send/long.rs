@@ -29,8 +29,9 @@ pub(super) enum Ending {
 impl<P: Provider> Portals4<P> {
     pub(super) fn long_protocol(&self, buffer: Buffer, terms: &Terms) -> Protocol {
         let fits_one_put = buffer.len() <= terms.longest_put as usize && buffer.contiguous().is_some();
+        let is_exposable = self.sizing.packs || self.in_place(buffer).is_some();
         match self.sizing.long_protocol {
-            _ if self.sends.free_exposure_entries == 0 || self.in_place(buffer).is_none() => Protocol::Staged,
+            _ if self.sends.free_exposure_entries == 0 || !is_exposable => Protocol::Staged,
             LongProtocol::Staged => Protocol::Staged,
             LongProtocol::Eager if fits_one_put => Protocol::Eager,
             // With no first piece there is nothing for an overflow block to hold.
@@ -42,7 +43,9 @@ impl<P: Provider> Portals4<P> {
     /// Exposes the whole buffer. If the library has no entry after all, the send is staged.
     pub(super) fn expose_whole(&mut self, token: Token) -> Result<bool> {
         let buffer = self.sends.get(token).buffer;
-        let Some(entry) = self.in_place(buffer).map_or(Ok(None), |memory| self.expose(token, memory))? else {
+        let Some(entry) =
+            self.exposable(token, buffer).map_or(Ok(None), |memory| self.expose(token, memory))?
+        else {
             self.sends.get(token).protocol = Protocol::Staged;
             return Ok(false);
         };

@@ -26,6 +26,8 @@ use crate::{Portals4, lift, violation};
 
 /// Keeping so little data from the receiver would save it next to nothing.
 const SMALLER_THAN_A_HEADER: usize = 32;
+/// The most that a rendezvous puts. The receiver asks for the rest only once this has landed.
+const FIRST_PIECE: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
@@ -70,7 +72,7 @@ impl Send {
     fn payload(&self, short_limit: u32) -> usize {
         match self.protocol {
             Protocol::Short | Protocol::Eager => self.buffer.len(),
-            Protocol::Rendezvous => short_limit as usize,
+            Protocol::Rendezvous => FIRST_PIECE.min(short_limit as usize),
             Protocol::Staged => 0,
         }
     }
@@ -150,6 +152,7 @@ impl Fate {
 
 impl<P: Provider> Portals4<P> {
     /// Puts a send in its link's queue, and starts what can start.
+    #[cold]
     #[inline(never)]
     fn enqueue(
         &mut self,

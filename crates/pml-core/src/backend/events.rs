@@ -20,6 +20,18 @@ pub enum Outcome {
     Failed(Box<Error>),
 }
 
+/// What [`Backend::glance`](super::Backend::glance) found.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Glance {
+    /// `progress` would have had nothing to report.
+    Nothing,
+    /// This receive has consumed this message. That is its report.
+    Received(Token, Envelope),
+    /// Only `progress` can tell, and is called next.
+    Unsure,
+}
+
 /// Where [`Backend::progress`](super::Backend::progress) leaves its news. Each report is written
 /// straight into its request; no other code runs until `progress` has returned.
 pub struct Events<'a>(pub(crate) &'a mut Requests);

@@ -5,7 +5,7 @@ mod one_sided;
 mod ops;
 mod sleep;
 
-pub use events::{Events, Outcome};
+pub use events::{Events, Glance, Outcome};
 pub use one_sided::{ACTIVE_PREFIX, Key, MAX_ACTIVE, OneSided, Registration, TransferOp};
 pub use ops::{Claim, Envelope, Posted, RecvOp, SendOp, Token};
 pub use sleep::{Armed, Sleeper};
@@ -19,7 +19,7 @@ use crate::{Activity, Limits, Result};
 ///
 /// One thread drives a backend at a time, and a backend never calls into the core. An operation
 /// that does not finish at once is named by its [`Token`], and is finished exactly once, through
-/// the [`Events`] of a later [`progress`](Self::progress). One that returns an error did nothing.
+/// the [`Events`] of a later [`progress`](Self::progress) or by a [`glance`](Self::glance). One that returns an error did nothing.
 ///
 /// # Matching
 ///
@@ -74,7 +74,8 @@ pub unsafe trait Backend: Send + 'static {
     ///
     /// # Safety
     ///
-    /// The buffer must stay readable and unchanged until the send finishes.
+    /// The peer must have been connected, and the buffer must stay readable and unchanged until the send
+    /// finishes.
     unsafe fn send(&mut self, op: SendOp) -> Result<Posted>;
 
     /// Posts a receive. A message that does not fit is still consumed, still succeeds at its
@@ -109,6 +110,13 @@ pub unsafe trait Backend: Send + 'static {
     /// Moves what can be moved without blocking, and reports what has finished. An error means
     /// that the fabric is gone: the core calls `close` next.
     fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity>;
+
+    /// A short cut through `progress` for a waiter's first polls, when the only news is one finished
+    /// receive. It may be called any number of times in place of `progress`, so it must say when that has work.
+    #[inline(always)]
+    fn glance(&mut self) -> Glance {
+        Glance::Unsure
+    }
 
     /// Prepares to sleep until `progress` has work again. It does not block.
     fn arm(&mut self) -> Armed {

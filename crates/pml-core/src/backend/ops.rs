@@ -38,6 +38,7 @@ pub struct SendOp {
     pub(crate) token: Token,
     pub(crate) synchronous: bool,
     pub(crate) throttled: bool,
+    pub(crate) blocking: bool,
 }
 
 impl SendOp {
@@ -76,6 +77,12 @@ impl SendOp {
     #[inline]
     pub fn is_throttled(&self) -> bool {
         self.throttled
+    }
+
+    /// A hint that the caller does nothing else until it has finished, so that finishing soon is worth a copy.
+    #[inline]
+    pub fn is_blocking(&self) -> bool {
+        self.blocking
     }
 }
 

@@ -165,7 +165,7 @@ impl<B: Backend> Engine<B> {
                 None => _ = data.pack(0, std::slice::from_raw_parts_mut(copy, data.len())),
             }
             match within_allowance {
-                true => self.post_send(route, Buffer::new(copy, data.len()), Mode::Standard, token),
+                true => self.backend.send(route.send(Buffer::new(copy, data.len()), Mode::Standard, token)),
                 false => self.post_throttled(route, Buffer::new(copy, data.len()), token),
             }
         };

@@ -166,6 +166,17 @@ impl Ledger {
         *until_report >= 0
     }
 
+    /// The same, but it changes nothing if it is refused.
+    #[inline(always)]
+    pub(super) fn try_consume(&mut self, account: Account, len: usize) -> bool {
+        let Some(until_report) = self.until_report.get_mut(account.0 as usize) else { return false };
+        let left = *until_report - charge(len);
+        if left >= 0 {
+            *until_report = left;
+        }
+        left >= 0
+    }
+
     /// Follows a `consume` that was refused, and says whether a report has become due.
     pub(super) fn consume_apart(
         &mut self,

@@ -65,7 +65,7 @@ impl<B: Backend> Engine<B> {
         let finished = match plan {
             Plan::Send(data, route, mode) => {
                 // SAFETY: whoever made the plan promised the buffer for every start.
-                let posted = unsafe { self.post_any_send(queue, route, data, mode, Some(token))? };
+                let posted = unsafe { self.post_any_send::<false>(queue, route, data, mode, Some(token))? };
                 self.requests.slot(token).describe_send(route, data.len(), mode);
                 (posted == Posted::Done).then_some(Status::EMPTY)
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::requests::{ARRIVALS, Kind, NO_QUEUE, Owner, REPORTS, State};
 use super::{Awaited, Engine, Request};
-use crate::backend::{Armed, Backend, Events, Outcome, Token};
+use crate::backend::{Armed, Backend, Envelope, Events, Outcome, Token};
 use crate::idle::{Idle, Next};
 use crate::{Activity, Error, Result, Status, Unreceived};
 
@@ -62,10 +62,9 @@ impl<B: Backend> Engine<B> {
         activity.or(Activity::when(self.throttle.is_holding() && self.claim_reports()))
     }
 
-    /// The backends' `progress` is inlined twice: into a wait's first polls, and into this.
-    #[inline(never)]
+    #[inline]
     pub(super) fn bare_turn(&mut self) -> Activity {
-        let activity = if self.ended.is_some() { Activity::Idle } else { self.poll_inline() };
+        let activity = if self.ended.is_some() { Activity::Idle } else { self.poll_backend() };
         if self.hook.is_some() { self.run_hook().or(activity) } else { activity }
     }
 
@@ -86,8 +85,8 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Only while the backend is open, as it is if any request is pending.
-    #[inline(always)]
-    pub(super) fn poll_inline(&mut self) -> Activity {
+    #[inline(never)]
+    pub(super) fn poll_backend(&mut self) -> Activity {
         let activity = self.backend.progress(&mut Events(&mut self.requests)).unwrap_or_else(|error| {
             self.fail(error);
             Activity::Busy
@@ -96,6 +95,16 @@ impl<B: Backend> Engine<B> {
             return self.follow_up_all();
         }
         activity
+    }
+
+    /// Finishes a receive that a glance has found.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn report(&mut self, token: Token, envelope: Envelope) {
+        self.requests.finish(token, Outcome::Received(envelope));
+        if !self.requests.finished.is_empty() {
+            self.follow_up_all();
+        }
     }
 
     #[inline(never)]
@@ -165,6 +174,7 @@ impl<B: Backend> Engine<B> {
             | Owner::Keeper { .. }
             | Owner::Pool(_)
             | Owner::Fragment(_)
+            | Owner::Receipt(_)
             | Owner::Remote(_) => {
                 let failed = extra.error.is_some();
                 if let Some(error) =
@@ -225,7 +235,8 @@ impl<B: Backend> Engine<B> {
             }
             Owner::Remote(remote) => self.forget_remote(remote),
             Owner::StandIn(stand_in) => self.on_stand_in(stand_in, extra.error),
-            Owner::Report(receipt) => self.on_report(&receipt),
+            Owner::Report(receipt) => self.on_report(receipt),
+            Owner::Receipt(receipt) => self.throttle.spare_receipts.push(receipt),
             Owner::Caller
             | Owner::Completions(_)
             | Owner::Nobody

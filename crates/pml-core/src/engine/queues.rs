@@ -1,6 +1,7 @@
 //! Communicators as message queues: a context, our rank in it, and a table of peers.
 
 use std::collections::HashMap;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use super::Engine;
@@ -15,7 +16,19 @@ use crate::{Context, Dest, Error, Rank, Report, Result, Source, Tag, TagFilter};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Queue {
     pub(super) index: u32,
-    generation: u32,
+    generation: Generation,
+}
+
+/// It is never zero, so an `Option<Queue>` in an embedder's table is one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Generation(NonZeroU32);
+
+impl Generation {
+    const FIRST: Self = Self(NonZeroU32::MIN);
+
+    fn next(self) -> Self {
+        self.0.checked_add(1).map_or(Self::FIRST, Self)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,7 +40,7 @@ enum Life {
 }
 
 pub(super) struct QueueState {
-    generation: u32,
+    generation: Generation,
     life: Life,
     /// Whether all of this life's messages are accounted for. Any others are the next life's.
     sealed: bool,
@@ -222,7 +235,7 @@ impl Queues {
     /// Makes every handle stale.
     pub(super) fn invalidate(&mut self) {
         for state in &mut self.states {
-            state.generation = state.generation.wrapping_add(1);
+            state.generation = state.generation.next();
         }
     }
 }
@@ -266,7 +279,7 @@ impl<B: Backend> Engine<B> {
         let queues = &mut self.queues;
         let incoming = MatchBits::of(context);
         let outgoing = incoming.with_source(rank);
-        let state = |generation: u32| QueueState {
+        let state = |generation: Generation| QueueState {
             generation,
             life: Life::Open,
             sealed: false,
@@ -285,7 +298,7 @@ impl<B: Backend> Engine<B> {
         let index = queues.free.pop().unwrap_or(queues.states.len() as u32);
         match queues.states.get_mut(index as usize) {
             Some(old) => *old = state(old.generation),
-            None => queues.states.push(state(0)),
+            None => queues.states.push(state(Generation::FIRST)),
         }
         queues.by_context.insert(context, index);
         self.requests.ledger.set_members(index, peers);
@@ -317,7 +330,7 @@ impl<B: Backend> Engine<B> {
             holders += usize::from(extra.holds_queue);
         }
         let state = &mut self.queues.states[queue.index as usize];
-        state.generation = state.generation.wrapping_add(1);
+        state.generation = state.generation.next();
         state.life = Life::Closing(holders);
         // A persistent receive may yet be started for one of the waiting messages.
         if may_receive { Ok(Report::default()) } else { self.purge(queue.index) }

@@ -41,18 +41,18 @@ impl<B: Backend> Engine<B> {
         tag: TagFilter,
     ) -> Result<Request> {
         // One test of the layout here lets the compiler drop every later one from the short path.
-        let posted = if buffer.contiguous().is_some()
+        let request = if buffer.contiguous().is_some()
             && let Some(state) = self.queues.open(queue)
             && let Some((pattern, account)) = state.usual_pattern(source, tag)
         {
             state.traffic.taken += 1;
             // SAFETY: the caller's promise.
-            unsafe { self.post_recv(queue, buffer, pattern, account) }
+            unsafe { self.post_recv(queue, buffer, pattern, account) }?
         } else {
             // SAFETY: the caller's promise.
-            unsafe { self.post_recv_apart(queue, buffer, source, tag) }
+            unsafe { self.post_recv_apart(queue, buffer, source, tag) }?
         };
-        posted.map_err(|error| *error)
+        Ok(request)
     }
 
     #[cold]

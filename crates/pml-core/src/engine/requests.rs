@@ -9,9 +9,9 @@ use super::buffered::Lease;
 use super::ledger::{Account, Ledger};
 use super::persistent::Plan;
 use super::queues::Route;
-use super::throttle::StandIn;
+use super::throttle::{Receipt, StandIn};
 use super::{Mode, Remote};
-use crate::backend::{Claim, MatchBits, Outcome, Pattern, Peer, Token};
+use crate::backend::{Claim, Envelope, MatchBits, Outcome, Pattern, Peer, Token};
 use crate::one_sided::{Fragment, Fragments};
 use crate::{CoreConfig, Error, Rank, Result, Status};
 
@@ -156,7 +156,9 @@ pub(super) enum Owner {
     /// The throttle, whose copy of a held message this sends.
     StandIn(StandIn),
     /// The ledger, for which this receives a peer's report.
-    Report(Vec<u64>),
+    Report(Box<Receipt>),
+    /// The ledger, whose own report this sends.
+    Receipt(Box<Receipt>),
 }
 
 #[derive(Default)]
@@ -273,6 +275,26 @@ impl Requests {
             Self::vacate(slot, request.index() as u32, &mut self.free);
             slot.status
         })
+    }
+
+    /// `finish` and `collect_plain` in one, unless the receive needs more than that.
+    ///
+    /// # Safety
+    ///
+    /// `token` must be that of a pending request.
+    #[inline(always)]
+    pub(super) unsafe fn collect_received(&mut self, token: Token, envelope: Envelope) -> Option<Status> {
+        // SAFETY: the caller's promise, and the slab never shrinks.
+        let slot = unsafe { self.slots.get_unchecked_mut(token.index()) };
+        if slot.special
+            || envelope.len > slot.capacity
+            || !self.ledger.try_consume(slot.account, envelope.len)
+        {
+            return None;
+        }
+        self.bytes_taken = self.bytes_taken.wrapping_add(envelope.len as u64);
+        Self::vacate(slot, token.index() as u32, &mut self.free);
+        Some(Status::of(envelope))
     }
 
     /// Returns a slot to the freelist, and gives what its `Extra` held.

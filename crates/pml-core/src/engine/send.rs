@@ -38,7 +38,7 @@ impl<B: Backend> Engine<B> {
         mode: Mode,
     ) -> Result<()> {
         // SAFETY: the send has finished before this returns.
-        match unsafe { self.start_send(queue, data, dest, tag, mode) } {
+        match unsafe { self.start_send::<true>(queue, data, dest, tag, mode) } {
             Ok(None) => Ok(()),
             Ok(Some(request)) => self.keep_waiting(request).map(drop),
             Err(error) => Err(*error),
@@ -50,6 +50,7 @@ impl<B: Backend> Engine<B> {
     /// # Safety
     ///
     /// `data` must be readable and unchanged until the send has finished, even if it is freed.
+    #[inline(always)]
     pub unsafe fn isend(
         &mut self,
         queue: Queue,
@@ -59,7 +60,7 @@ impl<B: Backend> Engine<B> {
         mode: Mode,
     ) -> Result<Request> {
         // SAFETY: the caller's promise.
-        let request = unsafe { self.start_send(queue, data, dest, tag, mode) }?;
+        let request = unsafe { self.start_send::<false>(queue, data, dest, tag, mode) }?;
         Ok(request.unwrap_or_else(|| self.requests.take_done(Status::EMPTY)))
     }
 
@@ -70,7 +71,7 @@ impl<B: Backend> Engine<B> {
     ///
     /// As for [`isend`](Self::isend).
     #[inline(always)]
-    pub(crate) unsafe fn start_send(
+    pub(crate) unsafe fn start_send<const BLOCKING: bool>(
         &mut self,
         queue: Queue,
         data: Buffer,
@@ -88,15 +89,16 @@ impl<B: Backend> Engine<B> {
         {
             state.traffic.count_send(data.len());
             let token = self.requests.next();
+            let op = SendOp { blocking: BLOCKING, ..route.send(data, mode, token) };
             // SAFETY: the caller's promise.
-            return match unsafe { self.post_send(route, data, mode, token) } {
+            return match unsafe { self.backend.send(op) } {
                 Ok(Posted::Done) => Ok(None),
                 Ok(Posted::Pending) => Ok(Some(self.pending_send(queue.index, route, data.len(), mode))),
                 Err(error) => Err(self.unsend(queue.index, route.account, data.len(), boxed(|| error))),
             };
         }
         // SAFETY: the caller's promise.
-        unsafe { self.start_send_apart(queue, data, dest, tag, mode) }
+        unsafe { self.start_send_apart::<BLOCKING>(queue, data, dest, tag, mode) }
     }
 
     #[cold]
@@ -109,7 +111,7 @@ impl<B: Backend> Engine<B> {
 
     #[cold]
     #[inline(never)]
-    unsafe fn start_send_apart(
+    unsafe fn start_send_apart<const BLOCKING: bool>(
         &mut self,
         queue: Queue,
         data: Buffer,
@@ -119,7 +121,7 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Option<Request>, Box<Error>> {
         let Some(route) = self.queue(queue)?.route(dest, tag)? else { return Ok(None) };
         // SAFETY: the caller's promise.
-        let posted = unsafe { self.post_any_send(queue.index, route, data, mode, None)? };
+        let posted = unsafe { self.post_any_send::<BLOCKING>(queue.index, route, data, mode, None)? };
         Ok((posted == Posted::Pending).then(|| self.pending_send(queue.index, route, data.len(), mode)))
     }
 
@@ -129,7 +131,7 @@ impl<B: Backend> Engine<B> {
     ///
     /// As for [`Backend::send`].
     #[inline(always)]
-    pub(super) unsafe fn post_any_send(
+    pub(super) unsafe fn post_any_send<const BLOCKING: bool>(
         &mut self,
         queue: u32,
         route: Route,
@@ -147,7 +149,9 @@ impl<B: Backend> Engine<B> {
                     let closing = own.is_some_and(|own| self.requests.extra(own).holds_queue);
                     self.send_copy(queue, route, data, within, closing)
                 }
-                _ if within => self.post_send(route, data, mode, token),
+                _ if within => {
+                    self.backend.send(SendOp { blocking: BLOCKING, ..route.send(data, mode, token) })
+                }
                 Mode::Synchronous => self.post_throttled(route, data, token),
                 Mode::Standard | Mode::Ready => self.hold(route, data, own),
             }
@@ -155,7 +159,8 @@ impl<B: Backend> Engine<B> {
         .map_err(|error| *self.unsend(queue, route.account, data.len(), error.into()))
     }
 
-    /// Sends a message of the core's own, which a dead peer need not get.
+    /// Sends a message of the core's own, which a dead peer need not get. If no request has to keep
+    /// `owner`, it comes back.
     ///
     /// # Safety
     ///
@@ -166,18 +171,18 @@ impl<B: Backend> Engine<B> {
         data: Buffer,
         mode: Mode,
         owner: Owner,
-    ) -> Result<()> {
+    ) -> Result<Option<Owner>> {
         let token = self.requests.next();
         // SAFETY: the caller's promise.
-        match unsafe { self.post_send(route, data, mode, token) } {
+        match unsafe { self.backend.send(route.send(data, mode, token)) } {
             Ok(Posted::Pending) => {
                 self.pending_send(NO_QUEUE, route, data.len(), mode);
                 self.requests.extra(token).owner = owner;
+                Ok(None)
             }
-            Ok(Posted::Done) | Err(Error::PeerDied(_)) => {}
-            Err(error) => return Err(error),
+            Ok(Posted::Done) | Err(Error::PeerDied(_)) => Ok(Some(owner)),
+            Err(error) => Err(error),
         }
-        Ok(())
     }
 
     /// Takes the slot whose token a send that did not finish at once was given.
@@ -186,31 +191,12 @@ impl<B: Backend> Engine<B> {
         self.requests
             .take_with(Kind::Send, State::Pending, queue, |slot| slot.describe_send(route, len, mode))
     }
+}
 
-    /// Hands a send to the fabric.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Backend::send`].
+impl Route {
     #[inline(always)]
-    pub(super) unsafe fn post_send(
-        &mut self,
-        route: Route,
-        buffer: Buffer,
-        mode: Mode,
-        token: Token,
-    ) -> Result<Posted> {
-        let synchronous = mode == Mode::Synchronous;
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.backend.send(SendOp {
-                buffer,
-                bits: route.bits,
-                peer: route.peer,
-                token,
-                synchronous,
-                throttled: false,
-            })
-        }
+    pub(super) fn send(self, buffer: Buffer, mode: Mode, token: Token) -> SendOp {
+        let (Self { peer, bits, .. }, synchronous) = (self, mode == Mode::Synchronous);
+        SendOp { buffer, bits, peer, token, synchronous, throttled: false, blocking: false }
     }
 }

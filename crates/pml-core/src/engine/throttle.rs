@@ -18,7 +18,7 @@ use crate::bits::{MAX_RANK, MAX_TAG};
 use crate::{Context, Error, Limits, Peer, Rank, Result, Tag};
 
 /// A receiver's name, and how much more it has consumed.
-type Receipt = [u64; 2];
+pub(super) type Receipt = [u64; 2];
 
 fn report_bits() -> MatchBits {
     MatchBits::of(Context::WORLD.internal()).with_source(Rank(MAX_RANK)).with_tag(Tag(MAX_TAG))
@@ -47,6 +47,8 @@ pub(super) struct Throttle {
     pub(super) throttled: u64,
     /// Whether any peer may ever have reported.
     pub(super) expects_reports: bool,
+    #[expect(clippy::vec_box, reason = "each is lent to the fabric in turn")]
+    pub(super) spare_receipts: Vec<Box<Receipt>>,
 }
 
 impl Throttle {
@@ -98,9 +100,9 @@ impl<B: Backend> Engine<B> {
         token: Token,
     ) -> Result<Posted> {
         self.throttle.throttled += 1;
-        let Route { peer, bits, .. } = route;
+        let op = SendOp { throttled: true, ..route.send(buffer, Mode::Synchronous, token) };
         // SAFETY: the caller's promise.
-        unsafe { self.backend.send(SendOp { buffer, bits, peer, token, synchronous: true, throttled: true }) }
+        unsafe { self.backend.send(op) }
     }
 
     /// The same for a standard send, whose request is `own` or else the next.
@@ -176,12 +178,15 @@ impl<B: Backend> Engine<B> {
                 && self.peers.name(peer).is_ok()
             {
                 let route = Route { peer, bits: report_bits(), account: Account::new(peer, true) };
-                let receipt: Box<Receipt> = Box::new([self.identity.name, consumed as u64]);
+                let mut receipt = self.throttle.spare_receipts.pop().unwrap_or_default();
+                *receipt = [self.identity.name, consumed as u64];
                 // SAFETY: the request keeps the receipt.
-                if let Err(error) = unsafe {
-                    self.send_own(route, receipt[..].into(), Mode::Standard, Owner::Holder { _data: receipt })
+                match unsafe {
+                    self.send_own(route, receipt[..].into(), Mode::Standard, Owner::Receipt(receipt))
                 } {
-                    self.fail(error);
+                    Ok(Some(Owner::Receipt(receipt))) => self.throttle.spare_receipts.push(receipt),
+                    Ok(_) => {}
+                    Err(error) => self.fail(error),
                 }
             }
         }
@@ -204,7 +209,9 @@ impl<B: Backend> Engine<B> {
         let Some((_, claim)) = self.backend.claim(Pattern { bits: report_bits(), ignore: 0 })? else {
             return Ok(false);
         };
-        let (mut receipt, token) = (vec![0_u64; size_of::<Receipt>() / 8], self.requests.next());
+        let (mut receipt, token) =
+            (self.throttle.spare_receipts.pop().unwrap_or_default(), self.requests.next());
+        *receipt = Receipt::default();
         // SAFETY: the claim is new, and the request keeps the receipt.
         unsafe { self.backend.recv_claimed(claim, RecvOp { buffer: (&mut receipt[..]).into(), token })? };
         self.requests.take(Kind::Committed, State::Pending, NO_QUEUE, size_of::<Receipt>());
@@ -212,10 +219,11 @@ impl<B: Backend> Engine<B> {
         Ok(true)
     }
 
-    pub(super) fn on_report(&mut self, receipt: &[u64]) {
+    pub(super) fn on_report(&mut self, receipt: Box<Receipt>) {
+        let [name, consumed] = *receipt;
+        self.throttle.spare_receipts.push(receipt);
         self.requests.bytes_taken = self.requests.bytes_taken.wrapping_sub(size_of::<Receipt>() as u64);
-        if let &[name, consumed] = receipt
-            && let Some(peer) = self.peers.named(name)
+        if let Some(peer) = self.peers.named(name)
             && self.requests.ledger.adjust(peer, i64::try_from(consumed).unwrap_or(0))
             && let Some(backlog) = self.throttle.backlogs.get_mut(&peer)
         {

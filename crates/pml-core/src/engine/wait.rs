@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::requests::{Kind, Owner, State};
 use super::{Awaited, Engine, Request};
-use crate::backend::Backend;
+use crate::backend::{Backend, Envelope, Glance, Token};
 use crate::{Result, Status};
 
 impl<B: Backend> Engine<B> {
@@ -18,16 +18,61 @@ impl<B: Backend> Engine<B> {
         }
     }
 
+    /// Completes a request that has succeeded, or that one [`glance`](Backend::glance) finishes. It calls
+    /// nothing on its way, so an embedder that tries it before [`wait`](Self::wait), and keeps that out of
+    /// line, is spared a large frame. It never runs the hook, and `None` says nothing about the request.
+    #[inline(always)]
+    pub fn complete_quickly(&mut self, request: Request) -> Option<Status> {
+        if !self.is_pending(request) {
+            return self.requests.collect_plain(request);
+        }
+        if !self.requests.finished.is_empty() {
+            return None;
+        }
+        let Glance::Received(token, envelope) = self.backend.glance() else { return None };
+        // SAFETY: the request is pending.
+        unsafe { self.take_glanced(request, token, envelope) }
+    }
+
     /// A wait's first polls, with nothing between a message's arrival and the caller. It completes
     /// only a plain request that succeeds, and polls only while it `may`.
     #[inline(always)]
     pub(crate) fn wait_briefly(&mut self, request: Request, may: impl Fn() -> bool) -> Option<Status> {
         let mut polls = self.pace.bare_polls;
         while self.is_pending(request) {
+            let mut glance = if self.requests.finished.is_empty() { Glance::Nothing } else { Glance::Unsure };
             polls = polls.checked_sub(1).filter(|_| may())?;
-            self.poll_inline();
+            while let Glance::Nothing = glance {
+                polls = polls.checked_sub(1).filter(|_| may())?;
+                glance = self.backend.glance();
+            }
+            if let Glance::Received(token, envelope) = glance {
+                // SAFETY: the request is pending.
+                if let Some(status) = unsafe { self.take_glanced(request, token, envelope) } {
+                    return Some(status);
+                }
+            } else {
+                self.poll_backend();
+            }
         }
         self.requests.collect_plain(request)
+    }
+
+    /// Finishes the receive that a glance has found, and completes it if it is plainly `request`.
+    ///
+    /// # Safety
+    ///
+    /// `request` must be pending.
+    #[inline(always)]
+    unsafe fn take_glanced(&mut self, request: Request, token: Token, envelope: Envelope) -> Option<Status> {
+        // SAFETY: the caller's promise.
+        let status = (token == request.token())
+            .then(|| unsafe { self.requests.collect_received(request.token(), envelope) })
+            .flatten();
+        if status.is_none() {
+            self.report(token, envelope);
+        }
+        status
     }
 
     #[inline(never)]

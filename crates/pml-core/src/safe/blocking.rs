@@ -39,7 +39,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
             #[inline(always)]
             |engine| {
                 // SAFETY: `lent` sees to it that the send ends within the borrow.
-                unsafe { engine.start_send(self.queue, data, dest, tag, mode) }
+                unsafe { engine.start_send::<true>(self.queue, data, dest, tag, mode) }
             },
         );
         match started? {

@@ -94,7 +94,13 @@ impl Retiring {
         let data = vec![number];
         // SAFETY: if the send does not finish at once, the engine keeps the vector until it has.
         let request = unsafe {
-            engine.start_send(self.internal, data[..].into(), Dest::from(rank), tag, Mode::Standard)?
+            engine.start_send::<false>(
+                self.internal,
+                data[..].into(),
+                Dest::from(rank),
+                tag,
+                Mode::Standard,
+            )?
         };
         if let Some(request) = request {
             engine.free_and_keep(request, Box::new(data));

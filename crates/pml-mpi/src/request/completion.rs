@@ -74,7 +74,10 @@ fn conclude_each(
 ) -> Result<()> {
     let (count, mut failures) = (places.len(), Vec::new());
     for (index, place) in places.enumerate() {
-        if let Err(failure) = conclude(&mut requests[place], statuses.at(index), taking) {
+        let (request, status) = (&mut requests[place], statuses.at(index));
+        if !(taking == Taking::Complete && short::complete_quickly(request, status))
+            && let Err(failure) = conclude(request, status, taking)
+        {
             failures.push((index, place, failure));
         }
     }
@@ -128,7 +131,7 @@ fn some(
 }
 
 export! {
-    fn Wait(request: Ref<Handle>, status: Statuses) first (short::wait(NAME, request, status)) {
+    fn Wait(request: Ref<Handle>, status: Statuses) first (short::wait(request, status)) {
         request.update(|request| conclude(request, status, Taking::Complete))
     }
 

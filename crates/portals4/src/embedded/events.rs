@@ -1,7 +1,7 @@
 //! The event queue. It is nearly always emptied before it is filled again, so it is a vector with a
 //! cursor, and stays within a few cache lines.
 
-use crate::{Error, Event, Result};
+use crate::{Error, Event, Glance, Result};
 
 #[derive(Default)]
 pub(super) struct EventQueue {
@@ -49,7 +49,17 @@ impl EventQueue {
         if self.dropped { Err(Error::EventsDropped) } else { Ok(None) }
     }
 
+    /// Takes the next event, if `pick` wants it.
+    #[inline(always)]
+    pub(super) fn glance<T>(&mut self, pick: impl Fn(&Event) -> Option<T>) -> Glance<T> {
+        let Some(event) = self.events.get(self.taken) else { return Glance::Nothing };
+        let Some(picked) = pick(event) else { return Glance::Unsure };
+        self.taken += 1;
+        Glance::Picked(picked)
+    }
+
+    #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
-        self.taken == self.events.len()
+        self.taken >= self.events.len()
     }
 }

@@ -18,6 +18,10 @@ pub(super) mod kind {
     pub(in crate::embedded) const REPLY: u8 = 6;
     /// The next chunk of the put or reply that is under way.
     pub(in crate::embedded) const MORE: u8 = 7;
+    /// In place of a reply: the steps of a [direct](crate::embedded::direct) copy.
+    pub(in crate::embedded) const LOAN: u8 = 8;
+    pub(in crate::embedded) const WRITTEN: u8 = 9;
+    pub(in crate::embedded) const RETURN: u8 = 10;
 }
 
 /// The part of a frame that every kind has.
@@ -26,7 +30,7 @@ pub(super) struct Frame {
     pub(super) kind: u8,
     pub(super) portal: u8,
     pub(super) bits: u64,
-    /// A put's header data, or an answer's [`verdict`].
+    /// A put's header data, an answer's [`verdict`], or an address for a direct copy.
     pub(super) word: u64,
     /// Where a put or a get starts in its entry. An inline put has no room for one.
     pub(super) offset: usize,

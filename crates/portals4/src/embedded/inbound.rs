@@ -1,20 +1,25 @@
 //! Reading one process's ring, and acting as the target of what it says.
 
+use std::collections::VecDeque;
+
 use super::Embedded;
 use super::abandon::UNDELIVERABLE;
 use super::frame::{Frame, kind, read_verdict, verdict};
 use super::memory::Cursor;
-use super::outbound::{Purpose, Transfer};
+use super::outbound::{Purpose, Question, Transfer};
 use super::ring::{Consumer, Received};
 use super::table::{Arrival, Landing};
-use crate::{EntryHandle, Error, Event, EventKind, Failure, List, Portal, Process, Result};
+use crate::{EntryHandle, Error, Event, EventKind, Failure, Glance, List, Portal, Process, Result};
 
 /// How many frames of one ring are read before the others, and the caller, get a turn.
 const BATCH: usize = 64;
 
 pub(super) struct Inbound {
-    consumer: Consumer,
+    pub(super) consumer: Consumer,
     pub(super) from: Process,
+    pub(super) pid: u32,
+    /// The entries that it is reading directly, oldest first.
+    pub(super) lent: VecDeque<EntryHandle>,
     ring: usize,
     stream: Option<Stream>,
 }
@@ -39,8 +44,9 @@ impl Inbound {
         self.consumer.has_input()
     }
 
-    pub(super) fn writes(&self, entry: EntryHandle) -> bool {
-        matches!(&self.stream, Some(Stream { ending: Ending::Put { landing: Ok(landing), .. }, .. }) if landing.entry == Some(entry))
+    pub(super) fn uses(&self, entry: EntryHandle) -> bool {
+        self.lent.contains(&entry)
+            || matches!(&self.stream, Some(Stream { ending: Ending::Put { landing: Ok(landing), .. }, .. }) if landing.entry == Some(entry))
     }
 }
 
@@ -70,38 +76,77 @@ impl Embedded {
                 && let Some((consumer, identity)) = unsafe { self.segment.consumer(ring) }
             {
                 let from = self.number(identity);
-                self.inbound.push(Inbound { consumer, from, ring, stream: None });
+                self.inbound.push(Inbound {
+                    consumer,
+                    from,
+                    pid: identity.pid,
+                    lent: VecDeque::new(),
+                    ring,
+                    stream: None,
+                });
             }
         }
+    }
+
+    /// See [`Provider::glance`](crate::Provider::glance). It looks at every ring, so that none can be starved.
+    #[inline(always)]
+    pub(super) fn glance_at_rings<T>(&mut self, pick: impl Fn(&Event) -> Option<T>) -> Glance<T> {
+        let mut rings = self.inbound.iter_mut();
+        let inbound = loop {
+            match rings.next() {
+                Some(inbound) if inbound.has_input() => break inbound,
+                Some(inbound) => inbound.consumer.expect_chunk(),
+                None => return self.table.events.glance(pick),
+            }
+        };
+        if rings.any(|other| other.has_input()) || !self.table.events.is_empty() {
+            return Glance::Unsure;
+        }
+        // SAFETY: it has input.
+        let received @ Received { frame, data, len, .. } = unsafe { inbound.consumer.peek() };
+        if matches!(frame.kind, kind::INLINE_PUT | kind::PUT)
+            && len == frame.len
+            // SAFETY: the ring holds the data until we pass it.
+            && let Some(picked) = unsafe { self.table.deliver_expected(arrival(inbound.from, frame), data, pick) }
+        {
+            inbound.consumer.pass(received);
+            return Glance::Picked(picked);
+        }
+        Glance::Unsure
     }
 
     #[inline(never)]
     pub(super) fn receive(&mut self, index: usize) -> Result<()> {
         for _ in 0..BATCH {
             let inbound = &mut self.inbound[index];
-            let Some(received) = inbound.consumer.pop() else { break };
+            if !inbound.has_input() {
+                break;
+            }
+            // SAFETY: it has input.
+            let received = unsafe { inbound.consumer.peek() };
             if received.frame.kind == kind::INLINE_PUT {
-                // SAFETY: the ring holds the data until we release it. A put that fails without an
+                // SAFETY: the ring holds the data until we pass it. A put that fails without an
                 // ack has nobody to tell.
                 let _ = unsafe { self.table.deliver(arrival(inbound.from, received.frame), received.data) };
+                inbound.consumer.pass(received);
             } else {
-                self.receive_other(index, received)?;
-                self.inbound[index].consumer.release();
+                let outcome = self.receive_other(index, received);
+                self.inbound[index].consumer.pass(received);
+                outcome?;
             }
         }
-        self.inbound[index].consumer.release();
         Ok(())
     }
 
     #[inline(never)]
-    fn receive_other(&mut self, index: usize, Received { frame, data, len }: Received) -> Result<()> {
+    fn receive_other(&mut self, index: usize, Received { frame, data, len, .. }: Received) -> Result<()> {
         let from = self.inbound[index].from;
         let malformed =
             || Error::Failed(format!("process {} sent a malformed frame of kind {}", from.0, frame.kind));
         let mut stream = match (frame.kind, self.inbound[index].stream.take()) {
             (kind::MORE, Some(stream)) => stream,
             (kind::PUT | kind::ACKED_PUT, None) if len == frame.len => {
-                // SAFETY: the ring holds the data until we release it.
+                // SAFETY: the ring holds the data until we pass it.
                 let landed = unsafe { self.table.deliver(arrival(from, frame), data) };
                 return self.acknowledge(frame.kind == kind::ACKED_PUT, from, landed);
             }
@@ -116,20 +161,24 @@ impl Embedded {
                     ending: Ending::Put { landing, ack: frame.kind == kind::ACKED_PUT },
                 }
             }
-            (kind::GET, None) => return self.reply(from, frame),
+            (kind::GET, None) => return self.reply(index, frame),
+            (kind::LOAN, None) => return self.read_loan(from, frame)?.ok_or_else(malformed),
+            (kind::WRITTEN, None) => return self.conclude_loan(from, frame)?.ok_or_else(malformed),
+            (kind::RETURN, None) => {
+                return self.inbound[index].lent.pop_front().map(drop).ok_or_else(malformed);
+            }
             (kind::ACK | kind::REPLY, None) => {
                 let question = self.outbound[from.index()].questions.pop_front().ok_or_else(malformed)?;
                 let success = |list: List| {
                     if frame.kind == kind::ACK { EventKind::Ack(list) } else { EventKind::Reply }
                 };
                 let kind = read_verdict(frame.word).map_or_else(EventKind::Failed, success);
-                let event = Event { kept: frame.len.min(question.len), ..Event::bare(kind, question.user) };
-                Stream {
-                    to: Cursor::contiguous(question.start),
-                    room: event.kept,
-                    left: frame.len,
-                    ending: Ending::Reply(event),
-                }
+                let (to, room) = match &question {
+                    Question::Put { .. } => (Cursor::NOWHERE, 0),
+                    Question::Get(get, _) => (Cursor::of(get), frame.len.min(get.len)),
+                };
+                let event = Event { kept: room, ..Event::bare(kind, question.user()) };
+                Stream { to, room, left: frame.len, ending: Ending::Reply(event) }
             }
             _ => return Err(malformed()),
         };
@@ -173,8 +222,15 @@ impl Embedded {
         Ok(())
     }
 
-    fn reply(&mut self, to: Process, get: Frame) -> Result<()> {
+    fn reply(&mut self, index: usize, get: Frame) -> Result<()> {
+        let to = self.inbound[index].from;
         let exposed = self.table.expose(to, Portal(get.portal.into()), get.bits, get.offset, get.len);
+        if let Ok((memory, len, entry)) = exposed
+            && self.lend(to, memory, len, get.word)?
+        {
+            self.inbound[index].lent.push_back(entry);
+            return Ok(());
+        }
         let frame =
             Frame { kind: kind::REPLY, word: verdict(exposed.map(|_| List::Priority)), ..Frame::default() };
         let transfer = exposed.map_or(Transfer::without_data(frame), |(data, len, entry)| Transfer {

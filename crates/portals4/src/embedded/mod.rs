@@ -2,10 +2,11 @@
 //!
 //! Each process owns a [`segment`] of shared memory, in which every process that talks to it claims
 //! a [`ring`]. The [`table`] of entries is private, and the target does the matching, inside its
-//! own calls. Data always travels through the rings: nothing needs `process_vm_readv`.
+//! own calls. Data travels through the rings, unless a long get can be copied [`direct`]ly.
 
 mod abandon;
 mod bell;
+mod direct;
 mod events;
 mod frame;
 mod inbound;
@@ -21,18 +22,19 @@ pub use bell::Bell;
 use rustc_hash::FxHashMap;
 
 use self::inbound::Inbound;
+use self::memory::Cursor;
 use self::outbound::Outbound;
 use self::segment::{Identity, Segment};
 use self::table::{Arrival, Table};
 use crate::{
-    Armed, Criteria, Entry, EntryHandle, Error, Event, EventKind, Get, Info, Limits, List, Portal, Process,
-    Provider, Put, Result, Search, Sent, Unlinked, Unmatched,
+    Armed, Criteria, Entry, EntryHandle, Error, Event, EventKind, Failure, Get, Glance, Info, Limits, List,
+    Options, Portal, Process, Provider, Put, Result, Search, Sent, Unlinked, Unmatched,
 };
 
 /// This process, whose messages to itself go straight to its table.
 const LOOPBACK: Process = Process(0);
 
-/// The most iovecs in an entry. Each takes a cell of a ring when it is read.
+/// The most iovecs in an entry.
 const IOVECS: usize = 1024;
 
 /// Portals over shared memory.
@@ -46,6 +48,7 @@ pub struct Embedded {
     /// The processes whose rings were too full for what we have to send them.
     congested: Vec<Process>,
     inbound: Vec<Inbound>,
+    copies_directly: bool,
 }
 
 // SAFETY: the pointers inside are to shared memory that it owns, and to memory that the callers of
@@ -64,6 +67,7 @@ impl Embedded {
             numbers: FxHashMap::default(),
             congested: Vec::new(),
             inbound: Vec::new(),
+            copies_directly: false,
             segment,
         };
         provider.number(provider.segment.identity());
@@ -75,6 +79,18 @@ impl Embedded {
             self.outbound.push(Outbound::new(identity));
             Process(self.outbound.len() as u32 - 1)
         })
+    }
+
+    /// # Safety
+    ///
+    /// The data must be readable.
+    #[inline(always)]
+    unsafe fn put_here(&mut self, put: Put) -> Result<List, Failure> {
+        let Put { portal, bits, header, offset, len, start, .. } = put;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.table.deliver(Arrival { initiator: LOOPBACK, portal, bits, header, offset, len }, start)
+        }
     }
 
     #[inline(always)]
@@ -92,7 +108,7 @@ impl Embedded {
 }
 
 // SAFETY: the table clamps every message to its entry, and forgets an entry when it is unlinked.
-// Nothing moves outside our own calls.
+// Only a direct copy moves anything outside our own calls, and closing waits for those.
 unsafe impl Provider for Embedded {
     fn info(&self) -> Info {
         Info {
@@ -102,6 +118,7 @@ unsafe impl Provider for Embedded {
             transport: "shared memory".into(),
             limits: self.limits,
             iovecs: IOVECS,
+            packs: true,
             window: 1 << 20,
             peer_window: 4096,
             unaided_put: self.segment.largest_chunk(),
@@ -136,13 +153,15 @@ unsafe impl Provider for Embedded {
             }
             entry.len = iovecs.iter().map(|iovec| iovec.len).sum();
         }
+        if entry.options.contains(Options::PACKER | Options::PUT) {
+            return Err(Error::Unsupported("put to a packer"));
+        }
         self.table.append(portal, list, entry)
     }
 
     fn unlink(&mut self, entry: EntryHandle) -> Result<Unlinked> {
         let read = self.congested.iter().any(|process| self.outbound[process.index()].reads(entry));
-        let written = self.inbound.iter().any(|inbound| inbound.writes(entry));
-        if read || written {
+        if read || self.inbound.iter().any(|inbound| inbound.uses(entry)) {
             // Otherwise a busy entry could never be unlinked.
             self.table.revoke(entry);
             return Ok(Unlinked::InUse);
@@ -155,23 +174,14 @@ unsafe impl Provider for Embedded {
         self.table.search(portal, criteria, search, user)
     }
 
-    #[inline(always)]
     unsafe fn put(&mut self, put: Put) -> Result<Sent> {
         self.check_length(put.len)?;
         if put.target != LOOPBACK {
             // SAFETY: the caller's promise.
             return unsafe { self.put_remote(put) };
         }
-        let arrival = Arrival {
-            initiator: LOOPBACK,
-            portal: put.portal,
-            bits: put.bits,
-            header: put.header,
-            offset: put.offset,
-            len: put.len,
-        };
         // SAFETY: the caller's promise.
-        let landed = unsafe { self.table.deliver(arrival, put.start) };
+        let landed = unsafe { self.put_here(put) };
         if !put.ack {
             return Ok(Sent::Now);
         }
@@ -179,17 +189,31 @@ unsafe impl Provider for Embedded {
         Ok(Sent::Later)
     }
 
+    #[inline(always)]
+    unsafe fn put_at_once(&mut self, put: Put) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match put.target {
+                _ if put.len > self.limits.message => false,
+                LOOPBACK => {
+                    // A put that fails without an ack has nobody to tell.
+                    let _ = self.put_here(put);
+                    true
+                }
+                _ => self.push_at_once(put),
+            }
+        }
+    }
+
     unsafe fn get(&mut self, get: Get) -> Result<()> {
         self.check_length(get.len)?;
         if get.target != LOOPBACK {
-            return self.get_remote(get);
+            return self.offer(&get).and_then(|direct| self.get_remote(get, direct));
         }
         let event = match self.table.expose(LOOPBACK, get.portal, get.bits, get.offset, get.len) {
-            Ok((mut source, kept, _)) => {
+            Ok((source, kept, _)) => {
                 // SAFETY: `kept` is within both the entry and the caller's memory.
-                unsafe {
-                    source.advance(kept, |run, offset| run.start.copy_to(get.start.add(offset), run.len))
-                };
+                unsafe { source.pour(Cursor::of(&get), kept) };
                 Event { kept, ..Event::bare(EventKind::Reply, get.user) }
             }
             Err(failure) => Event::bare(EventKind::Failed(failure), get.user),
@@ -221,6 +245,14 @@ unsafe impl Provider for Embedded {
         self.table.events.pop()
     }
 
+    #[inline(always)]
+    fn glance<T>(&mut self, pick: impl Fn(&Event) -> Option<T>) -> Glance<T> {
+        if self.has_newcomers() || !self.congested.is_empty() {
+            return Glance::Unsure;
+        }
+        self.glance_at_rings(pick)
+    }
+
     fn arm(&mut self) -> Armed {
         // A receiver that makes room in a ring rings no bell.
         if !self.congested.is_empty() {
@@ -238,9 +270,16 @@ unsafe impl Provider for Embedded {
     }
 
     fn close(&mut self) {
+        self.shut_out_writers();
         self.inbound.clear();
         self.outbound.clear();
         self.congested.clear();
         self.table = Table::new(self.limits);
+    }
+}
+
+impl Drop for Embedded {
+    fn drop(&mut self) {
+        self.shut_out_writers();
     }
 }

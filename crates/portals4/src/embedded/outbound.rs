@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::Embedded;
 use super::abandon::UNDELIVERABLE;
 use super::bell::ring_if_armed;
+use super::direct::Direct;
 use super::frame::{Frame, INLINE, kind};
 use super::memory::Cursor;
 use super::segment::{Claimed, Identity};
@@ -29,16 +30,21 @@ pub(super) enum Purpose {
 }
 
 /// A put or get that waits for the target's answer.
-pub(super) struct Question {
-    pub(super) user: u64,
-    /// Where a get's data goes.
-    pub(super) start: *mut u8,
-    pub(super) len: usize,
+pub(super) enum Question {
+    Put { user: u64 },
+    Get(Get, Direct),
+}
+
+impl Question {
+    pub(super) fn user(&self) -> u64 {
+        let (Self::Put { user } | Self::Get(Get { user, .. }, _)) = self;
+        *user
+    }
 }
 
 pub(super) struct Outbound {
     /// Claimed on first use.
-    ring: Option<Claimed>,
+    pub(super) ring: Option<Claimed>,
     pub(super) queue: VecDeque<Transfer>,
     pub(super) questions: VecDeque<Question>,
     /// Until the process is known to have ended.
@@ -70,8 +76,13 @@ impl Transfer {
         // SAFETY: whoever made the transfer lent `left` bytes until they have gone.
         unsafe {
             loop {
-                let run = self.data.peek(self.left);
-                let Some(sent) = ring.producer.push(self.frame, run.start, run.len) else { return false };
+                let mut data = self.data;
+                let Some(sent) = (match data.at_hand(self.left) {
+                    Some(start) => ring.producer.push(self.frame, start, self.left),
+                    None => ring.producer.push_gathered(self.frame, self.left, |to, len| data.read(to, len)),
+                }) else {
+                    return false;
+                };
                 ring_if_armed(&ring.header.header().bell);
                 (self.frame.kind, self.left) = (kind::MORE, self.left - sent);
                 if self.left == 0 {
@@ -81,6 +92,24 @@ impl Transfer {
             }
         }
     }
+}
+
+/// Sends a put as one chunk, if it can be that. Its arguments go in registers.
+///
+/// # Safety
+///
+/// `data` must have `len` readable bytes.
+#[inline(never)]
+unsafe fn push_whole(
+    ring: &mut Claimed,
+    portal: u8,
+    (bits, word): (u64, u64),
+    data: *const u8,
+    len: usize,
+) -> bool {
+    let frame = Frame { kind: kind::PUT, portal, bits, word, offset: 0, len };
+    // SAFETY: the caller's promise.
+    len <= ring.producer.largest_chunk() && unsafe { ring.producer.push(frame, data, len) }.is_some()
 }
 
 #[inline(always)]
@@ -96,69 +125,62 @@ fn no_such_portal(portal: Portal) -> Error {
 impl Embedded {
     /// # Safety
     ///
-    /// As for [`Provider::put`](crate::Provider::put).
+    /// As for [`Provider::put_at_once`](crate::Provider::put_at_once).
     #[inline(always)]
-    pub(super) unsafe fn put_remote(&mut self, put: Put) -> Result<Sent> {
-        let frame = Frame {
-            kind: kind::INLINE_PUT,
-            portal: narrow(put.portal)?,
-            bits: put.bits,
-            word: put.header,
-            offset: put.offset,
-            len: put.len,
-        };
+    pub(super) unsafe fn push_at_once(&mut self, put: Put) -> bool {
+        let Put { start, len, bits, header: word, .. } = put;
         let outbound = &mut self.outbound[put.target.index()];
-        if put.len <= INLINE
-            && !put.ack
-            && put.offset == 0
+        if put.offset == 0
+            && let Ok(portal) = u8::try_from(put.portal.0)
             && outbound.queue.is_empty()
             && let Some(ring) = &mut outbound.ring
-            // SAFETY: the caller's promise, and the length was just checked.
-            && unsafe { ring.producer.push_inline(frame, put.start) }
+            // SAFETY: the caller's promise, and the length is checked.
+            && unsafe {
+                let frame = Frame { kind: kind::INLINE_PUT, portal, bits, word, offset: 0, len };
+                if len <= INLINE { ring.producer.push_inline(frame, start) } else { push_whole(ring, portal, (bits, word), start, len) }
+            }
         {
             ring_if_armed(&ring.header.header().bell);
+            return true;
+        }
+        false
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Provider::put`](crate::Provider::put).
+    pub(super) unsafe fn put_remote(&mut self, put: Put) -> Result<Sent> {
+        // SAFETY: the caller's promise.
+        if !put.ack && unsafe { self.push_at_once(put) } {
             return Ok(Sent::Now);
         }
         let (kind, purpose) =
             if put.ack { (kind::ACKED_PUT, Purpose::Silent) } else { (kind::PUT, Purpose::Put(put.user)) };
-        let (frame, data) = (Frame { kind, ..frame }, Cursor::contiguous(put.start.cast_mut()));
+        let Put { bits, header: word, offset, len, .. } = put;
+        let frame = Frame { kind, portal: narrow(put.portal)?, bits, word, offset, len };
+        let data = Cursor::contiguous(put.start.cast_mut());
         let transfer = Transfer { frame, data, left: put.len, purpose };
         if put.ack {
-            let question = Question { user: put.user, start: std::ptr::null_mut(), len: 0 };
-            return self.ask(put.target, transfer, question).map(|()| Sent::Later);
+            return self.ask(put.target, transfer, Question::Put { user: put.user }).map(|()| Sent::Later);
         }
         self.transmit(put.target, transfer)
     }
 
-    pub(super) fn get_remote(&mut self, get: Get) -> Result<()> {
+    pub(super) fn get_remote(&mut self, get: Get, direct: Direct) -> Result<()> {
         let frame = Frame {
             kind: kind::GET,
             portal: narrow(get.portal)?,
             bits: get.bits,
-            word: 0,
+            word: if direct == Direct::Offered { get.start.expose_provenance() as u64 } else { 0 },
             offset: get.offset,
             len: get.len,
         };
-        self.ask(
-            get.target,
-            Transfer::without_data(frame),
-            Question { user: get.user, start: get.start, len: get.len },
-        )
+        self.ask(get.target, Transfer::without_data(frame), Question::Get(get, direct))
     }
 
+    /// Our ring with `target`, which is claimed on first use. There is none if the process has ended.
     #[inline]
-    fn ask(&mut self, target: Process, transfer: Transfer, question: Question) -> Result<()> {
-        self.transmit(target, transfer)?;
-        match &mut self.outbound[target.index()] {
-            Outbound { ring: Some(_), questions, .. } => questions.push_back(question),
-            Outbound { ring: None, .. } => self.table.events.push(Event::bare(UNDELIVERABLE, question.user)),
-        }
-        Ok(())
-    }
-
-    /// Sends a transfer, or queues what is left of it behind the others.
-    #[inline(never)]
-    pub(super) fn transmit(&mut self, target: Process, mut transfer: Transfer) -> Result<Sent> {
+    pub(super) fn ring_to(&mut self, target: Process) -> Result<Option<&mut Claimed>> {
         let outbound = &mut self.outbound[target.index()];
         if outbound.ring.is_none()
             && let Some(theirs) = outbound.identity
@@ -166,6 +188,26 @@ impl Embedded {
             tracing::debug!(process = target.0, "claiming a ring");
             outbound.ring = Claimed::new(self.segment.identity(), theirs)?;
         }
+        Ok(outbound.ring.as_mut())
+    }
+
+    #[inline]
+    fn ask(&mut self, target: Process, transfer: Transfer, question: Question) -> Result<()> {
+        self.transmit(target, transfer)?;
+        match &mut self.outbound[target.index()] {
+            Outbound { ring: Some(_), questions, .. } => questions.push_back(question),
+            Outbound { ring: None, .. } => {
+                self.table.events.push(Event::bare(UNDELIVERABLE, question.user()))
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends a transfer, or queues what is left of it behind the others.
+    #[inline(never)]
+    pub(super) fn transmit(&mut self, target: Process, mut transfer: Transfer) -> Result<Sent> {
+        self.ring_to(target)?;
+        let outbound = &mut self.outbound[target.index()];
         let Some(ring) = &mut outbound.ring else {
             if let Purpose::Put(user) = transfer.purpose {
                 self.table.events.push(Event::bare(UNDELIVERABLE, user));

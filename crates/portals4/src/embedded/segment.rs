@@ -14,6 +14,7 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::param::page_size;
 use rustix::process::{self, DumpableBehavior};
 
+use super::direct::Access;
 use super::ring::{Consumer, Geometry, Producer};
 use crate::{Error, Result};
 
@@ -29,7 +30,7 @@ pub(super) struct Identity {
     namespace: u64,
     /// Tells the segment from a later one with the same pid and descriptor.
     nonce: u64,
-    pid: u32,
+    pub(super) pid: u32,
     descriptor: u32,
 }
 
@@ -53,12 +54,16 @@ impl Identity {
 /// The start of a segment. Only the atomics change once the address is out.
 #[repr(C)]
 pub(super) struct Header {
-    nonce: u64,
+    pub(super) nonce: u64,
+    /// Where its owner has it mapped.
+    pub(super) address: u64,
     rings: u32,
     /// Rings claimed, and rings whose claimant has also signed them.
     claimed: AtomicU32,
     signed: AtomicU32,
     pub(super) bell: AtomicU32,
+    /// Whether its owner's other memory is out of bounds.
+    pub(super) closed: AtomicU32,
 }
 
 /// Some pages of a segment.
@@ -143,10 +148,12 @@ impl Segment {
         let zero = || AtomicU32::new(0);
         let header = Header {
             nonce: identity.nonce,
+            address: mapping.start.addr().get() as u64,
             rings: rings as u32,
             claimed: zero(),
             signed: zero(),
             bell: zero(),
+            closed: zero(),
         };
         // SAFETY: the mapping is at least a page, and nobody else has it yet.
         unsafe { mapping.start.cast().write(header) };
@@ -190,11 +197,13 @@ impl Segment {
 pub(super) struct Claimed {
     pub(super) producer: Producer,
     pub(super) header: Mapping,
+    pub(super) pid: u32,
+    pub(super) access: Access,
     _ring: Mapping,
 }
 
 /// From the moment that a process begins to exit, its descriptors look like root's, and cannot be opened.
-fn has_lost_its_memory(pid: u32) -> bool {
+pub(super) fn has_lost_its_memory(pid: u32) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/statm"))
         .map_or_else(|error| error.kind() == ErrorKind::NotFound, |sizes| sizes.starts_with("0 "))
 }
@@ -236,6 +245,6 @@ impl Claimed {
         // SAFETY: the claim makes us the ring's only producer, and we keep it mapped.
         let producer = unsafe { Producer::new(ring.start, geometry, ours) };
         header.signed.fetch_add(1, Ordering::Release);
-        Ok(Self { producer, header: mapping, _ring: ring })
+        Ok(Self { producer, header: mapping, pid: theirs.pid, access: Access::Untried, _ring: ring })
     }
 }

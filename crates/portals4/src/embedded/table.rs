@@ -2,6 +2,7 @@
 
 use super::events::EventQueue;
 use super::memory::Cursor;
+use super::ring::copy_any;
 use crate::queues::{NodeId, Posted, Unexpected};
 use crate::{
     Criteria, Entry, EntryHandle, Error, Event, EventKind, Failure, Limits, List, Options, Portal, Process,
@@ -48,9 +49,10 @@ struct Linked {
 impl Linked {
     #[inline(always)]
     fn memory(&self) -> Cursor {
-        match self.options.contains(Options::IOVEC) {
-            true => Cursor::list(self.start.cast()),
-            false => Cursor::contiguous(self.start),
+        match self.options {
+            options if options.contains(Options::IOVEC) => Cursor::list(self.start.cast()),
+            options if options.contains(Options::PACKER) => Cursor::packed(self.start.cast(), 0),
+            _ => Cursor::contiguous(self.start),
         }
     }
 }
@@ -131,16 +133,41 @@ impl Table {
 
     #[inline(always)]
     pub(super) fn append(&mut self, portal: Portal, list: List, entry: Entry) -> Result<EntryHandle> {
-        let index = self.index(portal);
-        let lists = self.portals.get_mut(index).ok_or_else(|| no_such(portal))?;
+        let Entry { start, len, criteria, options, min_free, user } = entry;
+        let (index, linked) = (self.index(portal), Linked { start, len, min_free, user, options });
+        if let Some(lists) = self.portals.get_mut(index)
+            && list == List::Priority
+            && lists.unexpected.is_empty()
+            && !options.contains(Options::REPORT_LINK)
+            && lists.priority.has_room()
+            && let Some(left) = self.free_entries.checked_sub(1)
+        {
+            self.free_entries = left;
+            let node = lists.priority.push(criteria, linked);
+            return Ok(handle(portal, node));
+        }
+        // In registers: a struct would be built on the stack even when this is not called.
+        let Criteria { bits, ignore, source } = criteria;
+        self.append_anywhere((portal, list), (bits, ignore), source, (start, len), (min_free, user), options)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn append_anywhere(
+        &mut self,
+        (portal, list): (Portal, List),
+        (bits, ignore): (u64, u64),
+        source: Option<Process>,
+        (start, len): (*mut u8, usize),
+        (min_free, user): (usize, u64),
+        options: Options,
+    ) -> Result<EntryHandle> {
+        let (index, criteria) = (self.index(portal), Criteria { bits, ignore, source });
+        self.portals.get(index).ok_or_else(|| no_such(portal))?;
         if self.free_entries == 0 {
             return Err(Error::NoSpace);
         }
-        let Entry { start, len, criteria, options, min_free, user } = entry;
-        if list == List::Priority
-            && !lists.unexpected.is_empty()
-            && self.take_headers(index, criteria, options, user)
-        {
+        if list == List::Priority && self.take_headers(index, criteria, options, user) {
             return Ok(NO_ENTRY);
         }
         self.free_entries -= 1;
@@ -159,22 +186,8 @@ impl Table {
     }
 
     /// Gives a new entry the unexpected headers that it accepts, and says whether that used it up.
-    #[inline(always)]
+    #[inline]
     fn take_headers(&mut self, index: usize, criteria: Criteria, options: Options, user: u64) -> bool {
-        // In registers: a struct would be built on the stack even when this is not called.
-        self.take_matching(index, (criteria.bits, criteria.ignore), criteria.source, options, user)
-    }
-
-    #[inline(never)]
-    fn take_matching(
-        &mut self,
-        index: usize,
-        (bits, ignore): (u64, u64),
-        source: Option<Process>,
-        options: Options,
-        user: u64,
-    ) -> bool {
-        let criteria = Criteria { bits, ignore, source };
         while let Some(node) = self.portals[index].unexpected.find(&criteria, |_| true) {
             let Header { event, whole } = self.portals[index].unexpected.remove(node);
             self.free_headers += 1;
@@ -243,20 +256,9 @@ impl Table {
     /// `data` must have `arrival.len` readable bytes.
     #[inline(always)]
     pub(super) unsafe fn deliver(&mut self, arrival: Arrival, data: *const u8) -> Result<List, Failure> {
-        // What a receive looks like gets a path of its own, free of the options that it never has.
-        const RECEIVE: Options = Options::PUT.union(Options::USE_ONCE).union(Options::REPORT_PUTS);
-        let index = self.index(arrival.portal);
-        if let Some(lists) = self.portals.get_mut(index)
-            && !lists.disabled
-            && arrival.offset == 0
-            && let Some(entry) =
-                lists.priority.pop_if(arrival.initiator, arrival.bits, |entry| entry.options == RECEIVE)
-        {
-            let event = arrival.landing_in(&entry);
-            self.free_entries += 1;
+        // SAFETY: the caller's promise.
+        if let Some(event) = unsafe { self.deliver_expected(arrival, data, |event| Some(*event)) } {
             self.events.push(event);
-            // SAFETY: `kept` is within both the entry and the data.
-            unsafe { std::ptr::copy(data, event.start, event.kept) };
             return Ok(List::Priority);
         }
         let Arrival { initiator, portal, bits, header, offset, len } = arrival;
@@ -264,7 +266,35 @@ impl Table {
         unsafe { self.deliver_anywhere((initiator, portal), (bits, header), (offset, len), data) }
     }
 
+    /// The same, only if the oldest entry is a plain receive that accepts it and `pick` wants the event,
+    /// which is not queued.
+    ///
+    /// # Safety
+    ///
+    /// As for [`deliver`](Self::deliver).
+    #[inline(always)]
+    pub(super) unsafe fn deliver_expected<T>(
+        &mut self,
+        arrival: Arrival,
+        data: *const u8,
+        pick: impl Fn(&Event) -> Option<T>,
+    ) -> Option<T> {
+        const RECEIVE: Options = Options::PUT.union(Options::USE_ONCE).union(Options::REPORT_PUTS);
+        let index = self.index(arrival.portal);
+        let lists = self.portals.get_mut(index).filter(|lists| !lists.disabled && arrival.offset == 0)?;
+        let (start, picked) = lists.priority.pop_if(arrival.initiator, arrival.bits, |entry| {
+            let event = Event { kept: arrival.len, ..arrival.landing_in(entry) };
+            (entry.options == RECEIVE && arrival.len <= entry.len)
+                .then(|| Some((entry.start, pick(&event)?)))?
+        })?;
+        self.free_entries += 1;
+        // SAFETY: the data fits the entry.
+        unsafe { copy_any(data, start, arrival.len) };
+        Some(picked)
+    }
+
     /// It takes pairs, which go in registers. An `Arrival` would be stored on the path above too.
+    #[cold]
     #[inline(never)]
     unsafe fn deliver_anywhere(
         &mut self,
@@ -274,7 +304,7 @@ impl Table {
         data: *const u8,
     ) -> Result<List, Failure> {
         let arrival = Arrival { initiator, portal, bits, header, offset, len };
-        // So does a put that is packed into a block which is expecting it, and that does not fill it.
+        // A put that is packed into a block which is expecting it, and that does not fill it.
         const BLOCK: Options = Options::PUT.union(Options::MANAGE_LOCAL).union(Options::REPORT_PUTS);
         let index = self.index(arrival.portal);
         if let Some(lists) = self.portals.get_mut(index)

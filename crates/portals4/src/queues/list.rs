@@ -34,8 +34,13 @@ impl<T> Default for List<T> {
 // `NIL` is never a valid index, so `get` tests for the end of a list and checks the bounds at once.
 impl<T: Copy + Default> List<T> {
     #[inline(always)]
+    pub(super) fn has_room(&self) -> bool {
+        (self.free as usize) < self.nodes.len()
+    }
+
+    #[inline(always)]
     pub(super) fn push(&mut self, item: T) -> NodeId {
-        if self.free as usize >= self.nodes.len() {
+        if !self.has_room() {
             self.grow();
         }
         let (id, tail, serial) = (self.free, self.tail, self.serial);

@@ -34,6 +34,12 @@ impl<T: Copy + Default> Posted<T> {
         self.list.push((criteria, item))
     }
 
+    /// Whether it can take one more without growing.
+    #[inline(always)]
+    pub(crate) fn has_room(&self) -> bool {
+        self.list.has_room()
+    }
+
     /// The oldest item that accepts a message from `initiator` with `bits`.
     #[inline(always)]
     pub fn find(&mut self, initiator: Process, bits: u64) -> Option<NodeId> {
@@ -45,23 +51,23 @@ impl<T: Copy + Default> Posted<T> {
         }
     }
 
-    /// Removes the oldest item, if it accepts the message, `wanted` says so, and that needs no
+    /// Removes the oldest item, if it accepts the message, `wanted` makes something of it, and that needs no
     /// hashing. This is all of matching for a program that receives in order.
     #[inline(always)]
-    pub(crate) fn pop_if(
+    pub(crate) fn pop_if<R>(
         &mut self,
         initiator: Process,
         bits: u64,
-        wanted: impl FnOnce(&T) -> bool,
-    ) -> Option<T> {
+        wanted: impl FnOnce(&T) -> Option<R>,
+    ) -> Option<R> {
         let head = self.list.nodes.get(self.list.head as usize)?;
         let (criteria, item) = &head.item;
-        if !criteria.accepts(initiator, bits) || !wanted(item) || head.serial < self.chains.indexed {
+        if !criteria.accepts(initiator, bits) || head.serial < self.chains.indexed {
             return None;
         }
-        let item = *item;
+        let taken = wanted(item)?;
         self.list.remove_head();
-        Some(item)
+        Some(taken)
     }
 
     /// The oldest entry, if it accepts the message.

@@ -131,6 +131,7 @@ impl System {
             },
             // On Sandia's, an iovec that is used from an offset inside it moves nothing.
             iovecs: if PML_IS_SANDIA { 0 } else { share.interface.granted.max_iovecs as usize },
+            packs: false,
             // Sandia's calls spin for ever once two processes have used up their send buffers.
             window: if PML_IS_SANDIA { 64 } else { 1024 },
             peer_window: if PML_IS_BULL { 2 } else { 256 },

@@ -9,7 +9,8 @@ use std::ptr::NonNull;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
-use super::{Apart, Consumer, Frame, Geometry, LINE, Producer, kind};
+use super::{Apart, Consumer, Geometry, LINE, Producer};
+use crate::embedded::frame::{Frame, kind};
 
 struct Shadow {
     atomic: loom::sync::atomic::AtomicU64,
@@ -83,11 +84,12 @@ fn model(lengths: &'static [usize]) {
         // SAFETY: as above.
         let (mut consumer, _) = spin(|| unsafe { Consumer::new(start, geometry) });
         for (number, &len) in (1..).zip(lengths) {
-            let received = spin(|| consumer.pop());
+            // SAFETY: it has input.
+            let received = spin(|| consumer.has_input().then(|| unsafe { consumer.peek() }));
             note_read(received.data, received.len);
-            // SAFETY: the ring holds the data until we release it.
+            // SAFETY: the ring holds the data until we pass it.
             assert_eq!(unsafe { std::slice::from_raw_parts(received.data, received.len) }, vec![number; len]);
-            consumer.release();
+            consumer.pass(received);
         }
         sender.join().unwrap();
         SHADOWS.take();

@@ -1,0 +1,108 @@
+//! A ring's reading end.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering;
+
+use super::copy::fetch;
+use super::{Chunk, Geometry, LINE, Ring, note_read, note_write};
+use crate::embedded::frame::{Frame, INLINE, kind};
+use crate::embedded::segment::Identity;
+
+pub(in crate::embedded) struct Consumer(Ring);
+
+/// A frame and its data, which is valid until the consumer [passes](Consumer::pass) it.
+#[derive(Clone, Copy)]
+pub(in crate::embedded) struct Received {
+    pub(in crate::embedded) frame: Frame,
+    pub(in crate::embedded) data: *const u8,
+    pub(in crate::embedded) len: usize,
+    /// The ring's position in bytes after it.
+    end: u32,
+}
+
+impl Consumer {
+    /// The reading end and the producer's identity, once the ring has been signed.
+    ///
+    /// # Safety
+    ///
+    /// `start` must be a page-aligned ring of this geometry that stays mapped, and has no other
+    /// consumer.
+    pub(in crate::embedded) unsafe fn new(
+        start: NonNull<u8>,
+        geometry: Geometry,
+    ) -> Option<(Self, Identity)> {
+        let ring = Ring { control: start.cast(), geometry, cell: 0, byte: 0 };
+        let (signed, signature) = &ring.control().signature.0;
+        // SAFETY: it was written before the flag, and never again.
+        let identity = (signed.load(Ordering::Acquire) == 1).then(|| unsafe { signature.get().read() })?;
+        note_read(signature.get(), 1);
+        Some((Self(ring), identity))
+    }
+
+    pub(in crate::embedded) fn is_producer_writing(&self) -> bool {
+        self.0.control().writing.0.load(Ordering::SeqCst) != 0
+    }
+
+    #[inline(always)]
+    pub(in crate::embedded) fn has_input(&self) -> bool {
+        // SAFETY: the cell is mapped, and its stamp is atomic.
+        unsafe { &(*self.0.next_cell()).stamp }.load(Ordering::Acquire) == self.0.cell.wrapping_add(1)
+    }
+
+    /// Has the next chunk's first line cross with its cell, and not after it.
+    #[inline(always)]
+    pub(in crate::embedded) fn expect_chunk(&self) {
+        fetch(self.0.data(self.0.byte));
+    }
+
+    /// The next frame. Its data is clamped to the ring, whatever the producer wrote.
+    ///
+    /// # Safety
+    ///
+    /// The ring must [have input](Self::has_input).
+    #[inline(always)]
+    pub(in crate::embedded) unsafe fn peek(&self) -> Received {
+        // SAFETY: the stamp gives us the cell until we pass it.
+        let cell = unsafe { &*self.0.next_cell() };
+        note_read(cell, LINE);
+        let frame = |offset: usize, len: usize| Frame {
+            kind: cell.kind,
+            portal: cell.portal,
+            bits: cell.bits,
+            word: cell.word,
+            offset,
+            len,
+        };
+        if cell.kind == kind::INLINE_PUT {
+            let len = usize::from(cell.inline_len).min(INLINE);
+            return Received {
+                frame: frame(0, len),
+                data: (&raw const cell.rest).cast(),
+                len,
+                end: self.0.byte,
+            };
+        }
+        // SAFETY: any bytes are a valid chunk.
+        let Chunk { total, offset, position, len } = unsafe { cell.rest.chunk };
+        let len = len.min(self.0.geometry.data - self.0.offset(position));
+        Received {
+            frame: frame(offset as usize, total as usize),
+            data: self.0.data(position),
+            len: len as usize,
+            end: Ring::after(position, len),
+        }
+    }
+
+    /// Gives the producer back the frame that [`peek`](Self::peek) showed.
+    #[inline(always)]
+    pub(in crate::embedded) fn pass(&mut self, received: Received) {
+        note_write(self.0.next_cell(), LINE);
+        // Writing to the cell takes it out of the producer's cache. A processor fetches absent lines several
+        // at a time, but wins back the lines that it shares one by one, which halves the message rate.
+        // SAFETY: the cell is still ours.
+        unsafe { (&raw mut (*self.0.next_cell()).kind).write_volatile(0) };
+        (self.0.cell, self.0.byte) = (self.0.cell.wrapping_add(1), received.end);
+        let consumed = u64::from(self.0.byte) << 32 | u64::from(self.0.cell);
+        self.0.control().consumed.0.store(consumed, Ordering::Release);
+    }
+}

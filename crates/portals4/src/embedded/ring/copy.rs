@@ -1,0 +1,184 @@
+//! Copying into a ring, in the way that suits the length and the distance to the reader.
+
+use std::time::{Duration, Instant};
+
+use super::LINE;
+
+/// Copies a few bytes as two or three overlapping moves, which is shorter than a call.
+///
+/// # Safety
+///
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub(in crate::embedded) unsafe fn copy_any(from: *const u8, to: *mut u8, len: usize) {
+    /// The first, the middle if there is one, and the last `T`.
+    #[inline(always)]
+    unsafe fn ends<T: Copy>(from: *const u8, to: *mut u8, len: usize, middle: Option<usize>) {
+        // SAFETY: the caller has at least one `T`.
+        unsafe {
+            let read = |at: usize| (at, from.add(at).cast::<T>().read_unaligned());
+            let write = |(at, part): (usize, T)| to.add(at).cast::<T>().write_unaligned(part);
+            let (first, middle, last) = (read(0), middle.map(read), read(len - size_of::<T>()));
+            write(first);
+            middle.map(write);
+            write(last);
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        if len.wrapping_sub(8) <= 8 {
+            return ends::<u64>(from, to, len, None);
+        }
+        match len {
+            0 => {}
+            1..4 => ends::<u8>(from, to, len, Some(len / 2)),
+            4..8 => ends::<u32>(from, to, len, None),
+            8..=48 => ends::<[u64; 2]>(from, to, len, Some(len / 2 - 8)),
+            _ => copy_long(from, to, len),
+        }
+    }
+}
+
+/// From 2 KiB on, glibc copies with `rep movsb`, which is slow to start on lines that another core has.
+///
+/// # Safety
+///
+/// As for [`std::ptr::copy_nonoverlapping`].
+#[inline(never)]
+pub(super) unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    let step = if len <= 8 << 10 { 2 << 10 } else { len };
+    let mut done = 0;
+    while done < len {
+        // SAFETY: the caller's promise.
+        unsafe { from.add(done).copy_to_nonoverlapping(to.add(done), step.min(len - done)) };
+        done += step;
+    }
+}
+
+/// Asks for a line that is about to be read.
+#[inline(always)]
+pub(super) fn fetch(_line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch touches nothing.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_line.cast())
+    };
+}
+
+/// Takes a line that is about to be written out of the reader's cache.
+#[inline(always)]
+pub(super) fn take_over(_line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch touches nothing.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags))
+    };
+}
+
+/// Whether the reader's core shares a cache with ours.
+///
+/// Between the dies of an AMD processor, a line goes three times as fast through memory as from cache to
+/// cache; within one, half as fast. A hypervisor moves cores between dies and does not say so. So the
+/// producer now and then times its load of a line that the reader has just written.
+pub(super) struct Distance {
+    /// How many more bytes may be sent before the next look.
+    until_look: isize,
+    /// Bit 0 is the last look and bit 1 the one before: one slow load may have been an interrupt.
+    slow_looks: u8,
+}
+
+impl Distance {
+    const LOOK_EVERY: isize = 64 << 10;
+    /// A line takes about 25 ns within a die, and over 100 ns between two.
+    const SLOW: Duration = Duration::from_nanos(70);
+
+    pub(super) fn new() -> Self {
+        Self { until_look: if streaming::pays() { Self::LOOK_EVERY } else { isize::MAX }, slow_looks: 0 }
+    }
+
+    #[inline]
+    pub(super) fn is_far(&self) -> bool {
+        self.slow_looks & 0b11 == 0b11
+    }
+
+    /// Counts `len` bytes, and says whether it is time to [`look`](Self::look).
+    #[inline]
+    pub(super) fn is_stale_after(&mut self, len: usize) -> bool {
+        self.until_look -= len as isize;
+        self.until_look < 0
+    }
+
+    /// `load` says whether the reader had written the line since we last had it.
+    #[cold]
+    pub(super) fn look(&mut self, load: impl FnOnce() -> bool) {
+        let (_warm, start, was_written, loaded, end) =
+            (Instant::now(), Instant::now(), load(), Instant::now(), Instant::now());
+        if was_written {
+            self.slow_looks = self.slow_looks << 1 | u8::from(loaded - start > end - loaded + Self::SLOW);
+        }
+        let is_settled = matches!(self.slow_looks & 0b11, 0b00 | 0b11);
+        self.until_look = if is_settled { Self::LOOK_EVERY } else { Self::LOOK_EVERY / 16 };
+    }
+}
+
+/// Stores that go straight to memory.
+#[cfg(target_arch = "x86_64")]
+pub(super) mod streaming {
+    use std::arch::x86_64::{__cpuid, __m256i, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+    use std::sync::LazyLock;
+
+    /// It has been measured on AMD's processors alone.
+    pub(super) fn pays() -> bool {
+        #[allow(unused_unsafe, reason = "older compilers need it")]
+        // SAFETY: every x86-64 has this leaf.
+        static IS_AMD: LazyLock<bool> = LazyLock::new(|| unsafe { __cpuid(0) }.ebx.to_le_bytes() == *b"Auth");
+        *IS_AMD && is_x86_feature_detected!("avx")
+    }
+
+    /// # Safety
+    ///
+    /// As for [`std::ptr::copy_nonoverlapping`]. `to` must start a line, and streaming must [pay](pays).
+    #[target_feature(enable = "avx")]
+    pub(in crate::embedded::ring) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+        let whole = len / super::LINE * super::LINE;
+        // SAFETY: the caller's promise.
+        unsafe {
+            for at in (0..whole).step_by(size_of::<__m256i>()) {
+                _mm256_stream_si256(to.add(at).cast(), _mm256_loadu_si256(from.add(at).cast()));
+            }
+            from.add(whole).copy_to_nonoverlapping(to.add(whole), len - whole);
+            // A release does not order these stores.
+            _mm_sfence();
+        }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) mod streaming {
+    pub(in crate::embedded::ring) use std::ptr::copy_nonoverlapping as copy;
+
+    pub(super) fn pays() -> bool {
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_length_is_copied_exactly() {
+        #[repr(align(64))]
+        struct Aligned([u8; 9008]);
+        let from: Vec<u8> = (1..=251).cycle().take(9001).collect();
+        let streams = streaming::pays().then_some(streaming::copy as unsafe fn(_, _, _));
+        for copy in [copy_any as unsafe fn(_, _, _)].into_iter().chain(streams) {
+            for len in 0..=9000 {
+                let mut to = Aligned([0; 9008]);
+                // SAFETY: both are long enough, and `to` starts a line.
+                unsafe { copy(from[1..].as_ptr(), to.0.as_mut_ptr(), len) };
+                assert!(to.0[..len] == from[1..=len] && to.0[len..].iter().all(|&byte| byte == 0), "{len}");
+            }
+        }
+    }
+}

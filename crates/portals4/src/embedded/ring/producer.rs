@@ -1,0 +1,209 @@
+//! A ring's writing end.
+
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering;
+
+use super::copy::{Distance, copy_any, copy_long, streaming, take_over};
+use super::{Cell, Chunk, Geometry, LINE, Ring, note_write};
+use crate::embedded::frame::{Frame, kind};
+use crate::embedded::segment::Identity;
+
+/// The chunks of a longer transfer are small enough that the two sides' copies overlap.
+const PIECE: usize = 16 << 10;
+/// Fewer bytes reach even a far reader sooner through the caches.
+const WORTH_STREAMING: usize = 256;
+/// How much of the ring is taken over for the next message, while this one is on its way.
+const AHEAD: u32 = 4 << 10;
+
+pub(in crate::embedded) struct Producer {
+    ring: Ring,
+    /// How far each position may go, as of our last look at `consumed`.
+    cell_limit: u32,
+    byte_limit: u32,
+    distance: Distance,
+}
+
+impl Producer {
+    /// Signs a ring as ours.
+    ///
+    /// # Safety
+    ///
+    /// `start` must be a page-aligned, zeroed ring of this geometry that stays mapped, and has no
+    /// other producer.
+    pub(in crate::embedded) unsafe fn new(
+        start: NonNull<u8>,
+        geometry: Geometry,
+        identity: Identity,
+    ) -> Self {
+        let ring = Ring { control: start.cast(), geometry, cell: 0, byte: 0 };
+        let (signed, signature) = &ring.control().signature.0;
+        note_write(signature.get(), 1);
+        // SAFETY: the consumer reads it only after the flag.
+        unsafe { signature.get().write(identity) };
+        signed.store(1, Ordering::Release);
+        Self { ring, cell_limit: geometry.cells, byte_limit: geometry.data, distance: Distance::new() }
+    }
+
+    #[inline]
+    pub(in crate::embedded) fn largest_chunk(&self) -> usize {
+        self.ring.geometry.largest_chunk()
+    }
+
+    #[inline]
+    pub(in crate::embedded) fn is_far(&self) -> bool {
+        self.distance.is_far()
+    }
+
+    pub(in crate::embedded) fn set_writing(&self, writing: bool) {
+        self.ring.control().writing.0.store(writing.into(), Ordering::SeqCst);
+    }
+
+    #[inline]
+    fn look_again(&mut self) {
+        self.learn(self.ring.control().consumed.0.load(Ordering::Acquire));
+    }
+
+    #[cold]
+    fn judge_distance(&mut self) {
+        let (known, mut consumed) = (self.cell_limit.wrapping_sub(self.ring.geometry.cells), 0);
+        self.distance.look(|| {
+            consumed = self.ring.control().consumed.0.load(Ordering::Acquire);
+            consumed as u32 != known
+        });
+        self.learn(consumed);
+    }
+
+    #[inline]
+    fn learn(&mut self, consumed: u64) {
+        self.cell_limit = (consumed as u32).wrapping_add(self.ring.geometry.cells);
+        self.byte_limit = ((consumed >> 32) as u32).wrapping_add(self.ring.geometry.data);
+    }
+
+    #[inline(always)]
+    fn has_cell(&mut self) -> bool {
+        if self.ring.cell == self.cell_limit {
+            self.look_again();
+        }
+        self.ring.cell != self.cell_limit
+    }
+
+    /// # Safety
+    ///
+    /// `cell` must be the next cell, and free.
+    #[inline(always)]
+    unsafe fn publish(&mut self, cell: *mut Cell, frame: Frame) {
+        self.ring.cell = self.ring.cell.wrapping_add(1);
+        note_write(cell, LINE);
+        // SAFETY: the consumer reads only the stamp until the stamp says so.
+        unsafe {
+            ((*cell).kind, (*cell).portal, (*cell).inline_len) = (frame.kind, frame.portal, frame.len as u8);
+            ((*cell).bits, (*cell).word) = (frame.bits, frame.word);
+            (*cell).stamp.store(self.ring.cell, Ordering::Release);
+        }
+    }
+
+    /// Sends a frame with its data in the cell, unless the ring is full.
+    ///
+    /// # Safety
+    ///
+    /// `data` must have `frame.len` readable bytes, at most [`INLINE`](super::INLINE).
+    #[inline(always)]
+    pub(in crate::embedded) unsafe fn push_inline(&mut self, frame: Frame, data: *const u8) -> bool {
+        if !self.has_cell() {
+            return false;
+        }
+        let cell = self.ring.next_cell();
+        // SAFETY: the cell is free, and the data fits it.
+        unsafe {
+            copy_any(data, (&raw mut (*cell).rest).cast(), frame.len);
+            self.publish(cell, frame);
+        }
+        true
+    }
+
+    /// Sends a frame with the first chunk of `len` bytes, and says how long that was. `None` if the
+    /// ring is too full.
+    ///
+    /// # Safety
+    ///
+    /// `data` must have `len` readable bytes.
+    #[inline(always)]
+    pub(in crate::embedded) unsafe fn push(
+        &mut self,
+        frame: Frame,
+        data: *const u8,
+        len: usize,
+    ) -> Option<usize> {
+        // SAFETY: the caller's promise, and the chunk starts a line.
+        self.push_chunk(frame, len, |to, len, streams| unsafe {
+            if streams { streaming::copy(data, to, len) } else { copy_long(data, to, len) }
+        })
+    }
+
+    /// The same for data that is not at hand: each call of `gather` stores the next so many bytes.
+    pub(in crate::embedded) fn push_gathered(
+        &mut self,
+        frame: Frame,
+        len: usize,
+        mut gather: impl FnMut(*mut u8, usize),
+    ) -> Option<usize> {
+        self.push_chunk(frame, len, |to, len, streams| {
+            let mut scratch = MaybeUninit::<[u8; PIECE]>::uninit();
+            let (scratch, step) = (scratch.as_mut_ptr().cast::<u8>(), if streams { PIECE } else { 2 << 10 });
+            for at in (0..len).step_by(step) {
+                let (to, len) = (to.wrapping_add(at), step.min(len - at));
+                if streams {
+                    gather(scratch, len);
+                    // SAFETY: the scratch has just been filled, and the part starts a line of the chunk.
+                    unsafe { streaming::copy(scratch, to, len) };
+                } else {
+                    (0..len).step_by(LINE).for_each(|line| take_over(to.wrapping_add(line)));
+                    gather(to, len);
+                }
+            }
+        })
+    }
+
+    /// `fill` is told where the chunk goes, how long it is, and whether to stream it.
+    #[inline(always)]
+    fn push_chunk(
+        &mut self,
+        frame: Frame,
+        len: usize,
+        fill: impl FnOnce(*mut u8, usize, bool),
+    ) -> Option<usize> {
+        let largest = self.largest_chunk();
+        let is_whole = matches!(frame.kind, kind::PUT | kind::ACKED_PUT) && len <= largest;
+        let len = if is_whole { len } else { len.min(largest).min(PIECE) } as u32;
+        if self.distance.is_stale_after(len as usize) {
+            self.judge_distance();
+        }
+        // A chunk does not wrap.
+        let until_wrap = self.ring.geometry.data - self.ring.offset(self.ring.byte);
+        let position = self.ring.byte.wrapping_add(if len > until_wrap { until_wrap } else { 0 });
+        let end = Ring::after(position, len);
+        let fits = |limit: u32| limit.wrapping_sub(end) as i32 >= 0;
+        if !fits(self.byte_limit) {
+            self.look_again();
+        }
+        if !fits(self.byte_limit) || !self.has_cell() {
+            return None;
+        }
+        self.ring.byte = end;
+        let (cell, is_far) = (self.ring.next_cell(), self.is_far());
+        note_write(self.ring.data(position), len as usize);
+        fill(self.ring.data(position), len as usize, is_far && len as usize >= WORTH_STREAMING);
+        // SAFETY: the cell is free.
+        unsafe {
+            (*cell).rest.chunk =
+                Chunk { total: frame.len as u64, offset: frame.offset as u64, position, len };
+            self.publish(cell, frame);
+        }
+        if is_whole && !is_far {
+            let next = self.ring.data(end);
+            (LINE..len.min(AHEAD) as usize).step_by(LINE).for_each(|at| take_over(next.wrapping_add(at)));
+        }
+        Some(len as usize)
+    }
+}
