@@ -6,6 +6,7 @@ mod bench;
 mod check;
 mod info;
 mod preload;
+mod report;
 mod run;
 mod survey;
 
@@ -28,6 +29,8 @@ enum Command {
     Run(run::Arguments),
     /// Measure latency, bandwidth and message rate, fabric beside fabric
     Bench(bench::Arguments),
+    /// Show the benchmark's JSON files again, or merge several into one report
+    Report(report::Arguments),
     /// Run the conformance suite on the configured fabric
     Check(check::Arguments),
     /// Show each fabric's availability and limits, and the configuration in effect
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
     let outcome = pml::log_to_stderr().map_err(anyhow::Error::from).and_then(|()| match command {
         Command::Run(arguments) => run::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),
+        Command::Report(arguments) => report::main(&arguments),
         Command::Check(arguments) => check::main(&arguments),
         Command::Info(arguments) => info::main(&arguments),
     });

@@ -1,13 +1,18 @@
 //! `pml bench`: two ranks open every fabric at once, and measure them in alternating rounds.
 
-mod measure;
-mod one_sided;
-mod table;
+#![expect(unsafe_code, reason = "it times the raw tier and the bare fabrics")]
 
-use std::io::{Write, stdout};
+mod bare;
+mod layer;
+mod loops;
+mod one_sided;
+mod rounds;
+mod rows;
+mod threads;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -16,27 +21,34 @@ use pml::bootstrap::{Job, Solo, detect};
 use pml::{Config, Error, Fabric, FabricKind, Rank};
 use pml_bootstrap::launch::Plan;
 
-use self::measure::{MEASURES, Runner};
-use self::table::Column;
+use self::layer::Layer;
+use self::rounds::{Contestant, Entry, ROUNDS, Referee};
+use self::rows::{Measure, Row, Style};
+use self::threads::Threads;
+use crate::report::{Machine, Outputs, Results, Run, Series};
 use crate::survey::{Survey, refuse_neighbours};
-
-/// A noisy machine changes from second to second, so rounds are short and many.
-const ROUNDS: usize = 15;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
+    /// Measure only the rows whose name contains this, such as "latency, 8 B"
+    filter: Option<String>,
     /// A configuration to measure; give several to compare them [default: every fabric present]
     #[arg(long, value_name = "FILE")]
     config: Vec<PathBuf>,
-    /// About how long to measure, in all
-    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=3600))]
-    seconds: u32,
+    /// Measure every size from 0 B to 16 MiB, and queues up to 30,000 deep
+    #[arg(long)]
+    full: bool,
+    /// About how long to measure, in all [default: 20, or 90 and the deep queues' time with --full]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=3600))]
+    seconds: Option<u32>,
     /// Refuse to run unless a launcher has put the two ranks on different hosts
     #[arg(long)]
     between_hosts: bool,
+    #[command(flatten)]
+    outputs: Outputs,
 }
 
-/// What one column measures.
+/// A fabric to measure.
 struct Entrant {
     /// The file's name, if it came from one.
     file: Option<String>,
@@ -45,6 +57,15 @@ struct Entrant {
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
+    let mut rows = rows::rows(arguments.full);
+    let filter = arguments.filter.as_deref().unwrap_or_default();
+    rows.retain(|row| row.to_string().contains(filter));
+    ensure!(
+        !rows.is_empty(),
+        "no row's name contains {filter:?}{}",
+        if arguments.full { "" } else { "; --full has more" }
+    );
+
     let mut launched = pml_bootstrap::is_launched().then(|| Job::join(detect()?)).transpose()?;
     if arguments.between_hosts {
         refuse_neighbours(launched.as_mut())?;
@@ -52,68 +73,121 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
     let Some(mut job) = launched else {
         // One message about a bad file, and not one from each rank.
         entrants(arguments, &mut Job::join(Box::new(Solo::default()))?)?;
+        arguments.outputs.check(&arguments.config)?;
         return crate::run::supervise(Plan::of(2), crate::as_rank(&[])?);
     };
     ensure!(job.size() == 2, "the benchmark takes 2 ranks, and the launcher started {}", job.size());
+    let leads = job.rank() == Rank(0);
+    if leads {
+        arguments.outputs.check(&arguments.config)?;
+    }
+    let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let (entrants, absent) = entrants(arguments, &mut job)?;
-    let start = Instant::now();
-    let steps = ROUNDS * MEASURES.len() * entrants.len();
-    let slice = Duration::from_secs(arguments.seconds.into()) / steps as u32;
-    let reporter = job.rank() == Rank(0);
-    let bar = if reporter { ProgressBar::new(steps as u64) } else { ProgressBar::hidden() };
-    bar.set_style(ProgressStyle::with_template("{bar:40} {msg}")?);
+    let machines = job.exchange(&serde_json::to_vec(&Machine::this(job.host())?)?)?;
+    let machines =
+        machines.iter().map(|machine| serde_json::from_slice(machine)).collect::<Result<_, _>>()?;
 
-    // A library's spinning thread would slow whatever is open beside it.
+    // A library's spinning thread would slow whatever is open beside it, and does not stop.
     let (apart, together): (Vec<Entrant>, Vec<Entrant>) =
         entrants.into_iter().partition(|entrant| entrant.spins_a_thread);
-    let mut columns = measure_together(together, &mut job, slice, &bar)?;
-    for entrant in apart {
-        columns.extend(measure_together(vec![entrant], &mut job, slice, &bar)?);
-    }
-    bar.finish_and_clear();
+    let mut groups: Vec<Vec<Entrant>> = apart.into_iter().map(|entrant| vec![entrant]).collect();
+    groups.splice(..0, (!together.is_empty()).then_some(together));
+    let referee = referee(arguments, &rows, &groups, leads)?;
+    let mut series = Vec::new();
+    groups.iter().try_for_each(|group| measure_together(group, &rows, &referee, &mut job, &mut series))?;
+    referee.bar.finish_and_clear();
     job.finish()?;
 
-    if reporter {
-        let (mut out, seconds) = (stdout(), start.elapsed().as_secs_f64());
-        writeln!(out, "{}", table::render(&columns))?;
-        writeln!(
-            out,
-            "Two ranks, on {}: medians of {ROUNDS} alternating rounds in {seconds:.0} s, with the data checked after each.",
-            columns[0].survey.hosts.join(" and ")
-        )?;
-        absent.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    if leads {
+        let version = env!("CARGO_PKG_VERSION").into();
+        arguments.outputs.publish(&Results::of(vec![Run {
+            version,
+            started,
+            machines,
+            series,
+            notes: absent,
+        }]))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
+fn referee(arguments: &Arguments, rows: &[Row], groups: &[Vec<Entrant>], leads: bool) -> Result<Referee> {
+    let seconds = arguments.seconds.unwrap_or(if arguments.full { 90 } else { 20 });
+    // The bare fabrics, the warm-ups and the checks take about as long again as the layer's turns.
+    let turns = 2 * ROUNDS * rows.len() * groups.iter().map(Vec::len).sum::<usize>();
+    let steps = ((1 + ROUNDS) * rows.len() * groups.len()) as u64;
+    let bar = if leads { ProgressBar::new(steps) } else { ProgressBar::hidden() };
+    Ok(Referee {
+        // In a longer turn the machine would change between the two sides of a ratio.
+        turn: (Duration::from_secs(seconds.into()) / turns as u32).min(Duration::from_millis(20)),
+        patience: Duration::from_millis(if arguments.full { 5000 } else { 100 }),
+        bar: bar.with_style(ProgressStyle::with_template("{bar:40} {msg}")?),
+    })
+}
+
+/// Adds a column for each entrant and for what it runs on. Ratios are to the first, and a bare fabric's to its layer.
 fn measure_together(
-    entrants: Vec<Entrant>,
+    group: &[Entrant],
+    rows: &[Row],
+    referee: &Referee,
     job: &mut Job,
-    slice: Duration,
-    bar: &ProgressBar,
-) -> Result<Vec<Column>> {
-    let (mut runners, mut columns) = (Vec::new(), Vec::new());
-    for Entrant { file, config, .. } in entrants {
-        let pml = pml::open(&config).with_context(|| file.clone().unwrap_or_default())?;
-        columns.push(Column::new(file, pml.description(), Survey::of(&pml, job)?));
-        runners.push(Runner::new(pml));
+    series: &mut Vec<Series>,
+) -> Result<()> {
+    let (first, is_apart) = (series.len(), group[0].spins_a_thread);
+    let (mut layers, mut bares) = (Vec::new(), Vec::new());
+    for Entrant { file, config, .. } in group {
+        let pml = pml::open(config).with_context(|| file.clone().unwrap_or_default())?;
+        let (survey, place) = (Survey::of(&pml, job)?, series.len());
+        series.push(Series {
+            name: file.as_ref().map_or(survey.fabric.clone(), |file| format!("{}, {file}", survey.fabric)),
+            library: survey.library,
+            transport: survey.pairs[0].transport.clone(),
+            config: config.to_string(),
+            against: (place > first).then_some(first),
+            unpaired: is_apart.then(|| "it spins a thread".into()),
+            ..Series::default()
+        });
+        if let Some((name, bare)) = bare::beneath(&pml, config, job)? {
+            bares.push((series.len(), bare));
+            let Series { library, unpaired, .. } = series[place].clone();
+            series.push(Series {
+                name: name.into(),
+                library,
+                against: Some(place),
+                unpaired,
+                ..Series::default()
+            });
+        }
+        layers.push((place, Layer(pml)));
     }
-    let count = runners.len();
-    for round in 0..ROUNDS {
-        for (row, measure) in MEASURES.iter().enumerate() {
-            bar.set_message(measure.to_string());
-            // Who goes first changes too.
-            for column in (0..count).map(|turn| (turn + round) % count) {
-                let figure = runners[column]
-                    .measure(row, slice)
-                    .with_context(|| format!("{measure} on {}", columns[column].name()))?;
-                columns[column].record(row, figure);
-                bar.inc(1);
-            }
+    if !is_apart && let Some((name, floor)) = bare::floor(job)? {
+        bares.push((series.len(), floor));
+        series.push(Series { name: name.into(), against: Some(first), ..Series::default() });
+    }
+
+    let (shared_rows, rows): (Vec<Row>, Vec<Row>) =
+        rows.iter().partition(|row| matches!(row.measure, Measure::Threads(_)));
+    let mut entries: Vec<Entry> =
+        layers.iter_mut().map(|(place, layer)| (*place, layer as &mut dyn Contestant)).collect();
+    entries.extend(bares.iter_mut().map(|(place, bare)| (*place, &mut **bare as &mut dyn Contestant)));
+    // Touches every page of the fabrics' rings, which a short turn would otherwise be timing.
+    let lap = Row { measure: Measure::Latency(Style::Standard), size: 8 << 10 };
+    for (_, contestant) in entries.iter_mut().filter(|(_, contestant)| !is_apart && contestant.takes(lap)) {
+        contestant.run(lap, 512, 0)?;
+    }
+    referee.alternate(&rows, &mut entries, series)?;
+
+    let mut shared = Vec::new();
+    for ((place, Layer(pml)), entrant) in layers.into_iter().zip(group) {
+        pml.finalize()?;
+        if !shared_rows.is_empty() {
+            shared.push((place, Threads(pml::open_with(&entrant.config, detect()?)?)));
         }
     }
-    runners.into_iter().try_for_each(|runner| runner.pml.finalize().map(drop))?;
-    Ok(columns)
+    let mut entries: Vec<Entry> =
+        shared.iter_mut().map(|(place, threads)| (*place, threads as &mut dyn Contestant)).collect();
+    referee.alternate(&shared_rows, &mut entries, series)?;
+    shared.into_iter().try_for_each(|(_, Threads(pml))| Ok(pml.finalize().map(drop)?))
 }
 
 /// What to measure, and a line about each fabric that is absent.

@@ -8,10 +8,14 @@ use anyhow::{Result, ensure};
 use pml::one_sided::{Access, Descriptor};
 use pml::{Pml, Rank, Request};
 
+use super::loops::Buffers;
+use super::rows::Timing;
+
 /// Each handler sends the next hop. The last one on each rank checks the data, and says how that went.
-pub(super) fn ping_pong(pml: &Pml, data: &[u8], repeats: usize) -> Result<Duration> {
+pub(super) fn ping_pong(pml: &Pml, buffers: Buffers, repeats: usize) -> Result<Timing> {
     const SOUND: usize = 1;
     const CHANGED: usize = 2;
+    let data = &buffers.outgoing[0][..];
     let (world, verdict) = (pml.world(), Arc::new(AtomicUsize::new(0)));
     let (starts, expected, told) = (world.rank() == Rank(0), data.to_vec(), Arc::clone(&verdict));
     let mut left = repeats;
@@ -32,14 +36,18 @@ pub(super) fn ping_pong(pml: &Pml, data: &[u8], repeats: usize) -> Result<Durati
     pml.wait_until(|| verdict.load(Ordering::Relaxed) != 0)?;
     let elapsed = start.elapsed();
     ensure!(verdict.load(Ordering::Relaxed) == SOUND, "the data arrived changed");
-    Ok(elapsed)
+    Ok(Timing::of(2 * repeats, elapsed))
 }
 
 /// Rank 0 puts to rank 1's region, or gets from it, and flushes after each window.
-#[expect(unsafe_code, reason = "opening a region is, on UCX")]
-pub(super) fn stream(pml: &Pml, puts: bool, data: &[u8], window: usize, repeats: usize) -> Result<Duration> {
-    let world = pml.world();
-    let mut buffers = vec![if puts { data.to_vec() } else { vec![0; data.len()] }; window];
+pub(super) fn stream(
+    pml: &Pml,
+    puts: bool,
+    Buffers { outgoing, incoming }: Buffers,
+    repeats: usize,
+) -> Result<Timing> {
+    let (world, window, len) = (pml.world(), outgoing.len(), outgoing[0].len());
+    let mut buffers = if puts { outgoing.clone() } else { incoming };
     let mut elapsed = Duration::ZERO;
     if world.rank() == Rank(0) {
         let descriptor = Descriptor::from_bytes(&world.recv_vec(usize::MAX, 1, 0)?.1)?;
@@ -49,7 +57,7 @@ pub(super) fn stream(pml: &Pml, puts: bool, data: &[u8], window: usize, repeats:
         let mut start = Instant::now();
         // The first pass maps the pages, as the tagged stream's set-up does.
         for pass in 0..=repeats {
-            for (buffer, offset) in buffers.drain(..).zip((0..).step_by(data.len())) {
+            for (buffer, offset) in buffers.drain(..).zip((0..).step_by(len)) {
                 requests.push(if puts { remote.put(offset, buffer)? } else { remote.get(offset, buffer)? });
             }
             for request in requests.drain(..) {
@@ -63,17 +71,14 @@ pub(super) fn stream(pml: &Pml, puts: bool, data: &[u8], window: usize, repeats:
         elapsed = start.elapsed();
         world.barrier()?;
     } else {
-        let region = pml.register(window * data.len(), Access::READ_WRITE)?;
+        let region = pml.register(window * len, Access::READ_WRITE)?;
         if !puts {
-            region.write(0, &data.repeat(window))?;
+            region.write(0, &outgoing.concat())?;
         }
         world.send(&region.descriptor().to_bytes(), 0, 0)?;
         world.barrier()?;
-        buffers
-            .iter_mut()
-            .enumerate()
-            .try_for_each(|(index, buffer)| region.read(index * data.len(), buffer))?;
+        buffers.iter_mut().enumerate().try_for_each(|(index, buffer)| region.read(index * len, buffer))?;
     }
-    ensure!(buffers.iter().all(|buffer| buffer == data), "the data arrived changed");
-    Ok(elapsed)
+    ensure!(buffers == outgoing, "the data arrived changed");
+    Ok(Timing::of(repeats * window, elapsed))
 }

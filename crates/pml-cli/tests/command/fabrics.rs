@@ -40,7 +40,7 @@ pub(crate) fn fabrics() -> Vec<Fabric> {
         portals("portals4-eager", "long_protocol = 'eager'"),
         portals("portals4-staged", "long_protocol = 'staged'"),
         portals("portals4-software", "matching = 'software'"),
-        portals("portals4-no-short", "short_limit = 0\nfirst_portal = 200"),
+        portals("portals4-no-short", "short_limit = 0\nfirst_portal = 200\ndirect_copies = false"),
         // Waits that sleep at once find a lost wake-up as a hang or a crawl.
         portals(
             "portals4-sleepy",

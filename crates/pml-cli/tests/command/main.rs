@@ -1,8 +1,10 @@
 //! The `pml` command, and whole jobs in real processes.
 
+mod bench;
 mod conformance;
 mod crowds;
 mod deaths;
+mod direct;
 mod fabrics;
 mod floods;
 #[path = "../../../../tests/harness/mod.rs"]
@@ -100,6 +102,7 @@ fn main() {
         let played = match role.split_once(' ') {
             Some(("crowds", role)) => crowds::play(role),
             Some(("deaths", role)) => deaths::play(role),
+            Some(("direct", role)) => direct::play(role),
             Some(("floods", role)) => floods::play(role),
             Some(("hosts", role)) => hosts::play(role),
             Some(("scarcity", _)) => scarcity::play(),
@@ -109,9 +112,11 @@ fn main() {
         return played.unwrap();
     }
     let trials = [
+        bench::trials(),
         conformance::trials(),
         crowds::trials(),
         deaths::trials(),
+        direct::trials(),
         floods::trials(),
         hosts::trials(),
         launchers::trials(),

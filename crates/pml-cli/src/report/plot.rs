@@ -1,0 +1,114 @@
+//! One measure against size, as an SVG on logarithmic axes.
+
+use anyhow::Result;
+use plotters::coord::combinators::BindKeyPoints;
+use plotters::prelude::*;
+
+use super::results::Scale;
+use super::summary::{Row, Spread, Summary};
+
+const WIDTH: u32 = 640;
+const HEIGHT: u32 = 380;
+const LEGEND_LINE: u32 = 18;
+/// Okabe and Ito's colours, which the colour-blind can tell apart, with grey for their yellow.
+const COLOURS: [RGBColor; 8] = [
+    RGBColor(0, 114, 178),
+    RGBColor(86, 180, 233),
+    RGBColor(213, 94, 0),
+    RGBColor(230, 159, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(130, 130, 130),
+    RGBColor(0, 0, 0),
+];
+
+/// Both axes count a thousand to the decade.
+fn up(value: f64) -> i32 {
+    (value.log10() * 1000.0).round() as i32
+}
+
+/// Zero has no logarithm, so it stands just left of one.
+fn across(number: u64) -> i32 {
+    up((number as f64).max(0.25))
+}
+
+/// The powers of ten, and their doubles and fives where there is room.
+fn ticks(low: i32, high: i32) -> Vec<i32> {
+    let steps: &[f64] = if high - low > 3500 { &[1.0] } else { &[1.0, 2.0, 5.0] };
+    let all = (low / 1000 - 1..=high / 1000)
+        .flat_map(|decade| steps.iter().map(move |&step| 1000 * decade + up(step)));
+    all.filter(|tick| (low..=high).contains(tick)).collect()
+}
+
+fn tick_label(tick: &i32) -> String {
+    let (decade, step) =
+        (tick.div_euclid(1000), 10_f64.powf(f64::from(tick.rem_euclid(1000)) / 1000.0).round());
+    format!("{:.*}", (-decade).max(0) as usize, step * 10_f64.powi(decade))
+}
+
+/// `rows` are those of one measure. There is no plot of one size, or of figures that may be zero.
+pub(super) fn render(summary: &Summary, rows: &[Row]) -> Result<Option<String>> {
+    let points = |place: usize| {
+        rows.iter().filter_map(move |row| Some((across(row.scale.number()), row.cells[place]?.value)))
+    };
+    let lines: Vec<(usize, Vec<(i32, Spread)>)> = (0..summary.columns.len())
+        .map(|place| (place, points(place).collect::<Vec<_>>()))
+        .filter(|(_, points)| !points.is_empty())
+        .collect();
+    let spreads = || lines.iter().flat_map(|(_, points)| points).map(|(_, spread)| spread);
+    let low = spreads().map(|spread| spread.low).fold(f64::MAX, f64::min);
+    let high = spreads().map(|spread| spread.high).fold(0.0, f64::max);
+    let (first, last) = (&rows[0], &rows[rows.len() - 1]);
+    if rows.len() < 2 || first.unit == "%" || low < 1e-9 {
+        return Ok(None);
+    }
+
+    let (low, high, is_depth) = (up(low) - 200, up(high) + 200, matches!(first.scale, Scale::Depth(_)));
+    let marked: Vec<Scale> = rows.iter().rev().step_by(rows.len().div_ceil(8)).map(|row| row.scale).collect();
+    let marks = marked.iter().map(|scale| across(scale.number())).collect();
+    let sizes = across(first.scale.number()) - 150..across(last.scale.number()) + 150;
+    let size_label = |at: &i32| match marked.iter().find(|scale| across(scale.number()) == *at) {
+        Some(scale) if !is_depth => scale.to_string(),
+        scale => scale.map_or(String::new(), |scale| scale.number().to_string()),
+    };
+
+    let mut svg = String::new();
+    let root =
+        SVGBackend::with_string(&mut svg, (WIDTH, HEIGHT + LEGEND_LINE * lines.len().div_ceil(2) as u32 + 8))
+            .into_drawing_area();
+    root.fill(&WHITE)?;
+    let (top, legend) = root.split_vertically(HEIGHT);
+    let mut chart = ChartBuilder::on(&top)
+        .caption(first.measure, ("sans-serif", 20))
+        .margin(10)
+        .margin_right(24)
+        .x_label_area_size(42)
+        .y_label_area_size(64)
+        .build_cartesian_2d(sizes.with_key_points(marks), (low..high).with_key_points(ticks(low, high)))?;
+    chart
+        .configure_mesh()
+        .bold_line_style(BLACK.mix(0.1))
+        .label_style(("sans-serif", 14))
+        .x_desc(if is_depth { "depth of the queue" } else { "message size" })
+        .y_desc(first.unit)
+        .x_label_formatter(&size_label)
+        .y_label_formatter(&tick_label)
+        .draw()?;
+    for (number, (place, points)) in (0..).zip(&lines) {
+        let colour = COLOURS[place % COLOURS.len()];
+        let edge = |of: fn(&Spread) -> f64| points.iter().map(move |(at, spread)| (*at, up(of(spread))));
+        let band: Vec<(i32, i32)> =
+            edge(|spread| spread.low).chain(edge(|spread| spread.high).rev()).collect();
+        chart.draw_series([Polygon::new(band, colour.mix(0.12))])?;
+        chart.draw_series(
+            LineSeries::new(edge(|spread| spread.median), colour.filled().stroke_width(2)).point_size(2),
+        )?;
+
+        let (x, y) = (40 + number % 2 * (WIDTH as i32 / 2 - 20), 8 + number / 2 * LEGEND_LINE as i32);
+        legend.draw(&PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(3)))?;
+        legend.draw(&Text::new(summary.title(*place), (x + 26, y - 5), ("sans-serif", 15)))?;
+    }
+    root.present()?;
+    drop((chart, top, legend, root));
+    Ok(Some(svg))
+}

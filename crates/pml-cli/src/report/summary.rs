@@ -1,0 +1,193 @@
+//! Medians and ratios, in rows and columns. Every output is drawn from this.
+
+use super::results::{Figure, Results, Run, Scale, Series};
+
+/// A median and its quartiles.
+#[derive(Clone, Copy)]
+pub(super) struct Spread {
+    pub(super) low: f64,
+    pub(super) median: f64,
+    pub(super) high: f64,
+}
+
+impl Spread {
+    fn of(samples: impl Iterator<Item = f64>) -> Option<Self> {
+        let mut samples: Vec<f64> = samples.filter(|sample| sample.is_finite()).collect();
+        samples.sort_by(f64::total_cmp);
+        let last = samples.len().checked_sub(1)? as f64;
+        let [low, median, high] = [0.25, 0.5, 0.75].map(|share| {
+            let (below, above) =
+                (samples[(last * share).floor() as usize], samples[(last * share).ceil() as usize]);
+            below + (above - below) * (last * share).fract()
+        });
+        Some(Self { low, median, high })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Ratio {
+    /// Of each round's figure to the same round's.
+    Paired(Spread),
+    /// Of two medians that were measured at different times.
+    Unpaired(f64),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Cell {
+    pub(super) value: Spread,
+    pub(super) ratio: Option<Ratio>,
+}
+
+pub(super) struct Column<'a> {
+    /// Its job's number, from 1.
+    pub(super) job: usize,
+    pub(super) run: &'a Run,
+    pub(super) series: &'a Series,
+    /// The column that its ratios are to, and whether their rounds alternated.
+    pub(super) against: Option<(usize, bool)>,
+}
+
+pub(super) struct Row<'a> {
+    pub(super) measure: &'a str,
+    pub(super) scale: Scale,
+    pub(super) unit: &'a str,
+    /// By column.
+    pub(super) cells: Vec<Option<Cell>>,
+}
+
+pub(super) struct Summary<'a> {
+    pub(super) runs: &'a [Run],
+    pub(super) columns: Vec<Column<'a>>,
+    /// Each measure's are together, by rising size.
+    pub(super) rows: Vec<Row<'a>>,
+}
+
+impl<'a> Summary<'a> {
+    pub(super) fn of(Results { runs, .. }: &'a Results) -> Self {
+        let mut columns = Vec::new();
+        for (job, run) in (1..).zip(runs) {
+            let first = columns.len();
+            for series in &run.series {
+                let paired = series.against.map(|place| (first + place, true));
+                columns.push(Column {
+                    job,
+                    run,
+                    series,
+                    against: paired.or((!columns.is_empty()).then_some((0, false))),
+                });
+            }
+        }
+        let key = |figure: &'a Figure| (figure.measure.as_str(), figure.unit.as_str(), figure.scale);
+        let all: Vec<_> = columns.iter().flat_map(|column| &column.series.figures).map(key).collect();
+        let mut keys = all.clone();
+        keys.sort_by_cached_key(|&(measure, unit, scale)| {
+            (all.iter().position(|first| (first.0, first.1) == (measure, unit)), scale)
+        });
+        keys.dedup();
+
+        let row = |wanted @ (measure, unit, scale): (&'a str, &'a str, Scale)| {
+            let samples = |place: usize| {
+                Some(&columns[place].series.figures.iter().find(|&figure| key(figure) == wanted)?.samples)
+            };
+            let spread = |place: usize| Spread::of(samples(place)?.iter().copied());
+            let ratio = |place: usize| match columns[place].against? {
+                // A share may well be zero.
+                _ if unit == "%" => None,
+                (other, true) => Spread::of(
+                    samples(place)?.iter().zip(samples(other)?).map(|(ours, theirs)| ours / theirs),
+                )
+                .map(Ratio::Paired),
+                (other, false) => Some(spread(place)?.median / spread(other)?.median)
+                    .filter(|ratio| ratio.is_finite())
+                    .map(Ratio::Unpaired),
+            };
+            let cells = (0..columns.len())
+                .map(|place| Some(Cell { value: spread(place)?, ratio: ratio(place) }))
+                .collect();
+            Row { measure, scale, unit, cells }
+        };
+        Self { runs, rows: keys.into_iter().map(row).collect(), columns }
+    }
+
+    pub(super) fn title(&self, place: usize) -> String {
+        let Column { job, series, .. } = self.columns[place];
+        let job = if self.runs.len() > 1 { format!(" (job {job})") } else { String::new() };
+        format!("[{}] {}{job}", place + 1, series.name)
+    }
+
+    /// A column's title, what ran, and what its ratios mean.
+    pub(super) fn heading(&self, place: usize) -> Vec<String> {
+        let Column { series, against, .. } = self.columns[place];
+        let against = against.map(|(other, paired)| {
+            format!("ratio to [{}]{}", other + 1, if paired { "" } else { ", unpaired" })
+        });
+        let apart = series.unpaired.as_ref().map(|why| format!("unpaired: {why}"));
+        let lines = [self.title(place), series.library.clone(), series.transport.replace(", ", "\n")];
+        lines.into_iter().chain(against).chain(apart).filter(|line| !line.is_empty()).collect()
+    }
+
+    /// What a reader must know before comparing columns.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let hardware = |run: &'a Run| {
+            run.machines.iter().map(|machine| (&machine.processor, machine.cores)).collect::<Vec<_>>()
+        };
+        let warnings = [
+            (self.runs.len() > 1, "Separate jobs are unpaired: the machine may have changed between them."),
+            (
+                self.runs.iter().any(|run| hardware(run) != hardware(&self.runs[0])),
+                "The jobs ran on different hardware.",
+            ),
+        ];
+        warnings.into_iter().filter(|&(holds, _)| holds).map(|(_, text)| text.into()).collect()
+    }
+
+    /// Where and how each job ran, and what it left out.
+    pub(super) fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for (job, Run { version, started, machines, notes: own, .. }) in (1..).zip(self.runs) {
+            let hosts: Vec<&str> = machines.iter().map(|machine| machine.host.as_str()).collect();
+            let mut kinds: Vec<String> = machines.iter().map(ToString::to_string).collect();
+            kinds.dedup();
+            let job = if self.runs.len() > 1 { format!("Job {job}: ") } else { String::new() };
+            notes.push(format!(
+                "{job}Two ranks, on {} ({}); pml {version}, {started}.",
+                hosts.join(" and "),
+                kinds.join("; ")
+            ));
+            notes.extend(own.iter().cloned());
+        }
+        for (place, column) in
+            self.columns.iter().enumerate().filter(|(_, column)| !column.series.skipped.is_empty())
+        {
+            notes.push(format!(
+                "{} was too slow for: {}.",
+                self.title(place),
+                column.series.skipped.join("; ")
+            ));
+        }
+        notes.push("A figure is the median of its rounds. A paired ratio is the median of the rounds' ratios, with its quartiles.".into());
+        notes
+    }
+}
+
+/// To three significant digits.
+pub(super) fn digits(value: f64) -> String {
+    format!(
+        "{value:.*}",
+        if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 9.0) as usize } else { 0 }
+    )
+}
+
+impl Ratio {
+    /// The ratio, and how far to trust it.
+    pub(super) fn words(self) -> (String, String) {
+        let short =
+            |ratio: f64| if (0.1..1.0).contains(&ratio) { format!("{ratio:.2}") } else { digits(ratio) };
+        match self {
+            Self::Paired(Spread { low, median, high }) => {
+                (short(median) + "×", format!("{}–{}", short(low), short(high)))
+            }
+            Self::Unpaired(ratio) => (short(ratio) + "×", "unpaired".into()),
+        }
+    }
+}
