@@ -23,9 +23,9 @@ use pml::raw::{Buffer, Engine, Queue};
 use pml::{Config, Fabric, FabricKind, Mode, Rank, Result, Tag};
 
 const ROUNDS: u64 = 20_000;
-const BUDGETS: [(FabricKind, u64); 2] = [(FabricKind::EmbeddedPortals, 450), (FabricKind::Ucx, 635)];
-/// What the C layer may add, its three calls included.
-const MPI_BUDGET: u64 = 155;
+/// On the raw tier, and through the C library. Each leaves some room for another compiler or `memcpy`.
+const BUDGETS: [(FabricKind, u64, u64); 2] =
+    [(FabricKind::EmbeddedPortals, 410, 515), (FabricKind::Ucx, 620, 715)];
 
 /// callgrind counts inside this function alone. Every round reads its
 /// arguments afresh, so that none of their checks can be hoisted out of the loop.
@@ -152,7 +152,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut within = true;
-    for (index, (kind, budget)) in BUDGETS.into_iter().enumerate() {
+    for (index, (kind, budget, mpi_budget)) in BUDGETS.into_iter().enumerate() {
         match Fabric::open(kind, &Config::from_env()?, Placement::first_of(1)) {
             Ok(fabric) => {
                 let raw = count(index, None)?;
@@ -160,8 +160,8 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
                 within &= raw <= budget;
                 if let Some(library) = &library {
                     let through = count(index, Some(library))?;
-                    println!("  through MPI: {through} (budget {})", raw + MPI_BUDGET);
-                    within &= through <= raw + MPI_BUDGET;
+                    println!("  through MPI: {through} (budget {mpi_budget})");
+                    within &= through <= mpi_budget;
                 }
             }
             Err(error) => println!("{kind}: skipped: {error}"),

@@ -60,7 +60,7 @@ pub unsafe trait Provider: Send + 'static {
     ///
     /// # Safety
     ///
-    /// The data must be readable during the call.
+    /// The data must be readable during the call, and within the interface's largest message.
     #[inline(always)]
     unsafe fn put_at_once(&mut self, _put: Put) -> bool {
         false

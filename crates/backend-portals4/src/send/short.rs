@@ -36,7 +36,8 @@ impl<P: Provider> Portals4<P> {
     #[inline(always)]
     pub(crate) unsafe fn start_send(&mut self, op: SendOp) -> Result<Posted> {
         let (buffer, bits, token) = (op.buffer(), op.bits(), op.token());
-        let target = self.processes[op.peer().index()];
+        // SAFETY: the caller has connected the peer.
+        let target = unsafe { *self.processes.get_unchecked(op.peer().index()) };
         // SAFETY: a peer's process got its link when the peer was added, and links are never removed.
         let link = unsafe { self.links.get_unchecked_mut(target.index()) };
         if let Some(start) = buffer.contiguous()

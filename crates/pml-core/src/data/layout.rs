@@ -211,6 +211,13 @@ fn blocks(
     mut visit: impl FnMut(*mut u8, usize, usize),
 ) {
     while left.len() >= block {
+        // The processor's own prefetcher stops at each page, and sparse blocks get there soon.
+        #[cfg(target_arch = "x86_64")]
+        if stride.unsigned_abs() >= 64 {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: a prefetch touches nothing.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(memory.wrapping_offset(stride.wrapping_mul(48)).cast()) };
+        }
         visit(memory, left.start, block);
         (memory, left.start) = (memory.wrapping_offset(stride), left.start + block);
     }

@@ -191,10 +191,10 @@ unsafe impl Provider for Embedded {
 
     #[inline(always)]
     unsafe fn put_at_once(&mut self, put: Put) -> bool {
+        debug_assert!(put.len <= self.limits.message);
         // SAFETY: the caller's promise.
         unsafe {
             match put.target {
-                _ if put.len > self.limits.message => false,
                 LOOPBACK => {
                     // A put that fails without an ack has nobody to tell.
                     let _ = self.put_here(put);

@@ -123,7 +123,12 @@ impl Ring {
 
     #[inline(always)]
     fn next_cell(&self) -> *mut Cell {
-        let index = self.cell & (self.geometry.cells - 1);
+        self.cell_at(self.cell)
+    }
+
+    #[inline(always)]
+    fn cell_at(&self, position: u32) -> *mut Cell {
+        let index = position & (self.geometry.cells - 1);
         // SAFETY: the cells follow the control block, and the index is masked.
         unsafe { self.control.add(1).cast::<Cell>().add(index as usize).as_ptr() }
     }

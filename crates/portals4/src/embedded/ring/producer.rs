@@ -15,6 +15,8 @@ const PIECE: usize = 16 << 10;
 const WORTH_STREAMING: usize = 256;
 /// How much of the ring is taken over for the next message, while this one is on its way.
 const AHEAD: u32 = 4 << 10;
+/// How many lines ahead a run of short messages takes them over, so that several cross at once.
+const LEAD: u32 = 8;
 
 pub(in crate::embedded) struct Producer {
     ring: Ring,
@@ -101,6 +103,7 @@ impl Producer {
             ((*cell).bits, (*cell).word) = (frame.bits, frame.word);
             (*cell).stamp.store(self.ring.cell, Ordering::Release);
         }
+        take_over(self.ring.cell_at(self.ring.cell.wrapping_add(LEAD)).cast());
     }
 
     /// Sends a frame with its data in the cell, unless the ring is full.
@@ -149,18 +152,15 @@ impl Producer {
         mut gather: impl FnMut(*mut u8, usize),
     ) -> Option<usize> {
         self.push_chunk(frame, len, |to, len, streams| {
+            if !streams {
+                return gather(to, len);
+            }
             let mut scratch = MaybeUninit::<[u8; PIECE]>::uninit();
-            let (scratch, step) = (scratch.as_mut_ptr().cast::<u8>(), if streams { PIECE } else { 2 << 10 });
-            for at in (0..len).step_by(step) {
-                let (to, len) = (to.wrapping_add(at), step.min(len - at));
-                if streams {
-                    gather(scratch, len);
-                    // SAFETY: the scratch has just been filled, and the part starts a line of the chunk.
-                    unsafe { streaming::copy(scratch, to, len) };
-                } else {
-                    (0..len).step_by(LINE).for_each(|line| take_over(to.wrapping_add(line)));
-                    gather(to, len);
-                }
+            for at in (0..len).step_by(PIECE) {
+                let (scratch, len) = (scratch.as_mut_ptr().cast::<u8>(), PIECE.min(len - at));
+                gather(scratch, len);
+                // SAFETY: the scratch has just been filled, and the part starts a line of the chunk.
+                unsafe { streaming::copy(scratch, to.add(at), len) };
             }
         })
     }
@@ -200,7 +200,9 @@ impl Producer {
                 Chunk { total: frame.len as u64, offset: frame.offset as u64, position, len };
             self.publish(cell, frame);
         }
-        if is_whole && !is_far {
+        if len as usize <= LINE {
+            take_over(self.ring.data(end.wrapping_add(LEAD * LINE as u32)));
+        } else if is_whole && !is_far {
             let next = self.ring.data(end);
             (LINE..len.min(AHEAD) as usize).step_by(LINE).for_each(|at| take_over(next.wrapping_add(at)));
         }
