@@ -57,7 +57,7 @@ pub struct Portals4Config {
     #[serde(deserialize_with = "size::<_, 64, GIB>")]
     pub(crate) max_transfer: usize,
     pub(crate) matching: Matching,
-    #[serde(deserialize_with = "count::<_, 1, { 1 << 24 }>")]
+    #[serde(deserialize_with = "count::<_, 0, { 1 << 24 }>")]
     pub(crate) entries: usize,
     #[serde(deserialize_with = "count::<_, 1, { 1 << 24 }>")]
     pub(crate) headers: usize,
@@ -104,7 +104,7 @@ impl Default for Portals4Config {
             eager_limit: 1 << 20,
             max_transfer: 16 << 20,
             matching: Matching::Auto,
-            entries: 16384,
+            entries: 0,
             headers: 1 << 20,
             credits: 1024,
             overflow_size: 8 << 20,

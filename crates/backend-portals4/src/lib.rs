@@ -80,7 +80,8 @@ struct Portals {
 impl Portals4<Embedded> {
     /// Opens the embedded provider, for a job of `ranks`.
     pub fn embedded(config: &Portals4Config, ranks: usize) -> Result<Self> {
-        let provider = Embedded::open(Sizing::wishes(config, ranks), config.peers(ranks)).map_err(lift)?;
+        let provider =
+            Embedded::open(Sizing::wishes(config, ranks, true), config.peers(ranks)).map_err(lift)?;
         Self::on(if config.direct_copies { provider.with_direct_copies() } else { provider }, config, ranks)
     }
 }
@@ -95,7 +96,7 @@ impl Portals4<System> {
         let logical = (config.addressing != config::Addressing::Auto)
             .then_some(config.addressing == config::Addressing::Logical);
         Self::on(
-            System::open(Sizing::wishes(config, ranks), interface, logical).map_err(lift)?,
+            System::open(Sizing::wishes(config, ranks, false), interface, logical).map_err(lift)?,
             config,
             ranks,
         )

@@ -60,11 +60,16 @@ pub struct Sizing {
 }
 
 impl Sizing {
-    /// The limits to ask an interface for.
-    pub fn wishes(config: &Portals4Config, ranks: usize) -> Limits {
+    /// The limits to ask an interface for. The embedded one's entries cost nothing until they are used.
+    pub fn wishes(config: &Portals4Config, ranks: usize, is_embedded: bool) -> Limits {
         let peers = config.peers(ranks);
         let headers = config.headers.min(peers * Self::most_credits(config, peers));
-        Limits { entries: config.entries, headers, message: config.max_transfer }
+        let entries = match config.entries {
+            0 if is_embedded => 1 << 16,
+            0 => 1 << 14,
+            entries => entries,
+        };
+        Limits { entries, headers, message: config.max_transfer }
     }
 
     fn share(config: &Portals4Config, peers: usize) -> usize {
@@ -77,7 +82,8 @@ impl Sizing {
 
     /// Divides what `provider` granted among the peers of a job of `ranks`.
     pub fn new(config: &Portals4Config, ranks: usize, provider: &Info) -> Result<Self> {
-        let (peers, wished, granted) = (config.peers(ranks), Self::wishes(config, ranks), provider.limits);
+        let (peers, wished, granted) =
+            (config.peers(ranks), Self::wishes(config, ranks, true), provider.limits);
         let refuse = |need: String, keys: &str| {
             let job = format!("{ranks} ranks and {} spare peers", config.spare_peers);
             Err(Error::Config(format!(

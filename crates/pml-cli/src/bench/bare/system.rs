@@ -80,7 +80,8 @@ impl Library {
             let mut id = [0_u8; size_of::<ptl_process_t>()];
             let used = if logical { size_of_val(&ours.rank) } else { id.len() };
             id.as_mut_ptr().copy_from((&raw const ours).cast(), used);
-            let other = super::swap(job, &id)?.as_ptr().cast::<ptl_process_t>().read_unaligned();
+            let theirs = super::swap(job, &id)?;
+            let other = theirs.as_ptr().cast::<ptl_process_t>().read_unaligned();
             Ok(Self { portals, portal, queue, descriptor, other, words })
         }
     }

@@ -101,8 +101,12 @@ impl Consumer {
         // at a time, but wins back the lines that it shares one by one, which halves the message rate.
         // SAFETY: the cell is still ours.
         unsafe { (&raw mut (*self.0.next_cell()).kind).write_volatile(0) };
-        (self.0.cell, self.0.byte) = (self.0.cell.wrapping_add(1), received.end);
-        let consumed = u64::from(self.0.byte) << 32 | u64::from(self.0.cell);
-        self.0.control().consumed.0.store(consumed, Ordering::Release);
+        self.0.cell = self.0.cell.wrapping_add(1);
+        // A producer that has filled the ring polls this line, so cells go back an eighth of the ring at a time.
+        if self.0.byte != received.end || self.0.cell & ((self.0.geometry.cells - 1) / 8) == 0 {
+            self.0.byte = received.end;
+            let consumed = u64::from(self.0.byte) << 32 | u64::from(self.0.cell);
+            self.0.control().consumed.0.store(consumed, Ordering::Release);
+        }
     }
 }
