@@ -118,12 +118,16 @@ static double take_turn(const char *name, int size, int repeats) {
 
   turns++;
   for (size_t at = 0; at < span; at += 251) outgoing[at] = at / 251 + turns;
-  memset(incoming, 0, span);
   MPI_Barrier(WORLD);
   if (MEASURES[index].warms) MEASURES[index].run(size, 1 + repeats / 8);
+  memset(incoming, 0, span);
+  MPI_Barrier(WORLD);
   double seconds = MEASURES[index].run(size, repeats);
-  for (size_t at = 0; rank == MEASURES[index].receiver && at < span; at += step)
+  static const unsigned char gap[BLOCK];
+  for (size_t at = 0; rank == MEASURES[index].receiver && at < span; at += step) {
     require(!memcmp(incoming + at, outgoing + at, step == span ? span : BLOCK), "the data arrived changed");
+    require(step == span || !memcmp(incoming + at + BLOCK, gap, BLOCK), "data arrived between the blocks");
+  }
   MPI_Barrier(WORLD);
   return seconds;
 }

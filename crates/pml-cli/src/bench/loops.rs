@@ -8,6 +8,8 @@ use super::rows::{Measure, Row, Timing};
 
 /// The most messages that a stream has under way.
 pub(super) const WINDOW: usize = 64;
+/// Fewer have no 99th percentile.
+pub(super) const TRIPS_FOR_A_TAIL: usize = 100;
 
 /// A way to the other rank. Messages arrive in order, and both sides know their lengths.
 pub(super) trait Wire {
@@ -101,7 +103,11 @@ pub(super) fn ping_pong<S>(
     };
     // The clock's tick is a twentieth of a short trip, so the median is of runs of up to eight.
     let value = quantile((trips / 16).clamp(1, 8), 0.5);
-    Ok(Timing { elapsed: sent[trips] - sent[0], value, tail: Some(quantile(1, 0.99)) })
+    Ok(Timing {
+        elapsed: sent[trips] - sent[0],
+        value,
+        tail: (trips >= TRIPS_FOR_A_TAIL).then(|| quantile(1, 0.99)),
+    })
 }
 
 /// Latency, bandwidth or message rate.

@@ -6,6 +6,7 @@ mod bare;
 mod layer;
 mod loops;
 mod one_sided;
+mod parting;
 mod rounds;
 mod rows;
 mod threads;
@@ -22,6 +23,7 @@ use pml::{Config, Error, Fabric, FabricKind, Rank};
 use pml_bootstrap::launch::Plan;
 
 use self::layer::Layer;
+use self::parting::Parting;
 use self::rounds::{Contestant, Entry, ROUNDS, Referee};
 use self::rows::{Measure, Row, Style};
 use self::threads::Threads;
@@ -82,7 +84,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
         arguments.outputs.check(&arguments.config)?;
     }
     let started = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let (entrants, absent) = entrants(arguments, &mut job)?;
+    let (entrants, mut notes) = entrants(arguments, &mut job)?;
     let machines = job.exchange(&serde_json::to_vec(&Machine::this(job.host())?)?)?;
     let machines =
         machines.iter().map(|machine| serde_json::from_slice(machine)).collect::<Result<_, _>>()?;
@@ -93,20 +95,19 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
     let mut groups: Vec<Vec<Entrant>> = apart.into_iter().map(|entrant| vec![entrant]).collect();
     groups.splice(..0, (!together.is_empty()).then_some(together));
     let referee = referee(arguments, &rows, &groups, leads)?;
-    let mut series = Vec::new();
-    groups.iter().try_for_each(|group| measure_together(group, &rows, &referee, &mut job, &mut series))?;
+    let (mut series, with_bare) = (Vec::new(), !bare::share_a_core(&mut job)?);
+    notes.extend(
+        (!with_bare).then(|| "the ranks share a core, so the bare fabrics, which spin, are left out".into()),
+    );
+    groups
+        .iter()
+        .try_for_each(|group| measure_together(group, &rows, with_bare, &referee, &mut job, &mut series))?;
     referee.bar.finish_and_clear();
     job.finish()?;
 
     if leads {
         let version = env!("CARGO_PKG_VERSION").into();
-        arguments.outputs.publish(&Results::of(vec![Run {
-            version,
-            started,
-            machines,
-            series,
-            notes: absent,
-        }]))?;
+        arguments.outputs.publish(&Results::of(vec![Run { version, started, machines, series, notes }]))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -129,6 +130,7 @@ fn referee(arguments: &Arguments, rows: &[Row], groups: &[Vec<Entrant>], leads: 
 fn measure_together(
     group: &[Entrant],
     rows: &[Row],
+    with_bare: bool,
     referee: &Referee,
     job: &mut Job,
     series: &mut Vec<Series>,
@@ -147,7 +149,7 @@ fn measure_together(
             unpaired: is_apart.then(|| "it spins a thread".into()),
             ..Series::default()
         });
-        if let Some((name, bare)) = bare::beneath(&pml, config, job)? {
+        if with_bare && let Some((name, bare)) = bare::beneath(&pml, config, job)? {
             bares.push((series.len(), bare));
             let Series { library, unpaired, .. } = series[place].clone();
             series.push(Series {
@@ -160,13 +162,17 @@ fn measure_together(
         }
         layers.push((place, Layer(pml)));
     }
-    if !is_apart && let Some((name, floor)) = bare::floor(job)? {
+    if with_bare
+        && !is_apart
+        && let Some((name, floor)) = bare::floor(job)?
+    {
         bares.push((series.len(), floor));
         series.push(Series { name: name.into(), against: Some(first), ..Series::default() });
     }
 
     let (shared_rows, rows): (Vec<Row>, Vec<Row>) =
         rows.iter().partition(|row| matches!(row.measure, Measure::Threads(_)));
+    let mut parting = Parting::of(layers.iter().map(|(_, Layer(pml))| pml.world()))?;
     let mut entries: Vec<Entry> =
         layers.iter_mut().map(|(place, layer)| (*place, layer as &mut dyn Contestant)).collect();
     entries.extend(bares.iter_mut().map(|(place, bare)| (*place, &mut **bare as &mut dyn Contestant)));
@@ -174,8 +180,10 @@ fn measure_together(
     let lap = Row { measure: Measure::Latency(Style::Standard), size: 8 << 10 };
     for (_, contestant) in entries.iter_mut().filter(|(_, contestant)| !is_apart && contestant.takes(lap)) {
         contestant.run(lap, 512, 0)?;
+        parting.part()?;
     }
-    referee.alternate(&rows, &mut entries, series)?;
+    referee.alternate(&rows, &mut entries, series, &mut || parting.part())?;
+    parting.finish()?;
 
     let mut shared = Vec::new();
     for ((place, Layer(pml)), entrant) in layers.into_iter().zip(group) {
@@ -184,9 +192,11 @@ fn measure_together(
             shared.push((place, Threads(pml::open_with(&entrant.config, detect()?)?)));
         }
     }
+    let mut parting = Parting::of(shared.iter().map(|(_, Threads(pml))| pml.world()))?;
     let mut entries: Vec<Entry> =
         shared.iter_mut().map(|(place, threads)| (*place, threads as &mut dyn Contestant)).collect();
-    referee.alternate(&shared_rows, &mut entries, series)?;
+    referee.alternate(&shared_rows, &mut entries, series, &mut || parting.part())?;
+    parting.finish()?;
     shared.into_iter().try_for_each(|(_, Threads(pml))| Ok(pml.finalize().map(drop)?))
 }
 
@@ -194,8 +204,10 @@ fn measure_together(
 fn entrants(arguments: &Arguments, job: &mut Job) -> Result<(Vec<Entrant>, Vec<String>)> {
     let (mut entrants, mut absent) = (Vec::new(), Vec::new());
     for path in &arguments.config {
-        let (file, config) =
-            (path.file_name().unwrap_or_default().to_string_lossy().into_owned(), Config::from_file(path)?);
+        let is_ambiguous =
+            arguments.config.iter().any(|other| other != path && other.file_name() == path.file_name());
+        let name = path.file_name().filter(|_| !is_ambiguous).unwrap_or(path.as_os_str());
+        let (file, config) = (name.to_string_lossy().into_owned(), Config::from_file(path)?);
         let spins_a_thread =
             Fabric::agree(&config, job).with_context(|| file.clone())?.description().spins_a_thread;
         entrants.push(Entrant { file: Some(file), config, spins_a_thread });

@@ -47,7 +47,7 @@ pub(super) fn stream(
     repeats: usize,
 ) -> Result<Timing> {
     let (world, window, len) = (pml.world(), outgoing.len(), outgoing[0].len());
-    let mut buffers = if puts { outgoing.clone() } else { incoming };
+    let mut buffers = incoming;
     let mut elapsed = Duration::ZERO;
     if world.rank() == Rank(0) {
         let descriptor = Descriptor::from_bytes(&world.recv_vec(usize::MAX, 1, 0)?.1)?;
@@ -55,7 +55,7 @@ pub(super) fn stream(
         let remote = unsafe { pml.open_remote(&descriptor)? };
         let mut requests: Vec<Request<Vec<u8>>> = Vec::with_capacity(window);
         let mut start = Instant::now();
-        // The first pass maps the pages, as the tagged stream's set-up does.
+        // The first pass maps the pages, as the tagged stream's set-up does, and leaves only zeros.
         for pass in 0..=repeats {
             for (buffer, offset) in buffers.drain(..).zip((0..).step_by(len)) {
                 requests.push(if puts { remote.put(offset, buffer)? } else { remote.get(offset, buffer)? });
@@ -65,6 +65,9 @@ pub(super) fn stream(
             }
             remote.flush()?.wait()?;
             if pass == 0 {
+                for (buffer, data) in buffers.iter_mut().zip(&outgoing) {
+                    if puts { buffer.copy_from_slice(data) } else { buffer.fill(0) }
+                }
                 start = Instant::now();
             }
         }

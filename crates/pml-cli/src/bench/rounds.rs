@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 
-use super::loops::{self, Wire};
+use super::loops::{self, TRIPS_FOR_A_TAIL, Wire};
 use super::rows::{Measure, Row, Style, Timing};
 use crate::report::{Figure, Series};
 
@@ -62,8 +62,14 @@ pub(super) struct Referee {
 }
 
 impl Referee {
-    /// Each round goes through every row, so that rows too see the same machine.
-    pub(super) fn alternate(&self, rows: &[Row], entries: &mut [Entry], series: &mut [Series]) -> Result<()> {
+    /// Each round goes through every row, so that rows too see the same machine. `part` ends each turn.
+    pub(super) fn alternate(
+        &self,
+        rows: &[Row],
+        entries: &mut [Entry],
+        series: &mut [Series],
+        part: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
         let mut heats = Vec::new();
         let mut too_slow = vec![None; entries.len()];
         for &row in rows {
@@ -77,10 +83,13 @@ impl Referee {
                     true => 0,
                     false => self.calibrate(*contestant, row).with_context(|| format!("{row} on {name}"))?,
                 };
+                part()?;
                 if repeats == 0 {
                     too_slow[entry] = Some(row.measure);
                     skipped.push(row.to_string());
                 } else {
+                    let has_tail = row.measure == Measure::Latency(Style::Standard) && row.size <= 64 << 10;
+                    let repeats = repeats.max(if has_tail { TRIPS_FOR_A_TAIL } else { 1 });
                     runners.push(Runner { entry, repeats, timings: Vec::new() });
                 }
             }
@@ -97,12 +106,17 @@ impl Referee {
                     let (place, contestant) = &mut entries[runner.entry];
                     let timing = contestant.run(*row, runner.repeats, round as u8);
                     runner.timings.push(timing.with_context(|| format!("{row} on {}", series[*place].name))?);
+                    part()?;
                 }
             }
         }
         for (row, runners) in heats {
             for Runner { entry, timings, .. } in runners {
-                series[entries[entry].0].figures.extend(figures(row, &timings));
+                let column = &mut series[entries[entry].0].figures;
+                column.extend(figures(row, &timings));
+                if row.measure == Measure::StridedBandwidth {
+                    column.extend(share_of_contiguous(row, column));
+                }
             }
         }
         Ok(())
@@ -142,7 +156,21 @@ fn figures(row: Row, timings: &[Timing]) -> Vec<Figure> {
     };
     let mut figures = vec![figure(row.name(), timings.iter().map(|timing| timing.value).collect())];
     if row.measure == Measure::Latency(Style::Standard) {
-        figures.push(figure("latency p99".into(), timings.iter().filter_map(|timing| timing.tail).collect()));
+        let tails: Option<Vec<f64>> = timings.iter().map(|timing| timing.tail).collect();
+        figures.extend(tails.map(|tails| figure("latency p99".into(), tails)));
     }
     figures
+}
+
+/// The strided figure that has just been added, against the contiguous one of the same rounds.
+fn share_of_contiguous(row: Row, column: &[Figure]) -> Option<Figure> {
+    let name = Row { measure: Measure::Bandwidth, ..row }.name();
+    let whole = column.iter().find(|figure| figure.measure == name && figure.scale == row.scale())?;
+    let samples = column.last()?.samples.iter().zip(&whole.samples).map(|(part, whole)| 100.0 * part / whole);
+    Some(Figure {
+        measure: "strided, of contiguous".into(),
+        scale: row.scale(),
+        unit: "%".into(),
+        samples: samples.collect(),
+    })
 }

@@ -50,7 +50,7 @@ pub(super) struct Timing {
     pub(super) elapsed: Duration,
     /// The seconds that a message took or, for an overlap, the share that was hidden.
     pub(super) value: f64,
-    /// The same at the 99th percentile, if each was timed.
+    /// The same at the 99th percentile, if enough were timed.
     pub(super) tail: Option<f64>,
 }
 

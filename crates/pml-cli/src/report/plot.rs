@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use plotters::coord::combinators::BindKeyPoints;
+use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 
 use super::results::Scale;
@@ -72,10 +73,10 @@ pub(super) fn render(summary: &Summary, rows: &[Row]) -> Result<Option<String>> 
         scale => scale.map_or(String::new(), |scale| scale.number().to_string()),
     };
 
-    let mut svg = String::new();
-    let root =
-        SVGBackend::with_string(&mut svg, (WIDTH, HEIGHT + LEGEND_LINE * lines.len().div_ceil(2) as u32 + 8))
-            .into_drawing_area();
+    let per_line =
+        if lines.iter().all(|(place, _)| summary.title(*place).chars().count() <= 36) { 2 } else { 1 };
+    let (mut svg, height) = (String::new(), HEIGHT + LEGEND_LINE * lines.len().div_ceil(per_line) as u32 + 8);
+    let root = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
     root.fill(&WHITE)?;
     let (top, legend) = root.split_vertically(HEIGHT);
     let mut chart = ChartBuilder::on(&top)
@@ -100,12 +101,19 @@ pub(super) fn render(summary: &Summary, rows: &[Row]) -> Result<Option<String>> 
         let band: Vec<(i32, i32)> =
             edge(|spread| spread.low).chain(edge(|spread| spread.high).rev()).collect();
         chart.draw_series([Polygon::new(band, colour.mix(0.12))])?;
-        chart.draw_series(
-            LineSeries::new(edge(|spread| spread.median), colour.filled().stroke_width(2)).point_size(2),
-        )?;
-
-        let (x, y) = (40 + number % 2 * (WIDTH as i32 / 2 - 20), 8 + number / 2 * LEGEND_LINE as i32);
-        legend.draw(&PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(3)))?;
+        let (across, down) = (number % per_line as i32, number / per_line as i32);
+        let (x, y) = (40 + across * (WIDTH as i32 / 2 - 20), 8 + down * LEGEND_LINE as i32);
+        let (medians, key, style) =
+            (edge(|spread| spread.median), [(x, y), (x + 20, y)], colour.filled().stroke_width(2));
+        // When the colours come round again, the lines are dashed.
+        if place / COLOURS.len() == 0 {
+            chart.draw_series(LineSeries::new(medians, style).point_size(2))?;
+            legend.draw(&PathElement::new(key, style))?;
+        } else {
+            let dash = 2 + 6 / (place / COLOURS.len()) as i32;
+            chart.draw_series(DashedLineSeries::new(medians, dash, 4, style))?;
+            legend.draw(&DashedPathElement::new(key, dash, 4, style))?;
+        }
         legend.draw(&Text::new(summary.title(*place), (x + 26, y - 5), ("sans-serif", 15)))?;
     }
     root.present()?;

@@ -6,7 +6,7 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::harness::{needing, tests};
-use crate::{HAS_UCX, config_file, expect, long, pml};
+use crate::{HAS_PORTALS, HAS_UCX, PML, config_file, expect, limited, long, pml};
 
 fn text_of(path: &Path) -> &str {
     path.to_str().unwrap()
@@ -48,10 +48,32 @@ fn every_measure_has_fifteen_rounds_beside_the_bare_fabrics() {
     }
     // A row that a busy machine made too slow is named instead.
     let rows = |place: usize| {
-        let medians = figures(place).iter().filter(|figure| figure["measure"] != "latency p99");
+        let medians = figures(place).iter().filter(|figure| {
+            !["latency p99", "strided, of contiguous"].contains(&figure["measure"].as_str().unwrap())
+        });
         medians.count() + series[place]["skipped"].as_array().unwrap().len()
     };
     assert_eq!([0, 1, 2, 3, 4].map(rows), if long() { [143, 18, 143, 79, 79] } else { [30, 5, 30, 13, 13] });
+}
+
+fn a_sites_library_takes_turns_with_another_fabric() {
+    let configs = ["--config", "config/portals4.toml", "--config", "config/portals4-system.toml", "8 B"];
+    let (_, series) = bench(&configs, &[]);
+    let mut bare = series.iter().filter(|series| series["name"] == "bare Portals");
+    assert!(bare.nth(1).is_some_and(|series| series["figures"][0]["bytes"] == 8), "{series:?}");
+}
+
+fn no_rank_goes_on_while_the_other_needs_its_calls() {
+    for (name, setting) in [("credits", "portals4.credits = 4"), ("short", "portals4.short_limit = 64")] {
+        let config = config_file(name, &format!("backend = 'portals4'\n{setting}"));
+        bench(&["--config", &config, "bandwidth"], &["bandwidth, 1 MiB"]);
+    }
+}
+
+fn on_one_core_the_bare_fabrics_are_left_out() {
+    let mut command = limited("taskset");
+    command.args(["-c", "0", PML, "bench", "--config", "config/portals4.toml", "latency, 8 B"]);
+    assert!(!expect(&mut command, 0, &["the ranks share a core"]).contains("bare memory"));
 }
 
 fn a_filter_picks_rows_and_absent_fabrics_are_explained() {
@@ -148,6 +170,8 @@ fn a_file_as_an_editor_saves_it_is_read_and_a_wrong_one_is_named() {
 
 pub(crate) fn trials() -> Vec<Trial> {
     let mut trials = tests![
+        no_rank_goes_on_while_the_other_needs_its_calls,
+        on_one_core_the_bare_fabrics_are_left_out,
         a_filter_picks_rows_and_absent_fabrics_are_explained,
         an_output_that_cannot_be_written_or_would_destroy_something_is_refused_first,
         a_ratio_is_the_median_of_the_rounds_ratios,
@@ -157,5 +181,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     ];
     let on_ucx = tests![every_measure_has_fifteen_rounds_beside_the_bare_fabrics];
     trials.extend(on_ucx.into_iter().map(|trial| needing("ucx", *HAS_UCX, trial)));
+    let on_portals = tests![a_sites_library_takes_turns_with_another_fabric];
+    trials.extend(on_portals.into_iter().map(|trial| needing("portals4", *HAS_PORTALS, trial)));
     trials
 }

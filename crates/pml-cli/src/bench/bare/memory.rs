@@ -1,4 +1,4 @@
-//! The machine's floor: shared memory with no matching, no flow control and no sleep.
+//! Shared memory with no matching, no flow control and no sleep.
 //!
 //! A short message shares a cache line with its flag, and a longer one goes through a ring. Both ranks copy
 //! half of a long one, with `process_vm_readv` and `process_vm_writev`.
@@ -14,7 +14,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap};
 use crate::bench::loops::{WINDOW, Wire};
 
 const INLINE: usize = 56;
-const DIRECT: usize = 128 << 10;
+const DIRECT: usize = 32 << 10;
 /// Each has room for the most that the loops can have under way.
 const CELLS: usize = 8 * WINDOW;
 const BYTES: usize = 4 << 20;

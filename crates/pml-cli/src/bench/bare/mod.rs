@@ -25,12 +25,19 @@ fn swap(job: &mut Job, value: &[u8]) -> Result<Vec<u8>> {
     Ok(job.exchange(value)?.swap_remove(1 - job.rank().0 as usize))
 }
 
+/// Whether both ranks are confined to the same core.
+pub(super) fn share_a_core(job: &mut Job) -> Result<bool> {
+    let cores = rustix::thread::sched_getaffinity(None)?;
+    let place = format!("{} {cores:?}", job.host());
+    Ok(swap(job, place.as_bytes())? == place.as_bytes() && cores.count() == 1)
+}
+
 /// What `pml` runs on, which was opened with `config`.
 pub(super) fn beneath(pml: &Pml, config: &Config, job: &mut Job) -> Result<Option<Named>> {
     let name = pml.description().name;
     Ok(match FabricKind::ALL.iter().find(|kind| kind.to_string() == name) {
         Some(FabricKind::Ucx) => {
-            let wire = ucp::Ucp::connect(config, job)?;
+            let wire = ucp::Ucp::connect(config, job.local_size() == job.size(), job)?;
             Some(named("bare UCP", job, wire, usize::MAX, true))
         }
         Some(FabricKind::EmbeddedPortals) => {
@@ -38,10 +45,12 @@ pub(super) fn beneath(pml: &Pml, config: &Config, job: &mut Job) -> Result<Optio
             Some(named("bare Portals", job, wire, portals::LONGEST, false))
         }
         #[cfg(feature = "portals4-system")]
-        Some(FabricKind::SystemPortals) => {
+        // It goes by its library's name.
+        _ => {
             let wire = system::Library::connect(!pml.limits().adds_peers_later, job)?;
             Some(named("bare Portals", job, wire, system::LONGEST, false))
         }
+        #[cfg(not(feature = "portals4-system"))]
         _ => None,
     })
 }

@@ -12,6 +12,11 @@ use crate::bench::loops::Wire;
 
 pub(super) const LONGEST: usize = 8;
 
+/// Messages land in these in turn, since the next may come before the last has been read.
+const SLOTS: usize = 4;
+
+type Words = [[u8; LONGEST]; SLOTS + 1];
+
 /// Well clear of the layer's.
 static NEXT_PORTAL: AtomicU32 = AtomicU32::new(40);
 
@@ -22,8 +27,9 @@ pub(super) struct Library {
     queue: ptl_handle_eq_t,
     descriptor: ptl_handle_md_t,
     other: ptl_process_t,
-    /// What goes out, and what comes in.
-    words: *mut [[u8; LONGEST]; 2],
+    /// Those that come in, and the one that goes out.
+    words: *mut Words,
+    sent: usize,
 }
 
 fn ok(code: i32) -> Result<()> {
@@ -34,7 +40,7 @@ fn ok(code: i32) -> Result<()> {
 impl Library {
     /// Shares the interface, its rank map if it is `logical`, and the connection that the layer has opened.
     pub(super) fn connect(logical: bool, job: &mut Job) -> Result<Self> {
-        let words: *mut [[u8; LONGEST]; 2] = Box::into_raw(Box::default());
+        let words: *mut Words = Box::into_raw(Box::default());
         let portal = NEXT_PORTAL.fetch_add(1, Ordering::Relaxed) as ptl_pt_index_t;
         let (mut interface, mut queue, mut descriptor, mut uid, mut ours) = Default::default();
         // SAFETY: the calls follow the specification, an id is plain data, and nothing is released.
@@ -52,13 +58,12 @@ impl Library {
             ok(portals.PtlEQAlloc(interface, 64, &mut queue))?;
             ok(portals.PtlPTAlloc(interface, 0, queue, portal, &mut Default::default()))?;
             ok(portals.PtlGetUid(interface, &mut uid))?;
-            let (length, ct_handle) = (LONGEST as _, pml_ct_none());
+            let (start, length, ct_handle) = (words.cast(), size_of::<Words>() as _, pml_ct_none());
             let options = PML_MD_VOLATILE | PML_MD_EVENT_SUCCESS_DISABLE;
-            let outgoing = ptl_md_t { start: words.cast(), length, options, eq_handle: queue, ct_handle };
+            let outgoing = ptl_md_t { start, length, options, eq_handle: queue, ct_handle };
             ok(portals.PtlMDBind(interface, &outgoing, &mut descriptor))?;
 
-            let (start, options) =
-                (words.byte_add(LONGEST).cast(), PML_ME_OP_PUT | PML_ME_EVENT_LINK_DISABLE);
+            let options = PML_ME_OP_PUT | PML_ME_EVENT_LINK_DISABLE;
             let mut incoming = ptl_me_t { start, length, ct_handle, uid, options, ..Default::default() };
             if logical {
                 incoming.match_id.rank = PML_RANK_ANY as _;
@@ -82,7 +87,7 @@ impl Library {
             id.as_mut_ptr().copy_from((&raw const ours).cast(), used);
             let theirs = super::swap(job, &id)?;
             let other = theirs.as_ptr().cast::<ptl_process_t>().read_unaligned();
-            Ok(Self { portals, portal, queue, descriptor, other, words })
+            Ok(Self { portals, portal, queue, descriptor, other, words, sent: 0 })
         }
     }
 }
@@ -94,18 +99,19 @@ impl Wire for Library {
 
     fn send(&mut self, data: &[u8]) -> Result<()> {
         let Self { descriptor, other, portal, .. } = *self;
+        self.sent += 1;
         // SAFETY: the descriptor is volatile, so its word is free again when the put returns.
         ok(unsafe {
-            (&mut (*self.words)[0])[..data.len()].copy_from_slice(data);
+            (&mut (*self.words)[SLOTS])[..data.len()].copy_from_slice(data);
             self.portals.PtlPut(
                 descriptor,
-                0,
+                (SLOTS * LONGEST) as _,
                 data.len() as _,
                 PML_NO_ACK_REQ as _,
                 other,
                 portal,
                 0,
-                0,
+                (self.sent % SLOTS * LONGEST) as _,
                 null_mut(),
                 0,
             )
@@ -115,15 +121,15 @@ impl Wire for Library {
     fn recv(&mut self, buffer: &mut [u8]) -> Result<()> {
         let mut event = ptl_event_t::default();
         loop {
-            // SAFETY: the word has landed when its event comes, and the next waits for our answer.
+            // SAFETY: the word has landed when its event comes, and no loop sends enough in a row to reach it again.
             unsafe {
                 match self.portals.PtlEQGet(self.queue, &mut event) {
                     // The library's own thread may need this core.
                     PML_EQ_EMPTY if PML_IS_SANDIA => std::thread::yield_now(),
                     PML_EQ_EMPTY => {}
                     code => {
-                        return ok(code)
-                            .map(|()| buffer.copy_from_slice(&(&(*self.words)[1])[..buffer.len()]));
+                        let word = (*self.words)[event.remote_offset as usize / LONGEST];
+                        return ok(code).map(|()| buffer.copy_from_slice(&word[..buffer.len()]));
                     }
                 }
             }

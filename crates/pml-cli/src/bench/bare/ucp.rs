@@ -47,8 +47,8 @@ fn settings(ucx: &toml::Value) -> Vec<(String, String)> {
 }
 
 impl Ucp {
-    /// Uses the UCX that the layer has loaded.
-    pub(super) fn connect(config: &Config, job: &mut Job) -> Result<Self> {
+    /// Uses the UCX that the layer has loaded, and peer error mode where the layer does.
+    pub(super) fn connect(config: &Config, same_host: bool, job: &mut Job) -> Result<Self> {
         let ucx = &config.to_string().parse::<toml::Table>()?["ucx"];
         let (mut chosen, mut context, mut worker, mut endpoint) =
             (null_mut(), null_mut(), null_mut(), null_mut());
@@ -75,8 +75,14 @@ impl Ucp {
             let (mut address, mut len) = (null_mut(), 0);
             ok(ucp.ucp_worker_get_address(worker, &mut address, &mut len))?;
             let theirs = super::swap(job, std::slice::from_raw_parts(address.cast(), len))?;
+            let survives = ucx["survive_deaths"].as_bool() == Some(true) || job.placement().keeps_going;
             let remote = ucp_ep_params_t {
-                field_mask: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS.into(),
+                field_mask: (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE).into(),
+                err_mode: if survives || !same_host {
+                    UCP_ERR_HANDLING_MODE_PEER
+                } else {
+                    UCP_ERR_HANDLING_MODE_NONE
+                },
                 address: theirs.as_ptr().cast(),
                 ..Default::default()
             };
