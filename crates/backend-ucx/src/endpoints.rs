@@ -131,6 +131,7 @@ impl Endpoints {
         if remote.dead {
             return Err(Error::PeerDied(peer));
         }
+        crate::headroom::to_connect()?;
         let mut parameters = ucp_ep_params_t {
             field_mask: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS.into(),
             address: remote.address.as_ptr().cast(),

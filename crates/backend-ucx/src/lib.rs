@@ -98,8 +98,9 @@ unsafe impl Send for Ucx {}
 impl Ucx {
     /// Loads UCX, if need be, and creates a context and a worker for this job.
     pub fn open(config: &UcxConfig, placement: Placement) -> Result<Self, OpenError> {
-        headroom::check()?;
-        let (ucp, survives) = (load(config)?, config.survives_deaths(placement));
+        let survives = config.survives_deaths(placement);
+        headroom::to_start(if survives { placement.size as usize - 1 } else { 0 })?;
+        let ucp = load(config)?;
         let worker = Worker::create(ucp, config, placement.size as usize, survives)?;
         // SAFETY: the worker is live, and ends first.
         let inbox = unsafe { Inbox::of(ucp, worker.handle)? };

@@ -244,9 +244,35 @@ fn play_rules(pml: Pml) -> Result<()> {
     Ok(())
 }
 
+/// Rank 2 dies while rank 0 is in a collective's long send to rank 1, who has given up on it.
+fn play_collective(pml: Pml) -> Result<()> {
+    let (world, data) = (pml.world(), vec![0_u8; 1 << 20]);
+    let (queue, tag) = world.collective_queue();
+    // SAFETY: the data outlives the instance.
+    let start = || unsafe {
+        pml.with_engine(|engine| engine.isend(queue, data[..].into(), Rank(1).into(), tag, Mode::Standard))
+    };
+    match world.rank().0 {
+        0 => {
+            let send = start()?;
+            world.send(&[0_u8], 2, LIVING)?;
+            pml.wait(send)?;
+            assert_eq!(world.probe(2, NEVER).map(drop), Err(Error::RankDied(Rank(2))));
+            assert_eq!(start().map(drop), Err(Error::RankDied(Rank(2))));
+        }
+        1 => assert_eq!(world.probe(2, NEVER).map(drop), Err(Error::RankDied(Rank(2)))),
+        _ => world.recv(&mut [0_u8], 0, LIVING).map(|_| die())?,
+    }
+    talk_among(&world, &[Rank(0), Rank(1)])?;
+    pml.finalize()?;
+    println!("survived");
+    Ok(())
+}
+
 pub(crate) fn play(role: &str) -> Result<()> {
     match role.parse() {
         Ok(seed) => play_kill(pml::init()?, seed),
+        Err(_) if role == "collective" => play_collective(pml::init()?),
         Err(_) if role == "rules" => play_rules(pml::init()?),
         Err(_) if std::env::var("PMI_RANK").unwrap() == "1" => die(),
         Err(_) => {
@@ -288,6 +314,12 @@ fn what_names_a_dead_rank_fails_and_what_it_had_sent_arrives(fabric: &Fabric) {
     assert_eq!(text.matches("pml: ").count(), 2, "{text}");
 }
 
+fn a_failed_collective_releases_its_living_senders(fabric: &Fabric) {
+    let mut job = job_with(&["-n", "3", "--keep-going", "--config", &fabric.config], "deaths collective");
+    let text = expect(&mut job, 137, &["rank 2 failed (signal: 9"]);
+    assert_eq!(text.matches("survived").count(), 2, "{text}");
+}
+
 fn a_rank_that_dies_before_the_start_is_named() {
     let text = expect(&mut job_with(&["-n", "3", "--keep-going"], "deaths early"), 137, &[]);
     assert_eq!(text.matches("init: rank 1 has died").count(), 2, "{text}");
@@ -304,6 +336,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     trials.extend(each_of!(
         fabrics,
         survivors_learn_of_a_random_kill_and_go_on,
+        a_failed_collective_releases_its_living_senders,
         what_names_a_dead_rank_fails_and_what_it_had_sent_arrives
     ));
     trials.extend(each_of!(["ucx", "ucx-latest"], surviving_on_shared_memory_alone_is_refused));

@@ -83,6 +83,11 @@ pub(crate) fn play(role: &str) -> Result<()> {
             std::thread::sleep(Duration::from_millis(600));
             world.recv(&mut buffer, other, 0).unwrap_err()
         }
+        "cut while polling" => loop {
+            if let Err(error) = world.iprobe(other, 0) {
+                break error;
+            }
+        },
         _ => world.probe(pml::Source::Any, 0).unwrap_err(),
     };
     let waited = cut.join().unwrap().elapsed();
@@ -151,8 +156,8 @@ fn impatient(fabric: &Fabric) -> String {
 }
 
 fn a_cut_link_is_reported_in_time(fabric: &Fabric) {
-    let roles = ["cut in mid-transfer", "cut while idle", "cut before contact"];
-    for role in &roles[..if long() { 3 } else { 1 }] {
+    let roles = ["cut in mid-transfer", "cut while idle", "cut while polling", "cut before contact"];
+    for role in &roles[..if long() { 4 } else { 1 }] {
         let text = expect(&mut playing(&["-n", "2", "--config", &impatient(fabric)], IN_TURN, role), 0, &[]);
         let reports: Vec<&str> = text.lines().filter(|line| line.starts_with("reported")).collect();
         assert_eq!(reports.len(), 2, "{text}");

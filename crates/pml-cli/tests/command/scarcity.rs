@@ -30,18 +30,16 @@ pub(crate) fn play() -> Result<()> {
 }
 
 /// Runs jobs under rising limits until one succeeds. Each failure must be an error that has one of `causes`.
-fn starve(fabric: &Fabric, resource: &str, limits: impl Iterator<Item = usize>, causes: &[&str]) {
+fn starve(
+    fabric: &Fabric,
+    options: &[&str],
+    resource: &str,
+    limits: impl Iterator<Item = usize>,
+    causes: &[&str],
+) {
     for (failures, limit) in limits.enumerate() {
-        let mut job = pml(&[
-            "run",
-            "-n",
-            "3",
-            "--config",
-            &fabric.config,
-            "--",
-            "prlimit",
-            &format!("--{resource}={limit}"),
-        ]);
+        let mut job = pml(&["run", "--config", &fabric.config]);
+        job.args(options).args(["--", "prlimit", &format!("--{resource}={limit}")]);
         let (code, text) =
             outcome(job.arg(std::env::current_exe().unwrap()).env("PML_TEST_ROLE", "scarcity job"));
         if code == Some(0) {
@@ -58,12 +56,14 @@ fn starve(fabric: &Fabric, resource: &str, limits: impl Iterator<Item = usize>, 
 }
 
 fn too_few_descriptors_are_named(fabric: &Fabric) {
-    starve(fabric, "nofile", 4..100, &["Too many open files"]);
+    let causes = ["Too many open files"];
+    starve(fabric, &["-n", "3"], "nofile", 4..100, &causes);
+    starve(fabric, &["-n", "24", "--keep-going"], "nofile", (20..200).step_by(25), &causes);
 }
 
 fn too_little_memory_is_named(fabric: &Fabric) {
     let causes = ["Cannot allocate memory", "cannot allocate", "Out of memory", "failed to map segment"];
-    starve(fabric, "as", (17..1000).step_by(3).map(|mebibytes| mebibytes << 20), &causes);
+    starve(fabric, &["-n", "3"], "as", (17..1000).step_by(3).map(|mebibytes| mebibytes << 20), &causes);
 }
 
 /// What a lone rank says when its launcher gives `replies` and then goes.

@@ -75,6 +75,29 @@ pub(crate) fn buffering_within_half_the_allowance_never_deadlocks<B: Backend>(
     })
 }
 
+pub(crate) fn sends_behind_a_flood_are_released_once_it_has_been_received<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    let (left, right) = t.neighbours();
+    if !buffers(t) {
+        return t.skip("this fabric buffers nothing");
+    }
+    t.pml().attach_growing()?;
+    let flood = (0..3 * FITS).map(|n| Ok(t.world.isend(vec![n], right, 0)?)).collect::<Result<Vec<_>>>()?;
+    let standard = t.world.isend(vec![0_usize], right, 1)?;
+    t.world.send_as(Mode::Buffered, &[1_usize], right, 1)?;
+    t.world.barrier()?;
+
+    let mut word = [0_usize];
+    let mut expect = |n: usize, tag: u32| t.world.recv(&mut word, left, tag).map(|_| assert_eq!(word, [n]));
+    (0..3 * FITS).try_for_each(|n| expect(n, 0))?;
+    standard.wait()?;
+    t.pml().detach();
+    t.world.barrier()?;
+    (0..2).try_for_each(|n| expect(n, 1))?;
+    flood.into_iter().try_for_each(|send| Ok(send.wait().map(drop)?))
+}
+
 pub(crate) fn sends_over_the_allowance_keep_their_order_in_every_mode_and_form<B: Backend>(
     t: &mut Trial<B>,
 ) -> Result<()> {

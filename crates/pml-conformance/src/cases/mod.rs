@@ -168,6 +168,8 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
                 needs Needs::Allowance(allowances::ALLOWANCE),
             buffering_within_half_the_allowance_never_deadlocks
                 needs Needs::Allowance(allowances::ALLOWANCE),
+            sends_behind_a_flood_are_released_once_it_has_been_received
+                needs Needs::Allowance(allowances::ALLOWANCE),
             sends_over_the_allowance_keep_their_order_in_every_mode_and_form
                 needs Needs::Allowance(allowances::ALLOWANCE),
         }

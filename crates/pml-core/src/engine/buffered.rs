@@ -157,20 +157,20 @@ impl<B: Backend> Engine<B> {
             self.alive()?;
             self.pool.lease(data.len())
         })?;
-        let token = self.requests.next();
         // SAFETY: the lease is `data.len()` bytes that are ours alone until it is given back.
         let posted = unsafe {
             match data.contiguous() {
                 Some(start) => start.copy_to_nonoverlapping(copy, data.len()),
                 None => _ = data.pack(0, std::slice::from_raw_parts_mut(copy, data.len())),
             }
+            let copy = Buffer::new(copy, data.len());
             match within_allowance {
-                true => self.backend.send(route.send(Buffer::new(copy, data.len()), Mode::Standard, token)),
-                false => self.post_throttled(route, Buffer::new(copy, data.len()), token),
+                true => self.backend.send(route.send(copy, Mode::Standard, self.requests.next())),
+                false => self.hold(route, copy, None, false),
             }
         };
         if posted == Ok(Posted::Pending) {
-            self.pending_send(queue, route, data.len(), Mode::Buffered);
+            let token = self.pending_send(queue, route, data.len(), Mode::Buffered).token();
             self.requests.extra(token).owner = Owner::Pool(lease);
             if closing {
                 self.hold_queue(token);

@@ -10,9 +10,10 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::ledger::Account;
 use super::queues::Route;
-use super::requests::{Kind, State};
+use super::requests::{Kind, NO_QUEUE, State};
+use super::throttle::report_bits;
 use super::{Awaited, Engine, Queue, Request};
-use crate::backend::{Backend, Pattern, Token};
+use crate::backend::{Backend, Envelope, Pattern, Token};
 use crate::neighbours::{self, Watch};
 use crate::{Activity, Error, Peer, Rank, Result, Source};
 
@@ -33,7 +34,7 @@ pub(super) struct Deaths {
     pub(super) watches: Vec<Watch>,
     /// Whether any of those is the fabric's.
     pub(super) relies_on_fabric: bool,
-    /// The peers that blocking probes have waited for since the last round.
+    /// The peers that probes have looked for since the last round.
     probed: FxHashSet<Peer>,
     pub(super) count: u64,
     next_round: Duration,
@@ -90,6 +91,7 @@ impl<B: Backend> Engine<B> {
             self.point_out_awaited_peers();
         }
         if self.ended.is_none() && self.deaths.any() {
+            self.discard_doomed().unwrap_or_else(|error| self.fail(error));
             self.end_if_overdue();
         }
         busy |= self.throttle.expects_reports && self.claim_reports();
@@ -127,6 +129,22 @@ impl<B: Backend> Engine<B> {
         Ok(())
     }
 
+    /// Releases the living senders of the collectives that have failed here.
+    fn discard_doomed(&mut self) -> Result<()> {
+        for context in self.queues.doomed.clone() {
+            while self.ended.is_none()
+                && let Some(Envelope { bits, .. }) = self.backend.probe(Pattern::all_of(context))?
+            {
+                if bits == report_bits() {
+                    self.claim_reports();
+                } else {
+                    self.discard_all(NO_QUEUE, Pattern { bits, ignore: 0 })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The death that dooms a request, if one does.
     pub(super) fn blame(&mut self, token: Token) -> Option<Error> {
         let slot = *self.requests.slot(token);
@@ -152,8 +170,11 @@ impl<B: Backend> Engine<B> {
         self.obituary(queue, peer)
     }
 
-    pub(super) fn check_living(&self, route: Route) -> Result<()> {
-        if self.is_dead(route.peer) { Err(Error::PeerDied(route.peer)) } else { Ok(()) }
+    pub(super) fn check_living(&self, queue: u32, route: Route) -> Result<()> {
+        if self.is_dead(route.peer) {
+            return Err(Error::PeerDied(route.peer));
+        }
+        self.queues.fatal_death(queue).map_or(Ok(()), |rank| Err(Error::RankDied(rank)))
     }
 
     /// Fails unless a receive or a probe with this pattern may yet get a message.
@@ -185,19 +206,18 @@ impl<B: Backend> Engine<B> {
         self.queues.first_dead(queue).filter(|_| self.first_living(queue).is_none())
     }
 
+    /// Has the fabric watch the peer for whose message a probe has looked in vain.
+    #[inline]
+    pub(super) fn note_miss(&mut self, queue: u32, pattern: Pattern) {
+        if self.deaths.relies_on_fabric {
+            let named = self.requests.ledger.named(queue, pattern).peer();
+            self.deaths.probed.extend(named.or_else(|| self.first_living(queue)));
+        }
+    }
+
     /// Fails a blocking probe that has found nothing, and never will.
     #[inline]
     pub(super) fn check_probe(&mut self, queue: Queue, source: Source) -> Result<()> {
-        let named =
-            |engine: &Self, rank: Rank| engine.queues.peers(queue.index).get(rank.0 as usize).copied();
-        if self.deaths.relies_on_fabric {
-            let awaited = if let Source::Rank(rank) = source {
-                named(self, rank)
-            } else {
-                self.first_living(queue.index)
-            };
-            self.deaths.probed.extend(awaited);
-        }
         match source {
             Source::Any if self.deaths.any() => {
                 self.deserted(queue.index).map_or(Ok(()), |rank| Err(Error::RankDied(rank)))

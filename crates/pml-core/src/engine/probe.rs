@@ -129,7 +129,11 @@ impl<B: Backend> Engine<B> {
         match self.queue(queue)?.pattern(source, tag)? {
             Some(pattern) => {
                 self.check_source(queue.index, pattern)?;
-                Ok(self.backend.probe(pattern)?.map(Status::of))
+                let found = self.backend.probe(pattern)?.map(Status::of);
+                if found.is_none() {
+                    self.note_miss(queue.index, pattern);
+                }
+                Ok(found)
             }
             None => Ok(Some(Status::NULL)),
         }
@@ -143,9 +147,14 @@ impl<B: Backend> Engine<B> {
         tag: TagFilter,
     ) -> Result<Option<(Message, Status)>> {
         match self.queue(queue)?.pattern(source, tag)? {
-            Some(pattern) => self
-                .check_source(queue.index, pattern)
-                .and_then(|()| self.claim_matching(queue.index, pattern)),
+            Some(pattern) => {
+                self.check_source(queue.index, pattern)?;
+                let found = self.claim_matching(queue.index, pattern)?;
+                if found.is_none() {
+                    self.note_miss(queue.index, pattern);
+                }
+                Ok(found)
+            }
             None => Ok(Some((Message::NULL, Status::NULL))),
         }
     }

@@ -174,6 +174,8 @@ pub(super) struct Queues {
     by_context: HashMap<Context, u32>,
     /// Of the queues that are gone, and of requests on none.
     past: Traffic,
+    /// The internal contexts that have had a dead member. They are never used again, though their queues may go.
+    pub(super) doomed: Vec<Context>,
 }
 
 impl Queues {
@@ -210,8 +212,11 @@ impl Queues {
     pub(super) fn mourn(&mut self, peer: Peer) {
         for index in 0..self.states.len() {
             if let Some(rank) = self.rank_of(index as u32, peer) {
-                self.states[index].unchecked = Arc::default();
-                self.states[index].first_dead.get_or_insert(rank);
+                let state = &mut self.states[index];
+                state.unchecked = Arc::default();
+                self.doomed
+                    .extend((state.internal && state.first_dead.is_none()).then(|| state.incoming.context()));
+                state.first_dead.get_or_insert(rank);
             }
         }
     }
@@ -221,7 +226,7 @@ impl Queues {
     }
 
     /// A collective that lacks one member can never finish, whoever it waits for here. So any death
-    /// fails every receive on an internal queue.
+    /// fails every receive and every new send on an internal queue.
     pub(super) fn fatal_death(&self, index: u32) -> Option<Rank> {
         self.first_dead(index).filter(|_| self.states[index as usize].internal)
     }
@@ -301,6 +306,7 @@ impl<B: Backend> Engine<B> {
             None => queues.states.push(state(Generation::FIRST)),
         }
         queues.by_context.insert(context, index);
+        queues.doomed.extend((context.is_internal() && first_dead.is_some()).then_some(context));
         self.requests.ledger.set_members(index, peers);
         Ok(Queue { index, generation: queues.states[index as usize].generation })
     }

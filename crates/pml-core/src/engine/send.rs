@@ -139,7 +139,7 @@ impl<B: Backend> Engine<B> {
         mode: Mode,
         own: Option<Token>,
     ) -> Result<Posted> {
-        let within = self.admit(route, data.len()).map_err(|error| self.explain(queue, error))?;
+        let within = self.admit(queue, route, data.len()).map_err(|error| self.explain(queue, error))?;
         self.queues.traffic(queue).count_send(data.len());
         let token = own.unwrap_or_else(|| self.requests.next());
         // SAFETY: the caller's promise.
@@ -153,7 +153,7 @@ impl<B: Backend> Engine<B> {
                     self.backend.send(SendOp { blocking: BLOCKING, ..route.send(data, mode, token) })
                 }
                 Mode::Synchronous => self.post_throttled(route, data, token),
-                Mode::Standard | Mode::Ready => self.hold(route, data, own),
+                Mode::Standard | Mode::Ready => self.hold(route, data, own, BLOCKING),
             }
         }
         .map_err(|error| *self.unsend(queue, route.account, data.len(), error.into()))

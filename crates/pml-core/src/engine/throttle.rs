@@ -20,8 +20,12 @@ use crate::{Context, Error, Limits, Peer, Rank, Result, Tag};
 /// A receiver's name, and how much more it has consumed.
 pub(super) type Receipt = [u64; 2];
 
-fn report_bits() -> MatchBits {
+pub(super) fn report_bits() -> MatchBits {
     MatchBits::of(Context::WORLD.internal()).with_source(Rank(MAX_RANK)).with_tag(Tag(MAX_TAG))
+}
+
+fn footprint(len: usize) -> usize {
+    len + size_of::<StandIn>()
 }
 
 /// What leaves in place of a held send.
@@ -35,8 +39,8 @@ pub(super) struct StandIn {
 /// The stand-ins that are on their way to one peer.
 #[derive(Default)]
 struct Backlog {
-    /// Their charges, which one more allowance bounds.
-    charged: usize,
+    /// What their copies take. One more allowance bounds that, but for blocking sends, which are few.
+    copied: usize,
     held: VecDeque<(u64, Token)>,
 }
 
@@ -61,19 +65,19 @@ impl Throttle {
 impl<B: Backend> Engine<B> {
     /// Charges a send, and says whether it is within the allowance. It may make progress.
     #[inline]
-    pub(super) fn admit(&mut self, route: Route, len: usize) -> Result<bool> {
+    pub(super) fn admit(&mut self, queue: u32, route: Route, len: usize) -> Result<bool> {
         if self.deaths.any() {
-            self.check_living(route)?;
+            self.check_living(queue, route)?;
         }
         // SAFETY: a route's peer is, or was, a member of a queue.
         if route.account.is_internal() || unsafe { self.requests.ledger.spend(route.peer, len) } {
             return Ok(true);
         }
-        self.admit_apart(route, len)
+        self.admit_apart(queue, route, len)
     }
 
     #[inline(never)]
-    fn admit_apart(&mut self, route: Route, len: usize) -> Result<bool> {
+    fn admit_apart(&mut self, queue: u32, route: Route, len: usize) -> Result<bool> {
         // A program that only sends gets here too.
         self.keep_watch();
         if self.ended.is_none() && self.requests.ledger.is_worth_a_look(route.peer, len) {
@@ -84,7 +88,7 @@ impl<B: Backend> Engine<B> {
             }
         }
         self.alive()?;
-        self.check_living(route)?;
+        self.check_living(queue, route)?;
         Ok(self.requests.ledger.draw(route.peer, len))
     }
 
@@ -111,14 +115,19 @@ impl<B: Backend> Engine<B> {
     ///
     /// As for [`Backend::send`].
     #[cold]
-    pub(super) unsafe fn hold(&mut self, route: Route, data: Buffer, own: Option<Token>) -> Result<Posted> {
+    pub(super) unsafe fn hold(
+        &mut self,
+        route: Route,
+        data: Buffer,
+        own: Option<Token>,
+        is_blocking: bool,
+    ) -> Result<Posted> {
         let (len, peer, token) = (data.len(), route.peer, self.requests.next());
-        let charged =
-            self.throttle.backlogs.get(&peer).map_or(0, |backlog| backlog.charged) + Limits::charge(len);
+        let copied = self.throttle.backlogs.get(&peer).map_or(0, |backlog| backlog.copied) + footprint(len);
         let mut copy = Vec::new();
         // No program can rely on the buffering of a long message, or of so many.
         if len > Limits::LONGEST_BUFFERED
-            || charged > self.requests.ledger.allowance(peer)
+            || (copied > self.requests.ledger.allowance(peer) && !is_blocking)
             || copy.try_reserve_exact(len).is_err()
         {
             // SAFETY: the caller's promise.
@@ -137,7 +146,7 @@ impl<B: Backend> Engine<B> {
         self.pending_send(NO_QUEUE, route, len, Mode::Synchronous);
         self.requests.extra(token).owner = Owner::StandIn(StandIn { copy, peer, serial });
         let backlog = self.throttle.backlogs.entry(peer).or_default();
-        backlog.charged = charged;
+        backlog.copied = copied;
         backlog.held.push_back((serial, own.unwrap_or_else(|| self.requests.next())));
         Ok(Posted::Pending)
     }
@@ -145,12 +154,12 @@ impl<B: Backend> Engine<B> {
     /// Ends the send that a stand-in stood for, if that is still held.
     pub(super) fn on_stand_in(&mut self, StandIn { copy, peer, serial }: StandIn, error: Option<Error>) {
         let Some(backlog) = self.throttle.backlogs.get_mut(&peer) else { return };
-        backlog.charged -= Limits::charge(copy.len());
+        backlog.copied -= footprint(copy.len());
         let place = backlog.held.binary_search_by_key(&serial, |&(serial, _)| serial);
         if let Some((_, token)) = place.ok().and_then(|place| backlog.held.remove(place)) {
             self.requests.finish(token, error.map_or(Outcome::Done, |error| Outcome::Failed(error.into())));
         }
-        if backlog.charged == 0 {
+        if backlog.copied == 0 {
             self.throttle.backlogs.remove(&peer);
         }
     }
