@@ -88,7 +88,8 @@ impl Referee {
                     too_slow[entry] = Some(row.measure);
                     skipped.push(row.to_string());
                 } else {
-                    let has_tail = row.measure == Measure::Latency(Style::Standard) && row.size <= 64 << 10;
+                    // However slow the fabric is, its shortest messages get their percentile.
+                    let has_tail = row.measure == Measure::Latency(Style::Standard) && row.size <= 8;
                     let repeats = repeats.max(if has_tail { TRIPS_FOR_A_TAIL } else { 1 });
                     runners.push(Runner { entry, repeats, timings: Vec::new() });
                 }

@@ -128,7 +128,8 @@ impl Wire for Library {
                     PML_EQ_EMPTY if PML_IS_SANDIA => std::thread::yield_now(),
                     PML_EQ_EMPTY => {}
                     code => {
-                        let word = (*self.words)[event.remote_offset as usize / LONGEST];
+                        let word = (*self.words)
+                            [event.start.addr().wrapping_sub(self.words.addr()) / LONGEST % SLOTS];
                         return ok(code).map(|()| buffer.copy_from_slice(&word[..buffer.len()]));
                     }
                 }
