@@ -10,6 +10,7 @@ use pml::backend::Backend;
 use pml::bootstrap::Placement;
 use pml::raw::{Buffer, Engine};
 use pml::{Config, Context, Error, Fabric, FabricKind, Mode, Rank, Source, Tag, TagFilter};
+use portals4::{Embedded, Limits, Portal, Provider, Put};
 
 use crate::harness::tests;
 
@@ -95,6 +96,44 @@ fn damaged_frames_and_headers_give_an_error_or_nothing_and_never_a_panic() {
     }
 }
 
+fn a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one() {
+    /// Where a segment counts the announcements.
+    const SIGNED: u64 = 24;
+    let [mut ours, mut dying, mut living] =
+        [(); 3].map(|()| Embedded::open(Limits { entries: 1, headers: 0, message: 8 }, 2).unwrap());
+    let address = ours.address();
+    let knock = |from: &mut Embedded| {
+        let target = from.add_processes(&[&address]).unwrap()[0];
+        let put = Put {
+            start: std::ptr::null(),
+            len: 0,
+            target,
+            portal: Portal(0),
+            bits: 0,
+            offset: 0,
+            header: 0,
+            ack: false,
+            user: 0,
+        };
+        // SAFETY: it has no data.
+        unsafe { from.put(put) }.unwrap();
+    };
+    knock(&mut dying);
+    let descriptor = u32::from_ne_bytes(*address.last_chunk().unwrap());
+    let segment =
+        OpenOptions::new().read(true).write(true).open(format!("/proc/self/fd/{descriptor}")).unwrap();
+    segment.write_all_at(&[0; 4], SIGNED).unwrap();
+    assert!(!ours.progress().unwrap());
+    let dead = ours.add_processes(&[&dying.address()]).unwrap()[0];
+    ours.abandon(dead).unwrap();
+
+    knock(&mut living);
+    assert!(ours.progress().unwrap());
+}
+
 pub(crate) fn trials() -> Vec<Trial> {
-    tests![damaged_frames_and_headers_give_an_error_or_nothing_and_never_a_panic]
+    tests![
+        damaged_frames_and_headers_give_an_error_or_nothing_and_never_a_panic,
+        a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one
+    ]
 }

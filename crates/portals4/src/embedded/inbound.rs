@@ -65,11 +65,12 @@ fn arrival(initiator: Process, frame: Frame) -> Arrival {
 impl Embedded {
     #[inline(always)]
     pub(super) fn has_newcomers(&self) -> bool {
-        self.segment.signed() > self.inbound.len()
+        self.segment.signed() != self.signatures_seen
     }
 
     #[cold]
     pub(super) fn adopt_rings(&mut self) {
+        self.signatures_seen = self.segment.signed();
         for ring in 0..self.segment.claimed() {
             if self.inbound.iter().all(|inbound| inbound.ring != ring)
                 // SAFETY: the ring has no consumer yet, and we hold the segment as long as this one.

@@ -48,6 +48,8 @@ pub struct Embedded {
     /// The processes whose rings were too full for what we have to send them.
     congested: Vec<Process>,
     inbound: Vec<Inbound>,
+    /// It may be fewer than the rings, since a process can die between signing one and saying so.
+    signatures_seen: usize,
     copies_directly: bool,
 }
 
@@ -67,6 +69,7 @@ impl Embedded {
             numbers: FxHashMap::default(),
             congested: Vec::new(),
             inbound: Vec::new(),
+            signatures_seen: 0,
             copies_directly: false,
             segment,
         };

@@ -169,7 +169,7 @@ impl Segment {
         self.identity
     }
 
-    /// How many rings are ready to be read.
+    /// How many claimants have said that their rings are ready to be read.
     #[inline(always)]
     pub(super) fn signed(&self) -> usize {
         self.mapping.header().signed.load(Ordering::Acquire) as usize
