@@ -2,7 +2,7 @@
 
 use libtest_mimic::Trial;
 use pml::bootstrap::Placement;
-use pml::raw::{Address, Engine};
+use pml::raw::Engine;
 use pml::{Config, Error, Fabric, FabricKind, Pml};
 
 use crate::fresh;
@@ -52,10 +52,9 @@ pub(crate) fn play(role: &str) {
             let mut engine = Engine::new(open("addressing = 'logical'", 0).unwrap(), config("").core());
             let ours = engine.address();
             engine.add_peers(std::slice::from_ref(&ours)).unwrap();
-            let mut other = ours.as_bytes().to_vec();
-            *other.last_mut().unwrap() ^= 1;
+            let other = Engine::new(open("addressing = 'logical'", 0).unwrap(), config("").core());
             assert!(!engine.limits().adds_peers_later);
-            assert!(matches!(engine.add_peers(&[Address::from_bytes(other)]), Err(Error::Unsupported(_))));
+            assert!(matches!(engine.add_peers(&[other.address()]), Err(Error::Unsupported(_))));
         }
         "interfaces" => {
             use pml::backend::Backend;

@@ -5,6 +5,7 @@
 mod bench;
 mod check;
 mod info;
+mod parting;
 mod preload;
 mod report;
 mod run;

@@ -7,6 +7,8 @@ use pml::Pml;
 use pml::bootstrap::Job;
 use serde::{Deserialize, Serialize};
 
+use crate::parting::Parting;
+
 /// Two ranks that the suite, or the benchmark, has talk to each other.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Pair {
@@ -49,6 +51,8 @@ impl Survey {
         let transport = pml.reach(partner)?.transport;
         // Whatever connecting takes is done before the fabric is left alone.
         world.barrier()?;
+        let mut parting = Parting::of([pml.world()].into_iter())?;
+        parting.part().and_then(|()| parting.finish())?;
         let (hosts, transports) = (exchange(job, &job.host())?, exchange(job, &transport)?);
         let pair = |ranks: [u32; 2]| Pair {
             ranks,

@@ -6,7 +6,6 @@ mod bare;
 mod layer;
 mod loops;
 mod one_sided;
-mod parting;
 mod rounds;
 mod rows;
 mod threads;
@@ -23,10 +22,10 @@ use pml::{Config, Error, Fabric, FabricKind, Rank};
 use pml_bootstrap::launch::Plan;
 
 use self::layer::Layer;
-use self::parting::Parting;
 use self::rounds::{Contestant, Entry, ROUNDS, Referee};
 use self::rows::{Measure, Row, Style};
 use self::threads::Threads;
+use crate::parting::Parting;
 use crate::report::{Machine, Outputs, Results, Run, Series};
 use crate::survey::{Survey, refuse_neighbours};
 
