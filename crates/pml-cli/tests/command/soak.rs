@@ -12,8 +12,10 @@ use crate::payload::{memory, payload};
 use crate::{expect, job_with, long};
 
 const BATCH: u64 = 50;
-/// What pools and the allocator may still add once the first third is over.
+/// What pools and the allocator may still add from the second quarter to the last.
 const SLACK: usize = 4 << 20;
+/// Long enough that every page of the blocks for active messages is soon touched.
+const ACTIVE_LEN: usize = 12_000;
 
 /// Message `n` from `source`, as its sender and its receiver both work it out.
 fn message(source: u32, n: u64) -> (Mode, Vec<u8>) {
@@ -53,10 +55,11 @@ pub(crate) fn play(seconds: &str) -> Result<()> {
     pml.attach_growing()?;
     let count = handled.clone();
     pml.set_handler(0, move |_, message| {
-        assert!(message.payload == payload(count.fetch_add(1, Ordering::Relaxed), 500))
+        assert!(message.payload == payload(count.fetch_add(1, Ordering::Relaxed), ACTIVE_LEN))
     });
 
-    let (start, mut settled, mut rounds) = (Instant::now(), None, 0);
+    // The peak is the luck of the largest batch. A leak raises the least, which is kept by quarter.
+    let (start, mut least, mut rounds) = (Instant::now(), [usize::MAX; 4], 0);
     // Rank 0 has the clock. A split is a barrier, and keeps context ids coming and going.
     while let Some(comm) = world.split((world.rank().0 > 0 || start.elapsed() < length).then_some(0), 0)? {
         if comm.size() < world.size() {
@@ -67,28 +70,24 @@ pub(crate) fn play(seconds: &str) -> Result<()> {
             world.peers()[(world.rank().0 as usize + 1) % world.peers().len()],
             0,
             &[],
-            &payload(rounds, 500),
+            &payload(rounds, ACTIVE_LEN),
         )?;
         rounds += 1;
-        settled = settled.or_else(|| (start.elapsed() > length / 3).then(|| memory("VmHWM")));
+        let quarter = ((4.0 * start.elapsed().div_duration_f64(length)) as usize).min(3);
+        least[quarter] = least[quarter].min(memory("VmRSS"));
     }
-    let (settled, peak) = (settled.unwrap(), memory("VmHWM"));
     assert_eq!((pml.finalize()?.total(), handled.load(Ordering::Relaxed)), (0, rounds));
     let messages = rounds * BATCH * u64::from(world.size());
-    println!(
-        "{messages} messages; peak memory {} KiB after a third, {} KiB at the end",
-        settled >> 10,
-        peak >> 10
-    );
-    // A short run has yet to meet its largest batch.
-    assert!(length.as_secs() < 60 || peak <= settled + SLACK);
+    println!("{messages} messages; least memory by quarter {:?} KiB", least.map(|bytes| bytes >> 10));
+    // A short run has yet to fill its pools.
+    assert!(length.as_secs() < 60 || least[3].saturating_sub(least[1]) <= SLACK);
     Ok(())
 }
 
 fn soak(config: &str, seconds: u32) {
     let text = expect(&mut job_with(&["-n", "3", "--config", config], &format!("soak {seconds}")), 0, &[]);
     assert_eq!(
-        text.lines().map(|line| line.contains("peak memory")).collect::<Vec<_>>(),
+        text.lines().map(|line| line.contains("least memory")).collect::<Vec<_>>(),
         [true; 3],
         "{text}"
     );

@@ -20,7 +20,7 @@ type Words = [[u8; LONGEST]; SLOTS + 1];
 /// Well clear of the layer's.
 static NEXT_PORTAL: AtomicU32 = AtomicU32::new(40);
 
-/// It lives until the process ends.
+/// It lives as long as the layer's interface.
 pub(super) struct Library {
     portals: Portals,
     portal: ptl_pt_index_t,
@@ -81,6 +81,11 @@ impl Library {
                 null_mut(),
                 &mut Default::default(),
             ))?;
+
+            // The layer's hold keeps it open. Ours would keep its rank map from being set again.
+            if PML_IS_SANDIA {
+                ok(portals.PtlNIFini(interface))?;
+            }
 
             let mut id = [0_u8; size_of::<ptl_process_t>()];
             let used = if logical { size_of_val(&ours.rank) } else { id.len() };
