@@ -1,13 +1,12 @@
 //! Sleeping until a worker has events.
 
-use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::ptr::null;
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use pml_core::backend::Sleeper;
 use pml_core::{Error, Result};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use ucx_sys::{Ucp, ucp_worker_h};
 
 use crate::library::check;
@@ -16,7 +15,7 @@ use crate::library::check;
 /// descriptors, because a sleeper may outlive the worker.
 pub(crate) struct Alarm {
     worker: OwnedFd,
-    wakes: (UnixStream, UnixStream),
+    wakes: OwnedFd,
 }
 
 impl Alarm {
@@ -35,32 +34,24 @@ impl Alarm {
     }
 
     fn on(worker: BorrowedFd<'_>) -> io::Result<Self> {
-        let wakes = UnixStream::pair()?;
-        wakes.0.set_nonblocking(true)?;
-        wakes.1.set_nonblocking(true)?;
+        let wakes = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         Ok(Self { worker: worker.try_clone_to_owned()?, wakes })
     }
 }
 
 impl Sleeper for Alarm {
     fn sleep(&self, timeout: Duration) {
-        let mut watched = [self.worker.as_raw_fd(), self.wakes.0.as_raw_fd()].map(|fd| libc::pollfd {
-            fd,
-            events: libc::POLLIN,
-            revents: 0,
-        });
-        let timeout =
-            libc::timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos().into() };
-        // SAFETY: the array and the timeout are valid for the call.
-        unsafe { libc::ppoll(watched.as_mut_ptr(), 2, &timeout, null()) };
-        if watched[1].revents != 0 {
+        let mut watched = [&self.worker, &self.wakes].map(|fd| PollFd::new(fd, PollFlags::IN));
+        // A signal only ends the sleep early.
+        let _ = poll(&mut watched, Timespec::try_from(timeout).ok().as_ref());
+        if !watched[1].revents().is_empty() {
             // Nothing to read means that another sleeper took it.
-            let _ = (&self.wakes.0).read(&mut [0; 64]);
+            let _ = rustix::io::read(&self.wakes, &mut [0; 8]);
         }
     }
 
     fn wake(&self) {
-        // A full socket wakes the sleeper just as well.
-        let _ = (&self.wakes.1).write(&[0]);
+        // A full counter wakes the sleeper just as well.
+        let _ = rustix::io::write(&self.wakes, &1_u64.to_ne_bytes());
     }
 }

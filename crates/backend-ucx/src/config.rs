@@ -10,7 +10,7 @@ use pml_core::setting::count;
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// The UCX backend's settings. `config/pml.toml` describes each.
+/// The UCX backend's settings. `docs/configuration.md` describes each.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "the table [ucx]")]
 pub struct UcxConfig {

@@ -16,7 +16,7 @@ use crate::{UcxConfig, log};
 static LOADED: Mutex<Option<(PathBuf, &'static Ucp)>> = Mutex::new(None);
 
 /// Loads the library that `config` names, unless this process has it already.
-pub fn load(config: &UcxConfig) -> Result<&'static Ucp> {
+pub(crate) fn load(config: &UcxConfig) -> Result<&'static Ucp> {
     let mut loaded = LOADED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     let path = &config.library;
     if let Some((first, ucp)) = &*loaded {
@@ -100,4 +100,27 @@ pub(crate) fn printed(print: impl FnOnce(*mut FILE)) -> String {
         }
     }
     String::from_utf8_lossy(&text).into_owned()
+}
+
+/// A handle, and the function that releases it.
+pub(crate) struct Owned<T>(pub(crate) *mut T, unsafe extern "C" fn(*mut T));
+
+impl<T> Owned<T> {
+    /// Owns what `create` writes, if it succeeds.
+    pub(crate) fn new(
+        ucp: &Ucp,
+        call: &str,
+        release: unsafe extern "C" fn(*mut T),
+        create: impl FnOnce(*mut *mut T) -> ucs_status_t,
+    ) -> Result<Self> {
+        let mut handle = std::ptr::null_mut();
+        check(ucp, call, create(&mut handle)).map(|()| Self(handle, release))
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live, and this is its one owner.
+        unsafe { self.1(self.0) }
+    }
 }

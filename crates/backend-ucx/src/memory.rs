@@ -9,8 +9,7 @@ use pml_core::{Error, Result};
 use slab::Slab;
 use ucx_sys::*;
 
-use crate::library::check;
-use crate::worker::Owned;
+use crate::library::{Owned, check};
 
 /// A handle of `ucp_mem_map`'s. It must be dropped before its context.
 struct Mapping {
@@ -60,12 +59,9 @@ impl Memory {
         start: Option<*mut u8>,
         len: usize,
     ) -> Result<Registration> {
-        // SAFETY: these only give numbers.
-        let memory = unsafe {
-            libc::sysconf(libc::_SC_PHYS_PAGES) as usize * libc::sysconf(libc::_SC_PAGESIZE) as usize
-        };
+        let host = rustix::system::sysinfo();
         // UCP would find out by filling a file in /dev/shm, which outlives a process that is killed for it.
-        if start.is_none() && len > memory {
+        if start.is_none() && len as u64 > host.totalram * u64::from(host.mem_unit) {
             return Err(Error::OutOfMemory(len));
         }
         // UCP's handle for no memory is a dummy, whose address cannot be asked for.

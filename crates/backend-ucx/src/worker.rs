@@ -1,7 +1,6 @@
 //! The UCP context and worker.
 
-use std::ffi::CString;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use pml_core::{Error, Result};
@@ -9,32 +8,10 @@ use ucx_sys::*;
 
 use crate::alarm::Alarm;
 use crate::config::Override;
-use crate::library::{check, printed};
+use crate::library::{Owned, check, printed};
 use crate::log::{complaints_about, explained};
+use crate::settings::{configure, refused};
 use crate::{OpenError, UcxConfig};
-
-/// A handle, and the function that releases it.
-pub(crate) struct Owned<T>(pub(crate) *mut T, unsafe extern "C" fn(*mut T));
-
-impl<T> Owned<T> {
-    /// Owns what `create` writes, if it succeeds.
-    pub(crate) fn new(
-        ucp: &Ucp,
-        call: &str,
-        release: unsafe extern "C" fn(*mut T),
-        create: impl FnOnce(*mut *mut T) -> ucs_status_t,
-    ) -> Result<Self> {
-        let mut handle = null_mut();
-        check(ucp, call, create(&mut handle)).map(|()| Self(handle, release))
-    }
-}
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        // SAFETY: the handle is live, and this is its one owner.
-        unsafe { self.1(self.0) }
-    }
-}
 
 pub(crate) struct Worker {
     ucp: &'static Ucp,
@@ -43,12 +20,6 @@ pub(crate) struct Worker {
     /// In the order of their release.
     _worker: Owned<ucp_worker>,
     context: Owned<ucp_context>,
-}
-
-fn refused(setting: &Override, why: &str) -> OpenError {
-    let message =
-        format!("UCX refuses {}={}: {why}; `ucx_info -f` lists what it allows", setting.name, setting.value);
-    OpenError { error: Error::Config(message), key: setting.key.clone() }
 }
 
 impl Worker {
@@ -173,44 +144,4 @@ pub fn networks(transports: &[String]) -> Vec<&str> {
         .map(String::as_str)
         .filter(|name| !local.iter().any(|kind| name.starts_with(kind)))
         .collect()
-}
-
-/// The site's `UCX_*` variables and our presets, and the configuration's overrides on top.
-fn configure(
-    ucp: &Ucp,
-    presets: &[(&str, String)],
-    overrides: &[Override],
-) -> Result<Owned<ucp_config_t>, OpenError> {
-    let (settings, complaints) = complaints_about(|| {
-        // SAFETY: neither a prefix nor a file is needed.
-        Owned::new(ucp, "read its UCX_* variables", ucp.ucp_config_release, |settings| unsafe {
-            ucp.ucp_config_read(null(), null(), settings)
-        })
-    });
-    let settings = settings.map_err(|error| Error::Config(format!("{error}; {}", complaints.join("; "))))?;
-    for (name, value) in presets {
-        // Older versions know a transport's options without its prefix, and newer ones with it.
-        for name in [name, name.trim_start_matches("TCP_")] {
-            let [name, value] = [name, value].map(|text| CString::new(text).unwrap_or_default());
-            // SAFETY: the settings are live, and both strings are copied.
-            complaints_about(|| unsafe { ucp.ucp_config_modify(settings.0, name.as_ptr(), value.as_ptr()) });
-        }
-    }
-    for setting in overrides {
-        let (Ok(name), Ok(value)) = (CString::new(&*setting.name), CString::new(&*setting.value)) else {
-            return Err(refused(setting, "it holds a NUL"));
-        };
-        // SAFETY: the settings are live, and both strings are copied.
-        let (status, complaints) =
-            complaints_about(|| unsafe { ucp.ucp_config_modify(settings.0, name.as_ptr(), value.as_ptr()) });
-        if status != UCS_OK {
-            return Err(refused(
-                setting,
-                complaints
-                    .first()
-                    .map_or("it has no such option, or takes it only from the environment", String::as_str),
-            ));
-        }
-    }
-    Ok(settings)
 }

@@ -26,8 +26,8 @@ pub(crate) struct Status {
 /// Defines each group of constants, and a list of their names and values.
 macro_rules! constants {
     ($($list:ident: $type:ty = $make:expr => { $($name:ident = $value:expr,)* })*) => {$(
-        $(#[allow(dead_code)] pub(crate) const $name: $type = $make($value);)*
-        #[allow(dead_code)]
+        $(#[allow(dead_code, reason = "the standard has more than we use")] pub(crate) const $name: $type = $make($value);)*
+        #[allow(dead_code, reason = "a test compares the lists with the header")]
         pub(crate) const $list: &[(&str, i64)] = &[$((concat!("MPI_", stringify!($name)), $value)),*];
     )*};
 }

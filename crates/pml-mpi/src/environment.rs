@@ -149,22 +149,4 @@ symbols! {
     fn Wtick() -> f64 { seconds(clock_getres(ClockId::Monotonic)) }
     fn Aint_add(base: Wide, displacement: Wide) -> Wide { base.wrapping_add(displacement) }
     fn Aint_diff(one: Wide, other: Wide) -> Wide { one.wrapping_sub(other) }
-    fn Request_toint(request: Handle) -> c_int { short::to_int(request) }
-    fn Request_fromint(number: c_int) -> Handle { short::from_int(number) }
-}
-
-/// Every other handle is its own `int`.
-macro_rules! conversions {
-    ($($to:ident $from:ident,)*) => {
-        symbols! {$(
-            fn $to(handle: Handle) -> c_int { handle.0 as c_int }
-            fn $from(number: c_int) -> Handle { Handle(number as u32 as usize) }
-        )*}
-    };
-}
-
-conversions! {
-    Comm_toint Comm_fromint, Errhandler_toint Errhandler_fromint, File_toint File_fromint,
-    Group_toint Group_fromint, Info_toint Info_fromint, Message_toint Message_fromint, Op_toint Op_fromint,
-    Session_toint Session_fromint, Type_toint Type_fromint, Win_toint Win_fromint,
 }

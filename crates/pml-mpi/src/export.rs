@@ -19,7 +19,7 @@ macro_rules! export {
     (@one $name:ident: $int:ty, (($($argument:ident: $type:ty),* $(,)?) [$($comm:ident)?] [$($first:expr)?] $body:block)) => {
         #[allow(clippy::useless_conversion, reason = "it is of use for the other `Int`")]
         const _: () = {
-            #[allow(dead_code)]
+            #[allow(dead_code, reason = "not every function takes one")]
             type Int = $int;
             const NAME: &str = concat!("MPI_", stringify!($name));
 

@@ -8,6 +8,7 @@ mod abi;
 mod arguments;
 mod collective;
 mod comm;
+mod conversions;
 mod datatype;
 mod environment;
 mod errhandler;
@@ -21,5 +22,3 @@ mod short;
 mod state;
 mod status;
 mod unsupported;
-
-const _: () = assert!(size_of::<usize>() == 8, "MPI_Aint is taken to be MPI_Count");

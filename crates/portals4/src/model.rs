@@ -63,7 +63,7 @@ impl Criteria {
 
     /// Whether a message from `initiator` with `bits` is accepted.
     #[inline(always)]
-    pub fn accepts(&self, initiator: Process, bits: u64) -> bool {
+    pub(crate) fn accepts(&self, initiator: Process, bits: u64) -> bool {
         (self.bits ^ bits) & !self.ignore == 0 && self.source.is_none_or(|source| source == initiator)
     }
 }

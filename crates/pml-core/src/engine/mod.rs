@@ -2,9 +2,11 @@
 
 mod active;
 mod awaited;
+mod blocking;
 mod buffered;
 mod deaths;
 mod finalize;
+mod follow_up;
 mod inspect;
 mod ledger;
 mod peers;
@@ -22,6 +24,7 @@ mod transfers;
 mod wait;
 
 use std::collections::VecDeque;
+use std::fmt;
 
 pub(crate) use awaited::Awaited;
 pub use probe::Message;
@@ -127,5 +130,11 @@ impl<B: Backend> Drop for Engine<B> {
     fn drop(&mut self) {
         // Before the buffers that the requests keep are dropped.
         self.end(Error::Finalized);
+    }
+}
+
+impl<B: Backend> fmt::Debug for Engine<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Engine({})", self.description().name)
     }
 }

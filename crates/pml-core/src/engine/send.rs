@@ -9,7 +9,8 @@ use crate::error::boxed;
 use crate::{Dest, Error, Result, Status, Tag};
 
 /// What a send waits for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Mode {
     /// Completes when the buffer may be reused.
     #[default]

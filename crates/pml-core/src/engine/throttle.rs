@@ -38,7 +38,7 @@ pub(super) struct StandIn {
 
 /// The stand-ins that are on their way to one peer.
 #[derive(Default)]
-struct Backlog {
+struct StandIns {
     /// What their copies take. One more allowance bounds that, but for blocking sends, which are few.
     copied: usize,
     held: VecDeque<(u64, Token)>,
@@ -46,7 +46,7 @@ struct Backlog {
 
 #[derive(Default)]
 pub(super) struct Throttle {
-    backlogs: FxHashMap<Peer, Backlog>,
+    stand_ins: FxHashMap<Peer, StandIns>,
     /// How many sends have been made synchronous.
     pub(super) throttled: u64,
     /// Whether any peer may ever have reported.
@@ -58,7 +58,7 @@ pub(super) struct Throttle {
 impl Throttle {
     #[inline]
     pub(super) fn is_holding(&self) -> bool {
-        !self.backlogs.is_empty()
+        !self.stand_ins.is_empty()
     }
 }
 
@@ -123,7 +123,8 @@ impl<B: Backend> Engine<B> {
         is_blocking: bool,
     ) -> Result<Posted> {
         let (len, peer, token) = (data.len(), route.peer, self.requests.next());
-        let copied = self.throttle.backlogs.get(&peer).map_or(0, |backlog| backlog.copied) + footprint(len);
+        let copied =
+            self.throttle.stand_ins.get(&peer).map_or(0, |stand_ins| stand_ins.copied) + footprint(len);
         let mut copy = Vec::new();
         // No program can rely on the buffering of a long message, or of so many.
         if len > Limits::LONGEST_BUFFERED
@@ -145,37 +146,39 @@ impl<B: Backend> Engine<B> {
         let serial = self.throttle.throttled;
         self.pending_send(NO_QUEUE, route, len, Mode::Synchronous);
         self.requests.extra(token).owner = Owner::StandIn(StandIn { copy, peer, serial });
-        let backlog = self.throttle.backlogs.entry(peer).or_default();
-        backlog.copied = copied;
-        backlog.held.push_back((serial, own.unwrap_or_else(|| self.requests.next())));
+        let stand_ins = self.throttle.stand_ins.entry(peer).or_default();
+        stand_ins.copied = copied;
+        stand_ins.held.push_back((serial, own.unwrap_or_else(|| self.requests.next())));
         Ok(Posted::Pending)
     }
 
     /// Ends the send that a stand-in stood for, if that is still held.
     pub(super) fn on_stand_in(&mut self, StandIn { copy, peer, serial }: StandIn, error: Option<Error>) {
-        let Some(backlog) = self.throttle.backlogs.get_mut(&peer) else { return };
-        backlog.copied -= footprint(copy.len());
-        let place = backlog.held.binary_search_by_key(&serial, |&(serial, _)| serial);
-        if let Some((_, token)) = place.ok().and_then(|place| backlog.held.remove(place)) {
+        let Some(stand_ins) = self.throttle.stand_ins.get_mut(&peer) else { return };
+        stand_ins.copied -= footprint(copy.len());
+        let place = stand_ins.held.binary_search_by_key(&serial, |&(serial, _)| serial);
+        if let Some((_, token)) = place.ok().and_then(|place| stand_ins.held.remove(place)) {
             self.requests.finish(token, error.map_or(Outcome::Done, |error| Outcome::Failed(error.into())));
         }
-        if backlog.copied == 0 {
-            self.throttle.backlogs.remove(&peer);
+        if stand_ins.copied == 0 {
+            self.throttle.stand_ins.remove(&peer);
         }
     }
 
     /// Completes a send if it is held, and says whether it was. Its copy is beyond recall.
     pub(super) fn let_through(&mut self, request: Request) -> bool {
         let peer = self.requests.slot(request.token()).account.peer();
-        let Some(backlog) = peer.and_then(|peer| self.throttle.backlogs.get_mut(&peer)) else { return false };
-        let place = backlog.held.iter().position(|&(_, token)| token == request.token());
-        let held = place.and_then(|place| backlog.held.remove(place));
+        let Some(stand_ins) = peer.and_then(|peer| self.throttle.stand_ins.get_mut(&peer)) else {
+            return false;
+        };
+        let place = stand_ins.held.iter().position(|&(_, token)| token == request.token());
+        let held = place.and_then(|place| stand_ins.held.remove(place));
         held.map(|(_, token)| self.requests.finish(token, Outcome::Done)).is_some()
     }
 
     /// The engine has ended, and has failed the held sends with all the others.
     pub(super) fn forget_held(&mut self) {
-        self.throttle.backlogs.clear();
+        self.throttle.stand_ins.clear();
     }
 
     /// Sends the reports that are due.
@@ -234,9 +237,9 @@ impl<B: Backend> Engine<B> {
         self.requests.bytes_taken = self.requests.bytes_taken.wrapping_sub(size_of::<Receipt>() as u64);
         if let Some(peer) = self.peers.named(name)
             && self.requests.ledger.adjust(peer, i64::try_from(consumed).unwrap_or(0))
-            && let Some(backlog) = self.throttle.backlogs.get_mut(&peer)
+            && let Some(stand_ins) = self.throttle.stand_ins.get_mut(&peer)
         {
-            backlog.held.drain(..).for_each(|(_, token)| self.requests.finish(token, Outcome::Done));
+            stand_ins.held.drain(..).for_each(|(_, token)| self.requests.finish(token, Outcome::Done));
         }
     }
 }

@@ -125,7 +125,7 @@ impl<B: Backend> Engine<B> {
         self.peers.name(opened.peer).map(|_| *opened)
     }
 
-    /// All the checks: UCX makes none.
+    /// All the checks: a fabric need make none.
     fn transfer(
         &mut self,
         remote: Remote,

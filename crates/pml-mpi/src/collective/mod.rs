@@ -13,12 +13,10 @@ use crate::abi::*;
 use crate::arguments::Memory;
 use crate::comm::{Communicator, comm};
 use crate::datatype::Data;
+use crate::datatype::Triple;
 use crate::export::export;
 use crate::failure::{Result, ensure};
 use crate::instance::either;
-
-/// A buffer, its count and its datatype. They are checked only where the standard gives them meaning.
-type Triple = (Memory, Wide, Handle);
 
 /// Where a collective's root is.
 #[derive(Clone, Copy, PartialEq)]

@@ -9,9 +9,10 @@ mod queries;
 use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use pml::raw::Queue;
-use pml::{Comm, Dest, Fabric, Limits, Peer, Shared, Source, Tag, TagFilter};
+use pml::{Comm, Dest, Fabric, Peer, Shared, Source, Tag, TagFilter};
 
 use crate::abi::*;
 use crate::collective::Team;
@@ -57,6 +58,7 @@ pub(crate) fn endpoint(handle: Handle) -> Result<Endpoint> {
 }
 
 pub(crate) fn predefine() -> Result<()> {
+    MAX_TAG.store(either!(instance()?, pml => pml.limits().max_tag.0), Ordering::Relaxed);
     let world: Inner = either!(map instance()?, pml => pml.world());
     let us = either!(&world, world => world.peers()[world.rank().0 as usize]);
     let alone: Inner = either!(map instance()?, pml => pml.assemble(&[us], |_| Ok(()))?);
@@ -69,8 +71,11 @@ pub(crate) fn predefine() -> Result<()> {
     Ok(())
 }
 
+/// The instance's. There is no communicator before it has been set.
+static MAX_TAG: AtomicU32 = AtomicU32::new(0);
+
 fn max_tag() -> u32 {
-    Limits::default().max_tag.0
+    MAX_TAG.load(Ordering::Relaxed)
 }
 
 impl Entry {

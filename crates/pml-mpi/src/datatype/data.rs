@@ -19,7 +19,7 @@ pub(crate) struct Data {
 }
 
 impl Data {
-    pub(crate) fn new((base, count, datatype): (Memory, Wide, Handle)) -> Result<Self> {
+    pub(crate) fn new((base, count, datatype): Triple) -> Result<Self> {
         let count = arguments::count(count)?;
         // Programs count on no elements needing no datatype.
         if count == 0 && datatype == DATATYPE_NULL {
@@ -181,3 +181,6 @@ impl Described {
         Self { layout: Layout::contiguous(copy.as_mut_ptr(), copy.len()), _data: None, _copy: copy }
     }
 }
+
+/// A buffer as C gives it: address, count and datatype.
+pub(crate) type Triple = (Memory, Wide, Handle);

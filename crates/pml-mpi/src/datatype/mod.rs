@@ -8,7 +8,7 @@ mod predefined;
 mod queries;
 mod signature;
 
-pub(crate) use self::data::{Data, Described};
+pub(crate) use self::data::{Data, Described, Triple};
 use self::map::{Form, Map};
 pub(crate) use self::predefined::{Basic, Number, predefine};
 use self::signature::Signature;

@@ -12,6 +12,7 @@ pub(crate) use self::probe::Matched;
 use crate::abi::*;
 use crate::arguments::{Memory, Ref, Statuses};
 use crate::comm::{self, Endpoint};
+use crate::datatype::Triple;
 use crate::datatype::{Data, Described};
 use crate::errhandler::Blame;
 use crate::export::export;
@@ -35,9 +36,6 @@ struct Incoming {
     source: Source,
     tag: TagFilter,
 }
-
-/// A buffer, its count and its datatype.
-type Triple = (Memory, Wide, Handle);
 
 fn outgoing(data: Triple, dest: c_int, tag: c_int, comm: Handle) -> Result<Outgoing> {
     let endpoint = comm::endpoint(comm)?;

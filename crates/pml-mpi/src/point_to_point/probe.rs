@@ -4,11 +4,11 @@ use std::ffi::c_int;
 
 use pml::raw;
 
-use super::Triple;
 use crate::abi::*;
 use crate::arguments::{Memory, Ref, Statuses};
 use crate::comm::comm;
 use crate::datatype::Data;
+use crate::datatype::Triple;
 use crate::errhandler::Blame;
 use crate::export::export;
 use crate::failure::Result;

@@ -109,13 +109,13 @@ impl<T: Copy + Default> Posted<T> {
     }
 
     /// Whether `node` holds an item.
-    pub fn contains(&self, node: NodeId) -> bool {
+    pub(crate) fn contains(&self, node: NodeId) -> bool {
         self.list.contains(node)
     }
 
     /// The item at `node`.
     #[inline(always)]
-    pub fn item(&mut self, node: NodeId) -> &mut T {
+    pub(crate) fn item(&mut self, node: NodeId) -> &mut T {
         &mut self.list.nodes[node.0 as usize].item.1
     }
 

@@ -41,7 +41,7 @@ impl System {
         Ok(())
     }
 
-    /// Moves them all, and says whether there were any.
+    /// Moves all the library's events to our own queue, and says whether there were any.
     #[inline]
     pub(super) fn pull_until_empty(&mut self) -> Result<bool> {
         let before = self.events.len();

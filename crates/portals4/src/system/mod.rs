@@ -4,6 +4,7 @@
 // needed for another.
 #![allow(clippy::unnecessary_cast)]
 
+mod closing;
 mod entries;
 mod events;
 mod greeter;
@@ -15,7 +16,7 @@ mod transfers;
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use portals4_sys::*;
 use rustc_hash::FxHashMap;
@@ -28,8 +29,8 @@ use self::processes::Processes;
 use self::resources::Resources;
 use self::transfers::Transfer;
 use crate::{
-    Armed, Criteria, Entry, EntryHandle, Error, Event, EventKind, Get, Info, Limits, List, Options, Portal,
-    Process, Provider, Put, Result, Search, Sent, Unlinked, Unmatched,
+    Armed, Criteria, Entry, EntryHandle, Error, Event, Get, Info, Limits, List, Options, Portal, Process,
+    Provider, Put, Result, Search, Sent, Unlinked, Unmatched,
 };
 
 /// How long greeting waits for its answers, and closing for transfers that are under way.
@@ -195,33 +196,6 @@ impl System {
             addresses.iter().map(|&address| self.processes.known(address)).collect();
         known.ok_or(Error::Unsupported("add a peer that is not in the rank map: use physical addressing"))
     }
-
-    fn is_vacant(&mut self) -> bool {
-        self.in_flight == 0 && self.live().entries.users().is_empty()
-    }
-
-    /// Takes our entries and unexpected headers off the portals, so that they can be freed.
-    fn vacate(&mut self) -> Result<()> {
-        let start = Instant::now();
-        while !self.is_vacant() && start.elapsed() < PATIENCE {
-            for portal in self.live().share.portals.clone() {
-                self.events.clear();
-                while self.events.iter().all(|event| event.kind != EventKind::NotFound)
-                    && start.elapsed() < PATIENCE
-                {
-                    self.events.clear();
-                    self.search(portal, Criteria::ALL, Search::Delete, 0)?;
-                    self.pull_until_empty()?;
-                }
-            }
-            self.live()
-                .entries
-                .users()
-                .into_iter()
-                .try_for_each(|user| self.unlink(EntryHandle(user)).map(drop))?;
-        }
-        Ok(())
-    }
 }
 
 // SAFETY: the library keeps to the specification, and closing takes every entry off its lists.
@@ -382,22 +356,7 @@ unsafe impl Provider for System {
     }
 
     fn close(&mut self) {
-        if self.live.as_ref().is_some_and(|live| live.resources.is_some()) {
-            if let Err(error) = self.vacate() {
-                tracing::debug!(%error, "cannot empty the portals");
-            }
-            if PML_IS_BULL && !self.is_vacant() {
-                // The library still has our memory. Freeing would wait for ever, and any further
-                // progress, by any instance, could touch that memory.
-                self.live().share.interface.wedge();
-                return std::mem::forget(self.live.take());
-            }
-            let live = self.live();
-            if !live.resources.as_mut().is_some_and(Resources::free_portals) {
-                live.share.abandon_portals();
-            }
-        }
-        self.live = None;
+        self.release();
     }
 }
 

@@ -1,9 +1,5 @@
 //! Copying into a ring, in the way that suits the length and the distance to the reader.
 
-use std::time::{Duration, Instant};
-
-use super::LINE;
-
 /// Copies a few bytes as two or three overlapping moves, which is shorter than a call.
 ///
 /// # Safety
@@ -75,60 +71,16 @@ pub(super) fn take_over(_line: *const u8) {
     };
 }
 
-/// Whether the reader's core shares a cache with ours.
-///
-/// Between the dies of an AMD processor, a line goes three times as fast through memory as from cache to
-/// cache; within one, half as fast. A hypervisor moves cores between dies and does not say so. So the
-/// producer now and then times its load of a line that the reader has just written.
-pub(super) struct Distance {
-    /// How many more bytes may be sent before the next look.
-    until_look: isize,
-    /// Bit 0 is the last look and bit 1 the one before: one slow load may have been an interrupt.
-    slow_looks: u8,
-}
-
-impl Distance {
-    const LOOK_EVERY: isize = 64 << 10;
-    /// A line takes about 25 ns within a die, and over 100 ns between two.
-    const SLOW: Duration = Duration::from_nanos(70);
-
-    pub(super) fn new() -> Self {
-        Self { until_look: if streaming::pays() { Self::LOOK_EVERY } else { isize::MAX }, slow_looks: 0 }
-    }
-
-    #[inline]
-    pub(super) fn is_far(&self) -> bool {
-        self.slow_looks & 0b11 == 0b11
-    }
-
-    /// Counts `len` bytes, and says whether it is time to [`look`](Self::look).
-    #[inline]
-    pub(super) fn is_stale_after(&mut self, len: usize) -> bool {
-        self.until_look -= len as isize;
-        self.until_look < 0
-    }
-
-    /// `load` says whether the reader had written the line since we last had it.
-    #[cold]
-    pub(super) fn look(&mut self, load: impl FnOnce() -> bool) {
-        let (_warm, start, was_written, loaded, end) =
-            (Instant::now(), Instant::now(), load(), Instant::now(), Instant::now());
-        if was_written {
-            self.slow_looks = self.slow_looks << 1 | u8::from(loaded - start > end - loaded + Self::SLOW);
-        }
-        let is_settled = matches!(self.slow_looks & 0b11, 0b00 | 0b11);
-        self.until_look = if is_settled { Self::LOOK_EVERY } else { Self::LOOK_EVERY / 16 };
-    }
-}
-
 /// Stores that go straight to memory.
 #[cfg(target_arch = "x86_64")]
 pub(super) mod streaming {
     use std::arch::x86_64::{__cpuid, __m256i, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
     use std::sync::LazyLock;
 
+    use crate::embedded::ring::LINE;
+
     /// It has been measured on AMD's processors alone.
-    pub(super) fn pays() -> bool {
+    pub(in crate::embedded::ring) fn pays() -> bool {
         #[allow(unused_unsafe, reason = "older compilers need it")]
         // SAFETY: every x86-64 has this leaf.
         static IS_AMD: LazyLock<bool> = LazyLock::new(|| unsafe { __cpuid(0) }.ebx.to_le_bytes() == *b"Auth");
@@ -140,7 +92,7 @@ pub(super) mod streaming {
     /// As for [`std::ptr::copy_nonoverlapping`]. `to` must start a line, and streaming must [pay](pays).
     #[target_feature(enable = "avx")]
     pub(in crate::embedded::ring) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-        let whole = len / super::LINE * super::LINE;
+        let whole = len / LINE * LINE;
         // SAFETY: the caller's promise.
         unsafe {
             for at in (0..whole).step_by(size_of::<__m256i>()) {
@@ -157,7 +109,7 @@ pub(super) mod streaming {
 pub(super) mod streaming {
     pub(in crate::embedded::ring) use std::ptr::copy_nonoverlapping as copy;
 
-    pub(super) fn pays() -> bool {
+    pub(in crate::embedded::ring) fn pays() -> bool {
         false
     }
 }

@@ -12,6 +12,7 @@
 
 mod consumer;
 mod copy;
+mod distance;
 #[cfg(test)]
 mod models;
 mod producer;

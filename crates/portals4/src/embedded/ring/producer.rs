@@ -4,7 +4,8 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 
-use super::copy::{Distance, copy_any, copy_long, streaming, take_over};
+use super::copy::{copy_any, copy_long, streaming, take_over};
+use super::distance::Distance;
 use super::{Cell, Chunk, Geometry, LINE, Ring, note_write};
 use crate::embedded::frame::{Frame, kind};
 use crate::embedded::segment::Identity;

@@ -1,0 +1,57 @@
+//! Giving an instance's portals back to the library.
+
+use std::time::Instant;
+
+use portals4_sys::PML_IS_BULL;
+
+use super::resources::Resources;
+use super::{PATIENCE, System};
+use crate::{Criteria, EntryHandle, EventKind, Provider, Result, Search};
+
+impl System {
+    pub(super) fn release(&mut self) {
+        if self.live.as_ref().is_some_and(|live| live.resources.is_some()) {
+            if let Err(error) = self.vacate() {
+                tracing::debug!(%error, "cannot empty the portals");
+            }
+            if PML_IS_BULL && !self.is_vacant() {
+                // The library still has our memory. Freeing would wait for ever, and any further
+                // progress, by any instance, could touch that memory.
+                self.live().share.interface.wedge();
+                return std::mem::forget(self.live.take());
+            }
+            let live = self.live();
+            if !live.resources.as_mut().is_some_and(Resources::free_portals) {
+                live.share.abandon_portals();
+            }
+        }
+        self.live = None;
+    }
+
+    fn is_vacant(&mut self) -> bool {
+        self.in_flight == 0 && self.live().entries.users().is_empty()
+    }
+
+    /// Takes our entries and unexpected headers off the portals, so that they can be freed.
+    fn vacate(&mut self) -> Result<()> {
+        let start = Instant::now();
+        while !self.is_vacant() && start.elapsed() < PATIENCE {
+            for portal in self.live().share.portals.clone() {
+                self.events.clear();
+                while self.events.iter().all(|event| event.kind != EventKind::NotFound)
+                    && start.elapsed() < PATIENCE
+                {
+                    self.events.clear();
+                    self.search(portal, Criteria::ALL, Search::Delete, 0)?;
+                    self.pull_until_empty()?;
+                }
+            }
+            self.live()
+                .entries
+                .users()
+                .into_iter()
+                .try_for_each(|user| self.unlink(EntryHandle(user)).map(drop))?;
+        }
+        Ok(())
+    }
+}
