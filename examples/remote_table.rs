@@ -31,7 +31,7 @@ fn main() -> Result<()> {
     let (me, ranks) = (world.rank().0, world.size());
 
     // Peers may only read our part. To change it they ask our handler, which makes each addition atomic.
-    let part = pml.register(SLOTS * size_of::<u64>(), Access::READ)?;
+    let part = pml.allocate(SLOTS * size_of::<u64>(), Access::READ)?;
     let (region, finished) = (part.id(), Arc::new(AtomicU32::new(0)));
     pml.set_handler(ADD, move |instance, message| {
         let offset: usize = bytemuck::pod_read_unaligned(message.header);

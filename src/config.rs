@@ -4,28 +4,27 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-use backend_portals4::{Portals4Config, ProviderChoice};
-use backend_ucx::UcxConfig;
 use pml_core::{CoreConfig, Error, Result};
 use serde::de::IntoDeserializer;
 use serde::de::value::{Error as ValueError, StrDeserializer};
 use serde::{Deserialize, Serialize};
-use toml::de::DeTable;
 
-use crate::FabricKind;
+use crate::fabric::{FabricKind, Portals4Config, ProviderChoice, UcxConfig};
 
 /// No configuration is anywhere near this long.
 const LONGEST_FILE: u64 = 1 << 20;
 
 pml_core::choices! {
+    #[derive(Default)]
     pub(crate) enum BackendChoice {
+        #[default]
         Auto = "auto",
         Ucx = "ucx",
         Portals4 = "portals4",
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
     pub(crate) backend: BackendChoice,
@@ -34,18 +33,7 @@ pub(crate) struct Settings {
     pub(crate) portals4: Portals4Config,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            backend: BackendChoice::Auto,
-            core: CoreConfig::default(),
-            ucx: UcxConfig::default(),
-            portals4: Portals4Config::default(),
-        }
-    }
-}
-
-/// Which fabric to use, and how. `config/pml.toml` lists every key with its default.
+/// Which fabric to use, and how. `docs/configuration.md` lists every key.
 ///
 /// One that is built in code ignores the environment. It displays as the TOML in effect.
 ///
@@ -58,6 +46,7 @@ impl Default for Settings {
 pub struct Config {
     pub(crate) settings: Settings,
     /// The file's name and text, for errors that only the fabric can find.
+    #[cfg_attr(not(any(feature = "portals4", feature = "ucx")), expect(dead_code))]
     origin: Option<(String, String)>,
 }
 
@@ -97,10 +86,10 @@ impl Config {
         let (backend, provider) = match kind {
             FabricKind::EmbeddedPortals => (BackendChoice::Portals4, ProviderChoice::Embedded),
             FabricKind::SystemPortals => (BackendChoice::Portals4, ProviderChoice::System),
-            FabricKind::Ucx => (BackendChoice::Ucx, self.settings.portals4.provider()),
+            FabricKind::Ucx => (BackendChoice::Ucx, self.settings.portals4.provider),
         };
         self.settings.backend = backend;
-        self.settings.portals4.set_provider(provider);
+        self.settings.portals4.provider = provider;
         self
     }
 
@@ -109,6 +98,14 @@ impl Config {
         self.settings.backend =
             BackendChoice::deserialize(name).map_err(|error| Error::Config(error.to_string()))?;
         Ok(self)
+    }
+
+    /// The same, with another `[core]` table. That is how an embedder imposes
+    /// [its context ids](CoreConfig::with_reserved_contexts) on its user's file.
+    #[must_use]
+    pub fn with_core(mut self, core: CoreConfig) -> Self {
+        self.settings.core = core;
+        self
     }
 
     /// The `[core]` table, which [`Pml::start`](pml_core::Pml::start) and the raw engine take.
@@ -127,13 +124,14 @@ impl Config {
 
     /// Adds the file and line of a setting in `table` to an error about it: the setting at `path` or,
     /// if that is empty, the first whose key the error mentions.
+    #[cfg(any(feature = "portals4", feature = "ucx"))]
     pub(crate) fn locate(&self, table: &str, path: &[String], error: Error) -> Error {
         let (Error::Config(problem) | Error::Unavailable(problem), Some((name, text))) =
             (&error, &self.origin)
         else {
             return error;
         };
-        let Ok(root) = DeTable::parse(text) else { return error };
+        let Ok(root) = toml::de::DeTable::parse(text) else { return error };
         let Some(table) = root.get_ref().get(table) else { return error };
         let setting = if path.is_empty() {
             let advice: Vec<&str> =

@@ -18,6 +18,17 @@
 //!
 //! Start with [`Comm`](pml_core::Comm) for sending and receiving, and [`Config`] for choosing the
 //! fabric. An MPI embeds the [`raw`] tier instead, and a new fabric implements [`backend::Backend`].
+//!
+//! Every later release keeps what this crate exports. Much of it is defined in `pml_core`, which
+//! makes no such promise for itself: name things through `pml`.
+//!
+//! | Feature | What it builds in |
+//! |---|---|
+//! | `portals4` (default) | Portals 4 on the embedded provider: shared memory, one host |
+//! | `ucx` (default) | UCX, which is loaded at run time if it is installed |
+//! | `portals4-system` | Portals 4 on the site's library too. It needs that library's header, and libclang. |
+
+#![warn(missing_debug_implementations)]
 
 mod config;
 mod fabric;
@@ -27,14 +38,43 @@ mod start;
 pub use config::Config;
 pub use fabric::{Fabric, FabricKind};
 pub use log::log_to_stderr;
-pub use pml_bootstrap::testing;
 pub use pml_core::{
     Activity, AnyRequest, Completed, Context, CoreConfig, Dest, Dump, Error, Failed, Limits, Mode, Pack,
     Packed, Peer, Pieces, PostedReceive, QueueDump, Rank, RecvBuffer, Report, RequestSet, Result, SendBuffer,
     Shared, Sharing, Source, Status, Strided, Tag, TagFilter, UnfinishedSend, Unhandled, Uninit, UninitVec,
-    Unpack, Unreceived, Unshared, backend, raw,
+    Unpack, Unreceived, Unshared,
 };
 pub use start::{init, init_shared, open, open_with};
+
+/// What the core asks of a fabric. Start at [`Backend`](backend::Backend).
+pub mod backend {
+    pub use pml_core::backend::{
+        ACTIVE_PREFIX, Armed, Backend, Claim, Description, Envelope, Events, Glance, Inspection, Key,
+        MatchBits, OneSided, Outcome, Pattern, Posted, RecvOp, Registration, SendOp, Sleeper, Token,
+        TransferOp,
+    };
+}
+
+/// The raw tier: pointers, lengths and `Copy` handles. An MPI embeds this: start at
+/// [`Engine`](raw::Engine).
+pub mod raw {
+    pub use pml_core::raw::{
+        Address, Buffer, Completion, Engine, Layout, Message, Queue, Region, Remote, Request,
+    };
+}
+
+/// Several ranks inside an ordinary `#[test]`, whose body is:
+///
+/// ```no_run
+/// pml::testing::on_ranks(4, std::time::Duration::from_secs(30), || {
+///     let pml = pml::init()?;
+///     pml.world().barrier()?;
+///     pml.finalize().map(drop)
+/// });
+/// ```
+pub mod testing {
+    pub use pml_bootstrap::testing::on_ranks;
+}
 
 /// How the ranks of a job find each other.
 pub mod bootstrap {
@@ -71,6 +111,10 @@ pub type Scoped<'scope, T, B = Fabric, S = Unshared> = pml_core::Scoped<'scope, 
 /// What a matched probe took: see [`pml_core::Message`].
 pub type Message<B = Fabric, S = Unshared> = pml_core::Message<B, S>;
 
+/// The manual's programs are tests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/one-sided.md")]
+#[doc = include_str!("../docs/backends.md")]
+struct Manual;

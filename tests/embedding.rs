@@ -334,7 +334,7 @@ fn a_region_that_is_never_idle_can_be_deregistered() {
         let pml = pml::open(&config(FabricKind::EmbeddedPortals))?;
         let (world, len) = (pml.world(), 4 << 20);
         if world.rank() == Rank(0) {
-            let region = pml.register(len, Access::READ)?;
+            let region = pml.allocate(len, Access::READ)?;
             (1..3).try_for_each(|rank| world.send(&region.descriptor().to_bytes(), rank, 0))?;
             (1..3).try_for_each(|rank| world.recv(&mut [0_u8; 0], rank, 0).map(drop))?;
             region.deregister()?;

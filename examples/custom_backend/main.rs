@@ -8,37 +8,17 @@
 mod sockets;
 mod stream;
 
-use std::process::{Command, ExitCode};
-use std::time::Duration;
+use std::process::ExitCode;
 
-use pml::CoreConfig;
-use pml::bootstrap::{Job, detect};
-use pml_conformance::{Case, Effort, Stage, Verdict, judge_all};
+use pml_conformance::{Options, Verdict, check};
 
 use crate::sockets::Sockets;
 
-fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
-    let cases = Case::<Sockets>::all();
-    if let Some(name) = std::env::args().nth(1) {
-        let case = cases.iter().find(|case| case.name() == name).ok_or("no such case")?;
-        case.run(Sockets::open()?, Job::join(detect()?)?, &CoreConfig::default(), Effort::default())?;
-        return Ok(ExitCode::SUCCESS);
-    }
-
-    // Each case is a job of four ranks: this program again, with the case's name.
-    let program = std::env::current_exe()?;
-    let rulings = judge_all(
-        &cases,
-        &mut Stage::Here(4),
-        false,
-        Duration::from_secs(60),
-        &mut std::io::stdout(),
-        |name| {
-            let mut rank = Command::new(&program);
-            rank.arg(name);
-            rank
-        },
-    )?;
+fn main() -> std::io::Result<ExitCode> {
+    let mut options = Options::default();
+    options.ranks = 4;
+    options.filter = std::env::args().nth(1).unwrap_or_default();
+    let rulings = check(&options, |_| Sockets::open())?;
     let passed = rulings.iter().all(|ruling| ruling.verdict != Verdict::Failed);
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -15,10 +15,10 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 
 use pml::backend::{
-    Backend, Buffer, Claim, Description, Envelope, Events, MatchBits, Outcome, Pattern, Peer, Posted, RecvOp,
-    SendOp, Token,
+    Backend, Claim, Description, Envelope, Events, MatchBits, Outcome, Pattern, Posted, RecvOp, SendOp, Token,
 };
-use pml::{Activity, Error, Limits, Result};
+use pml::raw::Buffer;
+use pml::{Activity, Error, Limits, Peer, Result};
 
 use crate::stream::{Header, Stream};
 

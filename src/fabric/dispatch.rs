@@ -1,7 +1,5 @@
 //! Static dispatch to whichever built-in backend is open.
 
-use backend_portals4::{Embedded, Portals4};
-use backend_ucx::Ucx;
 use enum_dispatch::enum_dispatch;
 use pml_core::backend::{
     Armed, Backend, Claim, Description, Envelope, Events, Glance, Inspection, OneSided, Pattern, Peer,
@@ -48,10 +46,14 @@ mod signatures {
 #[allow(clippy::large_enum_variant, reason = "an instance has one, and a box would cost every call a load")]
 #[repr(u8)]
 pub(super) enum Builtin {
-    EmbeddedPortals(Portals4<Embedded>),
+    #[cfg(feature = "portals4")]
+    EmbeddedPortals(backend_portals4::Portals4<backend_portals4::Embedded>),
     #[cfg(feature = "portals4-system")]
-    SystemPortals(Portals4<backend_portals4::System>),
-    Ucx(Ucx),
+    SystemPortals(backend_portals4::Portals4<backend_portals4::System>),
+    #[cfg(feature = "ucx")]
+    Ucx(backend_ucx::Ucx),
+    #[cfg(not(any(feature = "portals4", feature = "ucx")))]
+    Never(super::absent::never::Never),
 }
 
 /// enum_dispatch only hints at inlining, and the calls that then remain cost a short message over a
@@ -59,10 +61,14 @@ pub(super) enum Builtin {
 macro_rules! short_path {
     ($fabric:expr, $backend:ident => $call:expr) => {
         match &mut $fabric.0 {
+            #[cfg(feature = "portals4")]
             Builtin::EmbeddedPortals($backend) => $call,
             #[cfg(feature = "portals4-system")]
             Builtin::SystemPortals($backend) => $call,
+            #[cfg(feature = "ucx")]
             Builtin::Ucx($backend) => $call,
+            #[cfg(not(any(feature = "portals4", feature = "ucx")))]
+            Builtin::Never($backend) => $call,
         }
     };
 }

@@ -16,7 +16,7 @@ pub(crate) fn from_bytes(bytes: &[u8]) -> pml::Result<Config> {
     Config::from_file(path)
 }
 
-fn the_reference_file_has_every_key_at_its_default() {
+fn the_shipped_file_has_every_key_at_its_default() {
     let keys = |text: &str| {
         text.lines()
             .filter(|line| !line.starts_with('#'))
@@ -56,7 +56,7 @@ fn what_is_displayed_reads_back_the_same() {
 fn a_file_as_people_save_it_gives_the_clean_ones_result() {
     let clean = from_bytes(b"backend = \"ucx\"\n[portals4]\nshort_limit = 65536\n").unwrap();
     assert_ne!(clean, Config::default());
-    for size in ["64 KiB", "64k", "64 KB", "64kib", " 65536 ", "0.0625 MiB"] {
+    for size in ["64 KiB", "64k", "64 KB", "64kib", " 65536 ", "65 536", "64\u{a0}KiB", "0.0625 MiB"] {
         let text = format!("\u{feff}backend = \"UCX\"\r\n\r\n[portals4]\r\nshort_limit = \"{size}\"");
         assert_eq!(from_bytes(text.as_bytes()).as_ref(), Ok(&clean), "{size}");
     }
@@ -73,6 +73,8 @@ fn a_bad_setting_is_refused_with_file_line_and_what_is_allowed() {
         ("[portals4]\nshort_limit = '64 furlongs'", 2, "like \"64 KiB\""),
         ("[portals4]\nshort_limit = '1 TiB'", 2, "from 0 to 1048576 bytes"),
         ("[portals4]\nshort_limit = 1.5", 2, "like \"64 KiB\""),
+        ("[portals4]\nshort_limit = '4.096'", 2, "like \"64 KiB\""),
+        ("[portals4]\nshort_limit = '1,5 KiB'", 2, "like \"64 KiB\""),
         ("[portals4]\nshort = 1", 2, "`short_limit`"),
         ("[portals4]\nprovider = 'bxi'", 2, r#""embedded", "system""#),
         ("[ucx]\ntransports = 'tcp'", 2, "a sequence"),
@@ -106,6 +108,17 @@ fn a_named_fabric_that_is_missing_is_an_error_and_auto_passes_it_over() {
     pml.finalize().unwrap();
 }
 
+fn an_embedder_can_reserve_contexts_whatever_the_file_says() {
+    let connect = |config: Config| {
+        let pml = pml::open(&config).unwrap();
+        let joined = pml.connect(pml::Context(3), &[pml.address()]).map(drop);
+        pml.finalize().and(joined)
+    };
+    let users: Config = "core.reserved_contexts = 1".parse().unwrap();
+    assert_eq!(connect(users.clone()), Err(Error::ContextNotReserved(pml::Context(3))));
+    assert_eq!(connect(users.clone().with_core(users.core().clone().with_reserved_contexts(3))), Ok(()));
+}
+
 fn a_job_that_cannot_fit_portals_is_refused_with_the_numbers() {
     for (setting, numbers) in
         [("headers = 8", "need 9 unexpected headers, and there are 8"), ("entries = 10", "and there are 10")]
@@ -120,7 +133,7 @@ fn a_job_that_cannot_fit_portals_is_refused_with_the_numbers() {
 
 pub(crate) fn trials() -> Vec<Trial> {
     tests![
-        the_reference_file_has_every_key_at_its_default,
+        the_shipped_file_has_every_key_at_its_default,
         each_shipped_file_allows_the_fabric_of_its_name,
         naming_a_provider_rules_out_any_fallback,
         what_is_displayed_reads_back_the_same,
@@ -128,6 +141,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_bad_setting_is_refused_with_file_line_and_what_is_allowed,
         a_file_that_cannot_be_read_is_named_with_the_cause,
         a_named_fabric_that_is_missing_is_an_error_and_auto_passes_it_over,
+        an_embedder_can_reserve_contexts_whatever_the_file_says,
         a_job_that_cannot_fit_portals_is_refused_with_the_numbers,
     ]
 }

@@ -7,7 +7,7 @@ use backend_portals4::{Portals4, Portals4Config, Sizing};
 use libtest_mimic::Trial;
 use pml::CoreConfig;
 use pml::bootstrap::{Job, detect};
-use pml_conformance::{Case, Effort};
+use pml_conformance::internal::Case;
 use portals4::*;
 
 use crate::harness::test;
@@ -115,7 +115,7 @@ pub(crate) fn play(name: &str) {
         (Job::join(detect().unwrap()).unwrap(), toml::from_str::<Portals4Config>(CONFIG).unwrap());
     let ranks = job.size() as usize;
     let provider = Disordered {
-        inner: Embedded::open(Sizing::wishes(&config, ranks, true), ranks).unwrap(),
+        inner: Embedded::open(Sizing::wishes(&config, ranks, 1 << 16), ranks).unwrap(),
         // Half the cases run as on a library whose acks cannot be used.
         acks: name.len().is_multiple_of(2),
         random: fastrand::Rng::with_seed(job.rank().0.into()),
@@ -124,13 +124,19 @@ pub(crate) fn play(name: &str) {
         current: Event::default(),
         exposures: Vec::new(),
     };
-    let case = Case::all().into_iter().find(|case| case.name() == name).unwrap();
-    case.run(Portals4::on(provider, &config, ranks).unwrap(), job, &CoreConfig::default(), Effort::default())
-        .unwrap();
+    let case = Case::named(name).unwrap();
+    case.run(
+        Portals4::on(provider, &config, ranks).unwrap(),
+        job,
+        &CoreConfig::default(),
+        &pml_conformance::Options::default(),
+    )
+    .unwrap();
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let names = Case::<Portals4<Disordered>>::all()
+    let names = Case::<Portals4<Disordered>>::matching("")
+        .unwrap()
         .into_iter()
         .filter(|case| !case.is_long())
         .map(|case| case.name());

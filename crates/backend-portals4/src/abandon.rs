@@ -9,7 +9,7 @@ use pml_core::backend::Outcome;
 use portals4::{Event, Process, Provider};
 
 use crate::link::Standing;
-use crate::wire::Subject;
+use crate::subject::Subject;
 use crate::{Portals4, lift};
 
 impl<P: Provider> Portals4<P> {

@@ -7,8 +7,8 @@
 use pml_core::{Error, Result};
 use portals4::{Criteria, Entry, Event, Options};
 
+use crate::subject::Subject;
 use crate::violation;
-use crate::wire::Subject;
 
 #[derive(Clone, Copy, Default)]
 struct Block {

@@ -147,7 +147,7 @@ impl<P: Provider> Portals4<P> {
         let indebted = link.standing == Standing::Peer
             && (link.debt.need != Need::None
                 || link.debt.messages > self.worth_a_put
-                || link.debt.actives > self.sizing.active_credits / 4
+                || link.debt.actives > self.sizing.actives_worth_a_put
                 || self.owes_a_put(process));
         Ok(link.has_empty_queues() && !indebted)
     }

@@ -44,11 +44,12 @@ pml_core::choices! {
 
 const GIB: usize = 1 << 30;
 
-/// The Portals backend's settings. `config/pml.toml` describes each.
+/// The Portals backend's settings. `docs/configuration.md` describes each.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "the table [portals4]")]
 pub struct Portals4Config {
-    pub(crate) provider: ProviderChoice,
+    /// The provider that was asked for.
+    pub provider: ProviderChoice,
     #[serde(deserialize_with = "size::<_, 0, { 1 << 20 }>")]
     pub(crate) short_limit: usize,
     pub(crate) long_protocol: LongProtocol,
@@ -79,16 +80,6 @@ pub struct Portals4Config {
 }
 
 impl Portals4Config {
-    /// The provider that was asked for.
-    pub fn provider(&self) -> ProviderChoice {
-        self.provider
-    }
-
-    /// Asks for `provider`.
-    pub fn set_provider(&mut self, provider: ProviderChoice) {
-        self.provider = provider;
-    }
-
     /// How many peers an instance in a job of `ranks` has room for.
     pub(crate) fn peers(&self, ranks: usize) -> usize {
         (ranks + self.spare_peers).max(1)

@@ -4,7 +4,8 @@ use pml_core::Result;
 use portals4::{Criteria, Entry, Event, List, Options, Portal, Process, Provider, Put, Sent};
 
 use crate::link::Standing;
-use crate::wire::{Control, ControlPut, Subject};
+use crate::subject::Subject;
+use crate::wire::{Control, ControlPut};
 use crate::{Portals4, lift, violation};
 
 impl<P: Provider> Portals4<P> {

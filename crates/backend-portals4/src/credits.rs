@@ -125,10 +125,10 @@ impl<P: Provider> Portals4<P> {
     /// piece costs no more than the three quarters that a sender is sure to get.
     #[inline]
     pub(crate) fn owe_for_piece(&mut self, sender: Process, len: usize) {
-        let (cost, credits) = (cost(len, self.sizing.active_shift), self.sizing.active_credits);
+        let (cost, worth_a_put) = (cost(len, self.sizing.active_shift), self.sizing.actives_worth_a_put);
         let debt = &mut self.link(sender).debt;
         debt.actives += cost;
-        if debt.actives > credits / 4 {
+        if debt.actives > worth_a_put {
             self.attend_to(sender);
         }
     }
@@ -138,7 +138,7 @@ impl<P: Provider> Portals4<P> {
         let debt = &self.links[process.index()].debt;
         let enough = if debt.need == Need::Drained { 0 } else { self.worth_a_put };
         (debt.messages > enough && self.overflow.has_room())
-            || (debt.actives > self.sizing.active_credits / 4 && self.arrivals.blocks.has_room())
+            || (debt.actives > self.sizing.actives_worth_a_put && self.arrivals.blocks.has_room())
             || debt.controls > self.sizing.control_credits / 4
     }
 }

@@ -4,7 +4,7 @@ use pml_core::backend::{Events, Outcome};
 use pml_core::{Error, Result};
 use portals4::{Event, EventKind, Failure, List, Provider};
 
-use crate::wire::Subject;
+use crate::subject::Subject;
 use crate::{Portals4, lift};
 
 impl<P: Provider> Portals4<P> {

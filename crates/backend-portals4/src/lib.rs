@@ -23,9 +23,11 @@ mod overflow;
 mod packing;
 mod peers;
 mod probe;
+mod providers;
 mod recv;
 mod send;
 mod sizing;
+mod subject;
 mod wire;
 
 use pml_core::backend::{Outcome, Token};
@@ -75,32 +77,6 @@ struct Portals {
     control: Portal,
     data: Portal,
     active: Portal,
-}
-
-impl Portals4<Embedded> {
-    /// Opens the embedded provider, for a job of `ranks`.
-    pub fn embedded(config: &Portals4Config, ranks: usize) -> Result<Self> {
-        let provider =
-            Embedded::open(Sizing::wishes(config, ranks, true), config.peers(ranks)).map_err(lift)?;
-        Self::on(if config.direct_copies { provider.with_direct_copies() } else { provider }, config, ranks)
-    }
-}
-
-#[cfg(feature = "portals4-system")]
-impl Portals4<System> {
-    /// Opens the site's library.
-    pub fn system(config: &Portals4Config, placement: pml_core::bootstrap::Placement) -> Result<Self> {
-        let (ranks, interfaces) = (placement.size as usize, &config.interfaces);
-        let interface =
-            interfaces.iter().cycle().nth(placement.local_rank as usize).map(|&number| number.into());
-        let logical = (config.addressing != config::Addressing::Auto)
-            .then_some(config.addressing == config::Addressing::Logical);
-        Self::on(
-            System::open(Sizing::wishes(config, ranks, false), interface, logical).map_err(lift)?,
-            config,
-            ranks,
-        )
-    }
 }
 
 impl<P: Provider> Portals4<P> {

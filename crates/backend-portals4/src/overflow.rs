@@ -3,7 +3,8 @@
 use pml_core::Result;
 use portals4::{Criteria, Entry, Event, List, Options, Provider};
 
-use crate::wire::{Protocol, Subject};
+use crate::subject::Subject;
+use crate::wire::Protocol;
 use crate::{Portals4, lift};
 
 impl<P: Provider> Portals4<P> {

@@ -4,7 +4,8 @@ use pml_core::Result;
 use pml_core::backend::Envelope;
 use portals4::{Criteria, Event, EventKind, Provider, Search};
 
-use crate::wire::{Header, Subject};
+use crate::subject::Subject;
+use crate::wire::Header;
 use crate::{Portals4, lift};
 
 impl<P: Provider> Portals4<P> {

@@ -37,6 +37,8 @@ pub struct Sizing {
     pub(crate) active_credits: u32,
     pub(crate) active_shift: u32,
     pub(crate) active_piece: usize,
+    /// A debt of more of them than this is paid unasked.
+    pub(crate) actives_worth_a_put: u32,
     pub(crate) regions: usize,
     pub(crate) short_limit: usize,
     pub(crate) long_protocol: LongProtocol,
@@ -60,15 +62,11 @@ pub struct Sizing {
 }
 
 impl Sizing {
-    /// The limits to ask an interface for. The embedded one's entries cost nothing until they are used.
-    pub fn wishes(config: &Portals4Config, ranks: usize, is_embedded: bool) -> Limits {
+    /// The limits to ask an interface for: `usual_entries`, unless the configuration has a number.
+    pub fn wishes(config: &Portals4Config, ranks: usize, usual_entries: usize) -> Limits {
         let peers = config.peers(ranks);
         let headers = config.headers.min(peers * Self::most_credits(config, peers));
-        let entries = match config.entries {
-            0 if is_embedded => 1 << 16,
-            0 => 1 << 14,
-            entries => entries,
-        };
+        let entries = if config.entries == 0 { usual_entries } else { config.entries };
         Limits { entries, headers, message: config.max_transfer }
     }
 
@@ -83,7 +81,7 @@ impl Sizing {
     /// Divides what `provider` granted among the peers of a job of `ranks`.
     pub fn new(config: &Portals4Config, ranks: usize, provider: &Info) -> Result<Self> {
         let (peers, wished, granted) =
-            (config.peers(ranks), Self::wishes(config, ranks, true), provider.limits);
+            (config.peers(ranks), Self::wishes(config, ranks, usize::MAX), provider.limits);
         let refuse = |need: String, keys: &str| {
             let job = format!("{ranks} ranks and {} spare peers", config.spare_peers);
             Err(Error::Config(format!(
@@ -138,7 +136,8 @@ impl Sizing {
         let active_credits = credits.min(u8::MAX.into());
         let active_unit = Self::share(config, peers) / ACTIVE_BLOCKS / active_credits;
         let active_shift = active_unit.clamp(SMALLEST_ACTIVE_UNIT, LONGEST_PIECE).ilog2();
-        let sure_to_return = (active_credits - active_credits / 4) << active_shift;
+        let actives_worth_a_put = active_credits / 4;
+        let sure_to_return = (active_credits - actives_worth_a_put) << active_shift;
         // One event for each entry, operation and put to us that can exist at once, and a search.
         let events = entries + window + peers * (control_credits + CREDIT_PUTS + active_credits) + 1;
         Ok(Self {
@@ -148,6 +147,7 @@ impl Sizing {
             control_credits: control_credits as u32,
             active_credits: active_credits as u32,
             active_shift,
+            actives_worth_a_put: actives_worth_a_put as u32,
             active_piece: (sure_to_return - 1).min(LONGEST_PIECE).min(max_transfer),
             regions,
             short_limit,

@@ -1,12 +1,12 @@
-//! Every bit layout: on the wire, in an address, and in the words that come back with events.
+//! Every bit layout that a peer sees: on the wire, and in an address.
 
 use std::num::NonZeroU32;
 
-use pml_core::backend::{Envelope, MatchBits, Pattern, Token};
+use pml_core::backend::{Envelope, MatchBits, Pattern};
 use pml_core::{Error, Result};
-use portals4::{Criteria, Process};
+use portals4::Criteria;
 
-/// The version of everything in this file that a peer sees.
+/// The version of everything in this file.
 pub(crate) const VERSION: u32 = 1;
 
 /// How a message travels, in the two match bits that the core leaves us.
@@ -260,94 +260,6 @@ impl Terms {
             && terms.control_credits > 0
             && terms.max_transfer > 0;
         sane.then_some((terms, rest))
-    }
-}
-
-/// What an event is about. This never leaves the process.
-///
-/// ```text
-///  63              32 31             8 7      0
-/// ┌──────────────────┬────────────────┬────────┐
-/// │ token, or block  │ target process │  kind  │
-/// └──────────────────┴────────────────┴────────┘
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Subject {
-    Receive(Token),
-    /// A receive whose entry is a bounce buffer.
-    BouncedReceive(Token),
-    /// A put that needs nothing more once it has left.
-    ShortPut(Process, Token),
-    /// The put of a send that waits for its receiver.
-    AckedPut(Process, Token),
-    ControlPut(Process),
-    Get(Process, Token),
-    Exposure(Token),
-    Block(usize),
-    HeaderOnlyEntry,
-    ControlEntry,
-    Search,
-    ActiveBlock(usize),
-    Region(usize),
-    /// A piece of a queued active message, or of a put or a get on a region.
-    Transfer(Process, Token),
-}
-
-impl Subject {
-    #[inline(always)]
-    pub(crate) fn pack(self) -> u64 {
-        let nobody = Process(0);
-        let (kind, process, number): (u64, Process, usize) = match self {
-            Self::Receive(token) => (1, nobody, token.index()),
-            Self::ShortPut(process, token) => (2, process, token.index()),
-            Self::AckedPut(process, token) => (3, process, token.index()),
-            Self::ControlPut(process) => (4, process, 0),
-            Self::Get(process, token) => (5, process, token.index()),
-            Self::Exposure(token) => (6, nobody, token.index()),
-            Self::Block(index) => (7, nobody, index),
-            Self::HeaderOnlyEntry => (8, nobody, 0),
-            Self::ControlEntry => (9, nobody, 0),
-            Self::Search => (10, nobody, 0),
-            Self::BouncedReceive(token) => (11, nobody, token.index()),
-            Self::ActiveBlock(index) => (12, nobody, index),
-            Self::Region(index) => (13, nobody, index),
-            Self::Transfer(process, token) => (14, process, token.index()),
-        };
-        (number as u64) << 32 | u64::from(process.0 << 8) | kind
-    }
-
-    /// The short path's part of [`unpack`](Self::unpack).
-    #[inline(always)]
-    pub(crate) fn receive(word: u64) -> Option<Token> {
-        (word as u8 == 1).then(|| Token::from_index((word >> 32) as usize))
-    }
-
-    #[inline(always)]
-    pub(crate) fn active_block(word: u64) -> Option<usize> {
-        (word as u8 == 12).then_some((word >> 32) as usize)
-    }
-
-    #[inline]
-    pub(crate) fn unpack(word: u64) -> Option<Self> {
-        let (process, number) = (Process(word as u32 >> 8), (word >> 32) as usize);
-        let token = Token::from_index(number);
-        Some(match word as u8 {
-            1 => Self::Receive(token),
-            2 => Self::ShortPut(process, token),
-            3 => Self::AckedPut(process, token),
-            4 => Self::ControlPut(process),
-            5 => Self::Get(process, token),
-            6 => Self::Exposure(token),
-            7 => Self::Block(number),
-            8 => Self::HeaderOnlyEntry,
-            9 => Self::ControlEntry,
-            10 => Self::Search,
-            11 => Self::BouncedReceive(token),
-            12 => Self::ActiveBlock(number),
-            13 => Self::Region(number),
-            14 => Self::Transfer(process, token),
-            _ => return None,
-        })
     }
 }
 

@@ -21,17 +21,6 @@ thread_local!(static CALLS: Cell<u32> = const { Cell::new(0) });
 ///
 /// Each rank is the test program, run again for this one test. So whatever the test does before
 /// this call is done in each rank too, apart from its earlier calls of this function.
-///
-/// ```ignore
-/// #[test]
-/// fn every_rank_passes_the_barrier() {
-///     pml::testing::on_ranks(4, Duration::from_secs(30), || {
-///         let pml = pml::init()?;
-///         pml.world().barrier()?;
-///         pml.finalize().map(drop)
-///     });
-/// }
-/// ```
 #[track_caller]
 pub fn on_ranks(ranks: usize, limit: Duration, body: impl FnOnce() -> Result<()>) {
     let call = CALLS.replace(CALLS.get() + 1).to_string();

@@ -1,6 +1,6 @@
 //! `pml check`.
 
-use std::io::{Write, sink, stderr, stdout};
+use std::io::{Write, sink, stdout};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
@@ -8,21 +8,29 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use pml::bootstrap::{Job, detect};
 use pml::{Config, Fabric, Rank};
-use pml_conformance::{Case, Effort, Ruling, Stage, Verdict, judge_all};
+use pml_bootstrap::launch::Stage;
+use pml_conformance::internal::{CASE, Case, judge_all};
+use pml_conformance::{Options, Ruling, Verdict};
 use serde_json::json;
 
+use crate::output;
 use crate::survey::{Survey, refuse_neighbours};
 
 /// The name of the first job, and how the line starts that it prints.
 const SURVEY: &str = "survey: ";
-const CASE: &str = "PML_CHECK_CASE";
+
+const EXAMPLES: &str = "Examples:
+  pml check
+  pml check probes -n 5 --config site.toml
+  srun --mpi=pmix -N 2 pml check --between-hosts --json check.json";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
     /// Run only the tests whose name contains this
     filter: Option<String>,
-    /// The configuration file
-    #[arg(long, value_name = "FILE")]
+    /// The configuration file, or the name of an installed one
+    #[arg(long, value_name = "FILE", value_parser = crate::prefix::config_file())]
     config: Option<PathBuf>,
     /// How many ranks each test runs on [default: 2, or the launcher's]
     #[arg(short = 'n', long, value_name = "N", value_parser = crate::ranks())]
@@ -30,39 +38,39 @@ pub(crate) struct Arguments {
     /// Refuse to run unless each even rank and the next are on different hosts
     #[arg(long)]
     between_hosts: bool,
-    /// Print the result as JSON, and the progress to standard error
-    #[arg(long)]
-    json: bool,
+    /// Write the result as JSON [default FILE: standard output]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    json: Option<PathBuf>,
     /// Add the huge messages, which need 9 GiB of memory, and the long loops
     #[arg(long)]
     long: bool,
     /// The first seed of the random programs
-    #[arg(long, default_value_t = 0)]
+    #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// How long a test may take before it counts as hung [default: 60, or 900 with --long]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
     /// Start each rank under this program, such as valgrind
-    #[arg(long, hide = true)]
+    #[arg(long, value_name = "PROGRAM")]
     wrapper: Option<PathBuf>,
-    /// Play one rank of the test that the environment names
-    #[arg(long, hide = true)]
-    play: bool,
+}
+
+impl Arguments {
+    fn options(&self) -> Options {
+        let mut options = Options::default();
+        (options.long, options.seed) = (self.long, self.seed);
+        options.timeout = Duration::from_secs(self.timeout.unwrap_or(if self.long { 900 } else { 60 }));
+        options
+    }
 }
 
 pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
     let config = crate::config(arguments.config.as_deref())?;
-    if arguments.play {
-        return play(&std::env::var(CASE)?, &config, arguments).map(|()| ExitCode::SUCCESS);
+    if let Ok(name) = std::env::var(CASE) {
+        return play(&name, &config, arguments).map(|()| ExitCode::SUCCESS);
     }
 
-    let mut cases = Case::<Fabric>::all();
-    cases.retain(|case| case.name().contains(arguments.filter.as_deref().unwrap_or_default()));
-    ensure!(
-        !cases.is_empty(),
-        "no test's name contains {:?}",
-        arguments.filter.as_deref().unwrap_or_default()
-    );
+    let cases = Case::matching(arguments.filter.as_deref().unwrap_or_default())?;
     let mut job = pml_bootstrap::is_launched().then(|| Job::join(detect()?)).transpose()?;
     if arguments.between_hosts {
         refuse_neighbours(job.as_mut())?;
@@ -78,14 +86,12 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
         "-n contradicts the launcher, which started {size} ranks"
     );
 
-    let mut out: Box<dyn Write> = match (reports, arguments.json) {
-        (false, _) => Box::new(sink()),
-        (true, false) => Box::new(stdout()),
-        (true, true) => Box::new(stderr()),
-    };
+    let json = arguments.json.as_deref().filter(|_| reports);
+    output::check(json.as_slice(), arguments.config.as_slice())?;
+    let mut out = if reports { output::for_people(json.as_slice()) } else { Box::new(sink()) };
     let judged = judge(arguments, &cases, &mut stage, &mut out);
-    if let (Ok((survey, rulings)), true) = (&judged, reports && arguments.json) {
-        writeln!(stdout(), "{:#}", report(survey, &config, rulings))?;
+    if let (Ok((survey, rulings)), Some(path)) = (&judged, json) {
+        output::write(path, format!("{:#}\n", report(survey, &config, rulings)).as_bytes())?;
     }
     if let Stage::Within(job) = stage {
         job.finish()?;
@@ -101,28 +107,28 @@ fn judge(
     stage: &mut Stage,
     out: &mut dyn Write,
 ) -> Result<(Survey, Vec<Ruling>)> {
-    let timeout = Duration::from_secs(arguments.timeout.unwrap_or(if arguments.long { 900 } else { 60 }));
-    // Some tests leave messages unreceived, or stall, on purpose.
-    let log = std::env::var_os("PML_LOG").unwrap_or_else(|| "warn,pml::unreceived=off,pml::stall=off".into());
-    let rank = crate::as_rank(&["--play"])?;
-    let command = |name: &str| {
+    let (options, rank) = (arguments.options(), crate::as_rank()?);
+    let command = || {
         let mut command = rank();
         if let Some(wrapper) = &arguments.wrapper {
             let bare = std::mem::replace(&mut command, Command::new(wrapper));
             command.arg(bare.get_program()).args(bare.get_args());
         }
-        command.env(CASE, name).env("PML_LOG", &log);
         command
     };
 
-    let (outcome, output) = stage.capture(timeout.max(Duration::from_secs(60)), || command(SURVEY))?;
+    let (outcome, output) = stage.capture(options.timeout.max(Duration::from_secs(60)), || {
+        let mut surveyor = command();
+        surveyor.env(CASE, SURVEY);
+        surveyor
+    })?;
     let (found, remarks): (Vec<&str>, Vec<&str>) = output.lines().partition(|line| line.starts_with(SURVEY));
     outcome.map_err(|failure| anyhow!("the fabric cannot be checked: {failure}\n{output}"))?;
     let survey: Survey = serde_json::from_str(found.concat().trim_start_matches(SURVEY))?;
     writeln!(out, "checking {} {} on {} ranks", survey.fabric, survey.library, stage.ranks())?;
     survey.pairs.iter().try_for_each(|pair| writeln!(out, "  {pair}"))?;
     remarks.iter().try_for_each(|remark| writeln!(out, "  {remark}"))?;
-    Ok((survey, judge_all(cases, stage, arguments.long, timeout, out, command)?))
+    Ok((survey, judge_all(cases, &options, stage, out, command)?))
 }
 
 fn report(survey: &Survey, config: &Config, rulings: &[Ruling]) -> serde_json::Value {
@@ -146,11 +152,10 @@ fn play(name: &str, config: &Config, arguments: &Arguments) -> Result<()> {
         }
         return Ok(pml.finalize().and_then(|_| job.finish())?);
     }
-    let case = Case::all().into_iter().find(|case| case.name() == name).context("no such test")?;
-    let mut effort = Effort::default();
-    (effort.long, effort.seed) = (arguments.long, arguments.seed);
     let mut job = Job::join(detect()?)?;
     let rank = job.rank();
     let fabric = Fabric::agree(config, &mut job)?;
-    case.run(fabric, job, config.core(), effort).with_context(|| format!("rank {rank}"))
+    Case::named(name)?
+        .run(fabric, job, config.core(), &arguments.options())
+        .with_context(|| format!("rank {rank}"))
 }

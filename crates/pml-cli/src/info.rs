@@ -9,10 +9,15 @@ use pml::backend::Backend;
 use pml::bootstrap::Placement;
 use pml::{Fabric, FabricKind};
 
+const EXAMPLES: &str = "Examples:
+  pml info
+  pml info --config site.toml";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
-    /// The configuration file
-    #[arg(long, value_name = "FILE")]
+    /// The configuration file, or the name of an installed one
+    #[arg(long, value_name = "FILE", value_parser = crate::prefix::config_file())]
     config: Option<PathBuf>,
 }
 

@@ -4,8 +4,11 @@
 
 mod bench;
 mod check;
+mod completions;
 mod info;
+mod output;
 mod parting;
+mod prefix;
 mod preload;
 mod report;
 mod run;
@@ -19,12 +22,19 @@ use clap::Parser;
 use pml::bootstrap::{Job, Solo};
 use pml::{Config, Fabric};
 
-/// Point-to-point messaging for MPI, on UCX and Portals 4.
-///
-/// PML_CONFIG names the configuration when --config does not, and PML_BACKEND then overrides its
-/// backend. PML_LOG is a log filter, such as `info` or `warn,ucx=debug`.
+const EXAMPLES: &str = "Examples:
+  pml info
+  pml bench
+  pml run -n 4 ./program
+
+Environment:
+  PML_CONFIG   The configuration file, when --config names none
+  PML_BACKEND  Overrides that file's backend: auto, ucx or portals4
+  PML_LOG      A log filter, such as `info` or `warn,ucx=debug`";
+
+/// Point-to-point messaging for MPI, on UCX and Portals 4
 #[derive(Parser)]
-#[command(name = "pml", version)]
+#[command(name = "pml", version, after_help = EXAMPLES)]
 enum Command {
     /// Start a program as several ranks on this host
     Run(run::Arguments),
@@ -36,6 +46,8 @@ enum Command {
     Check(check::Arguments),
     /// Show each fabric's availability and limits, and the configuration in effect
     Info(info::Arguments),
+    /// Print a shell's completions for this command
+    Completions(completions::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +58,7 @@ fn main() -> ExitCode {
         Command::Report(arguments) => report::main(&arguments),
         Command::Check(arguments) => check::main(&arguments),
         Command::Info(arguments) => info::main(&arguments),
+        Command::Completions(arguments) => completions::main(&arguments),
     });
     outcome.unwrap_or_else(|error| {
         let closed_pipe = error
@@ -70,14 +83,11 @@ fn open_alone(config: &Config) -> pml::Result<Fabric> {
 }
 
 /// This command again, with the same arguments, to play a rank's part.
-fn as_rank(role: &[&str]) -> Result<impl Fn() -> std::process::Command + use<>> {
+fn as_rank() -> Result<impl Fn() -> std::process::Command> {
     let program = std::env::current_exe()?;
-    let mut arguments: Vec<std::ffi::OsString> = std::env::args_os().skip(1).collect();
-    // Straight after the subcommand, where no `--` can have come yet.
-    arguments.splice(1..1, role.iter().map(Into::into));
     Ok(move || {
         let mut command = std::process::Command::new(&program);
-        command.args(&arguments);
+        command.args(std::env::args_os().skip(1));
         command
     })
 }

@@ -6,17 +6,24 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::Result;
+use clap::ValueHint;
 use pml_bootstrap::launch::{Failure, Launch, Plan, Signaller};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
+const EXAMPLES: &str = "Examples:
+  pml run -n 4 ./program its arguments
+  pml run -n 4 --config site.toml ./program
+  pml run -n 2 --mpi ./a.out";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
     /// How many ranks to start
     #[arg(short = 'n', long, value_name = "N", value_parser = crate::ranks())]
     ranks: u32,
-    /// The ranks' configuration file
-    #[arg(long, value_name = "FILE")]
+    /// The ranks' configuration file, or the name of an installed one
+    #[arg(long, value_name = "FILE", value_parser = crate::prefix::config_file())]
     config: Option<PathBuf>,
     /// Leave the ranks free to use every core
     #[arg(long)]
@@ -28,7 +35,7 @@ pub(crate) struct Arguments {
     #[arg(long)]
     mpi: bool,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 

@@ -7,13 +7,17 @@ use std::time::{Duration, Instant};
 use pml_bootstrap::launch::Stage;
 use pml_core::backend::Backend;
 
-use crate::Case;
+use crate::{Case, Options};
+
+/// In a rank, this variable names its case.
+pub const CASE: &str = "PML_CHECK_CASE";
 
 /// How a line of a case's output starts if it says that the case does not apply.
 pub(crate) const SKIPPED: &str = "skipped: ";
 
 /// How a case went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Verdict {
     /// The rule holds.
     Passed,
@@ -37,26 +41,30 @@ pub struct Ruling {
     pub details: String,
 }
 
-/// Runs each case as a job on `stage`, and writes a line for each to `out`. Those that need a long effort
-/// are skipped unless `long`.
-///
-/// `command` makes the command for one rank of the named case, which should call [`Case::run`].
-/// A job is ended after `timeout`.
+/// Runs each case as a job on `stage`, and writes a line for each to `out`. `command` makes the command
+/// for one rank, which should [run](Case::run) the case that [`CASE`] names.
 pub fn judge_all<B: Backend>(
     cases: &[Case<B>],
+    options: &Options,
     stage: &mut Stage,
-    long: bool,
-    timeout: Duration,
     out: &mut dyn Write,
-    mut command: impl FnMut(&str) -> Command,
+    mut command: impl FnMut() -> Command,
 ) -> io::Result<Vec<Ruling>> {
     let mut rulings = Vec::new();
     for case in cases {
-        let (name, start) = (case.name(), Instant::now());
-        let (verdict, details) = if case.is_long() && !long {
+        let (name, start) = (case.name, Instant::now());
+        let (verdict, details) = if case.is_long() && !options.long {
             (Verdict::Skipped, "it needs --long".into())
         } else {
-            judge(stage, timeout, || command(name))?
+            judge(stage, options.timeout, || {
+                let mut rank = command();
+                rank.env(CASE, name);
+                // Some cases leave messages unreceived, or stall, on purpose.
+                if std::env::var_os("PML_LOG").is_none() {
+                    rank.env("PML_LOG", "warn,pml::unreceived=off,pml::stall=off");
+                }
+                rank
+            })?
         };
         let word = match verdict {
             Verdict::Passed => "ok",

@@ -1,6 +1,7 @@
 //! How the ranks of a job find each other.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
 
@@ -151,5 +152,11 @@ impl Job {
 
     pub(crate) fn is_crowded(&self, threads_each: u32) -> bool {
         self.local_size * threads_each > self.cores
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Job(rank {} of {})", self.rank(), self.size())
     }
 }

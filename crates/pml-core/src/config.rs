@@ -1,11 +1,13 @@
 //! The `[core]` table.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::bits::MAX_CONTEXT;
 use crate::setting::{count, size};
 
-/// Settings that are the same on every fabric. `config/pml.toml` describes each.
+/// Settings that are the same on every fabric. `docs/configuration.md` describes each.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "the table [core]")]
 pub struct CoreConfig {
@@ -41,32 +43,14 @@ impl CoreConfig {
         Self { senders: senders.max(1), ..self }
     }
 
-    /// The same, with just this [`allowance`](crate::Limits::allowance) for every peer, or 64 KiB if that is more.
-    #[must_use]
-    pub fn with_allowance(self, bytes: usize) -> Self {
-        Self { unmatched_budget: 0, unmatched_floor: bytes.clamp(64 << 10, 1 << 50), ..self }
-    }
-
     pub(crate) fn allowance(&self) -> usize {
         (self.unmatched_budget / self.senders as usize).max(self.unmatched_floor)
     }
 
-    /// The same, with this much room for active messages that have no handler yet.
-    #[must_use]
-    pub fn with_active_kept(self, bytes: usize) -> Self {
-        Self { active_kept: bytes, ..self }
-    }
-
-    /// Keeps context ids 1 to `count` for the embedder: `dup` and `split` never pick them.
+    /// The same, with context ids 1 to `count` kept for the embedder: `dup` and `split` never pick them.
     #[must_use]
     pub fn with_reserved_contexts(self, count: u32) -> Self {
         Self { reserved_contexts: count.min(MAX_CONTEXT) as usize, ..self }
-    }
-
-    /// Has a wait log a dump once it has lasted `time`, to the millisecond. Zero never does.
-    #[must_use]
-    pub fn with_stall_after(self, time: std::time::Duration) -> Self {
-        Self { stall_millis: time.as_millis().min(1_000_000_000) as usize, ..self }
     }
 }
 
@@ -85,5 +69,29 @@ impl Default for CoreConfig {
             unmatched_floor: 2 << 20,
             senders: 64,
         }
+    }
+}
+
+/// Settings that the conformance suite varies. Programs have them in the file, so `pml` does not export this.
+pub trait Tuning {
+    /// The same, with just this [`allowance`](crate::Limits::allowance) for every peer.
+    fn with_allowance(self, bytes: usize) -> Self;
+    /// The same, with this much room for active messages that have no handler yet.
+    fn with_active_kept(self, bytes: usize) -> Self;
+    /// The same, with waits that log a dump once they have lasted `time`.
+    fn with_stall_after(self, time: Duration) -> Self;
+}
+
+impl Tuning for CoreConfig {
+    fn with_allowance(self, bytes: usize) -> Self {
+        Self { unmatched_budget: 0, unmatched_floor: bytes, ..self }
+    }
+
+    fn with_active_kept(self, bytes: usize) -> Self {
+        Self { active_kept: bytes, ..self }
+    }
+
+    fn with_stall_after(self, time: Duration) -> Self {
+        Self { stall_millis: time.as_millis() as usize, ..self }
     }
 }

@@ -32,7 +32,8 @@ number! {
     Tag
 }
 number! {
-    /// The id that keeps one communicator's messages from another's.
+    /// The id that keeps one communicator's messages from another's. It is this rank's name for the
+    /// communicator: do not count on the other members' being the same.
     Context
 }
 
@@ -49,7 +50,8 @@ impl Peer {
 }
 
 /// Where a message goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Dest {
     /// To this rank.
     Rank(Rank),
@@ -58,7 +60,8 @@ pub enum Dest {
 }
 
 /// Whose messages a receive accepts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Source {
     /// Only this rank's.
     Rank(Rank),
@@ -69,7 +72,8 @@ pub enum Source {
 }
 
 /// Which tags a receive accepts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum TagFilter {
     /// Only this one.
     Tag(Tag),

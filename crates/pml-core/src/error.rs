@@ -71,7 +71,7 @@ pub enum Error {
     StaleHandle,
     /// The persistent request was started again before it had been waited for.
     #[error("the persistent request is still active")]
-    Active,
+    StillActive,
     /// Only persistent requests can be started.
     #[error("the request is not persistent")]
     NotPersistent,

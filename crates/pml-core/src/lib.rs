@@ -3,6 +3,12 @@
 //! The fabric, behind [`backend::Backend`], moves and matches messages. [`raw::Engine`] does the
 //! rest: communicators, send modes, requests and probes. [`Pml`] and [`Comm`] are the safe API
 //! above it. Programs use all of this through the `pml` crate, which also opens the fabric.
+//! What that does not export may change in any release.
+
+#![warn(missing_debug_implementations)]
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("fabric-pml runs on 64-bit Linux only");
 
 mod address;
 pub mod backend;
@@ -23,7 +29,7 @@ mod safe;
 pub mod setting;
 mod status;
 
-pub use config::CoreConfig;
+pub use config::{CoreConfig, Tuning};
 pub use data::{Pack, Unpack};
 pub use dump::{Dump, PostedReceive, QueueDump, UnfinishedSend};
 pub use engine::Mode;

@@ -40,7 +40,7 @@ impl Limits {
     /// What a message of `len` bytes takes of an [`allowance`](Self::allowance) until it is received.
     ///
     /// It is the most memory that any fabric spends on it, so that a program which fits on one fits on
-    /// all. UCX keeps all but the shortest in buffers of over 8 KiB.
+    /// all. UCX keeps all but the shortest in buffers of over 8 KiB. Ask, and do not copy the formula.
     #[inline(always)]
     pub const fn charge(len: usize) -> usize {
         if len <= 32 {

@@ -79,7 +79,11 @@ impl Visitor<'_> for Bounded {
         if !self.units {
             return Err(E::invalid_type(Unexpected::Str(text), &self));
         }
-        let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
+        let packed: String = text.split_whitespace().collect();
+        // "4.096" is no fraction of a byte: its writer meant thousands.
+        let is_fraction =
+            packed.contains('.') && !packed.contains(|c: char| "kmgtp".contains(c.to_ascii_lowercase()));
+        let bytes = parse_size::Config::new().with_binary().parse_size(packed).ok().filter(|_| !is_fraction);
         self.check(bytes.and_then(|bytes| bytes.try_into().ok()), Unexpected::Str(text))
     }
 }

@@ -6,7 +6,7 @@ use crate::backend::{Envelope, MatchBits};
 use crate::{Rank, Tag};
 
 /// The source, tag and length of a message, or the reason why there is none.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Status {
     /// A message's match bits. The backend's two are free here, and mark the other cases.
     bits: u64,

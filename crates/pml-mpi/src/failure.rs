@@ -49,7 +49,7 @@ impl From<Error> for Box<Failure> {
             Error::InvalidTag(_) => ERR_TAG,
             Error::TooLong { .. } | Error::Layout(_) => ERR_COUNT,
             Error::Closed => ERR_COMM,
-            Error::StaleHandle | Error::Active | Error::NotPersistent => ERR_REQUEST,
+            Error::StaleHandle | Error::StillActive | Error::NotPersistent => ERR_REQUEST,
             Error::BufferFull { .. } | Error::BufferAttached => ERR_BUFFER,
             Error::OutOfMemory(_) => ERR_NO_MEM,
             Error::RankDied(_) | Error::PeerDied(_) => ERR_PROC_ABORTED,

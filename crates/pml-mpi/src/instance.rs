@@ -73,11 +73,11 @@ impl Instance {
     }
 
     pub(crate) fn wait(&self, request: Request) -> pml::Result<Status> {
-        either!(self, pml => pml.wait(request))
+        either!(self, pml => pml.wait_raw(request))
     }
 
     pub(crate) fn wait_for_any(&self, requests: &[Request]) {
-        either!(self, pml => pml.wait_for_any(requests))
+        either!(self, pml => pml.wait_for_any_raw(requests))
     }
 
     /// If the fabric has failed, so has every request, and completing it will say so.

@@ -12,7 +12,8 @@ use super::Work;
 use crate::blocks::Blocks;
 use crate::credits::cost;
 use crate::sizing::{ACTIVE_BLOCKS, Sizing};
-use crate::wire::{Piece, Subject};
+use crate::subject::Subject;
+use crate::wire::Piece;
 use crate::{Portals4, lift, violation};
 
 pub(crate) struct Arrivals {

@@ -9,7 +9,8 @@ use pml_core::{Error, Result};
 use portals4::{Criteria, Entry, EntryHandle, List, Options, Provider, Unlinked};
 use slab::Slab;
 
-use crate::wire::{RegionId, Subject};
+use crate::subject::Subject;
+use crate::wire::RegionId;
 use crate::{Portals4, lift};
 
 #[repr(C, align(64))]

@@ -10,7 +10,8 @@ use pml_core::{Error, Result};
 use portals4::{Event, EventKind, Failure, Get, Portal, Process, Provider, Put, Sent};
 use rustc_hash::FxHashMap;
 
-use crate::wire::{Piece, RegionId, Subject};
+use crate::subject::Subject;
+use crate::wire::{Piece, RegionId};
 use crate::{Portals4, lift};
 
 #[derive(Clone, Copy)]

@@ -8,7 +8,8 @@ use portals4::{Get, Packer, Portal, Process, Provider};
 
 use super::Matched;
 use crate::packing::CHUNK;
-use crate::wire::{Control, Protocol, SendId, Subject};
+use crate::subject::Subject;
+use crate::wire::{Control, Protocol, SendId};
 use crate::{Portals4, lift, violation};
 
 /// A stretch of the receive's buffer that is this long is worth a get of its own.

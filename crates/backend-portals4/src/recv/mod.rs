@@ -13,7 +13,8 @@ use self::fetch::Fetch;
 pub(crate) use self::short::ShortMessage;
 use crate::packing::CHUNK;
 use crate::sizing::Sizing;
-use crate::wire::{Control, Header, Protocol, SendId, Subject, criteria};
+use crate::subject::Subject;
+use crate::wire::{Control, Header, Protocol, SendId, criteria};
 use crate::{Portals4, lift, violation};
 
 /// Where an unfinished receive is.

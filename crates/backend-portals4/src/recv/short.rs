@@ -4,7 +4,7 @@ use pml_core::backend::{Envelope, MatchBits, Token};
 use portals4::{Event, EventKind, Process, Provider};
 
 use crate::Portals4;
-use crate::wire::Subject;
+use crate::subject::Subject;
 
 pub(crate) struct ShortMessage {
     token: Token,

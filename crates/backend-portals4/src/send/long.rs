@@ -7,7 +7,8 @@ use portals4::{Criteria, Entry, EntryHandle, List, Options, Provider, Unlinked};
 use super::{Fate, Stage};
 use crate::config::LongProtocol;
 use crate::packing::Memory;
-use crate::wire::{Protocol, Subject, Terms};
+use crate::subject::Subject;
+use crate::wire::{Protocol, Terms};
 use crate::{Portals4, lift};
 
 /// An entry on the data portal.

@@ -21,7 +21,8 @@ use rustc_hash::FxHashMap;
 use self::long::{Ending, Exposure};
 use crate::credits::cost;
 use crate::sizing::Sizing;
-use crate::wire::{Header, Protocol, SendId, Subject};
+use crate::subject::Subject;
+use crate::wire::{Header, Protocol, SendId};
 use crate::{Portals4, lift, violation};
 
 /// Keeping so little data from the receiver would save it next to nothing.

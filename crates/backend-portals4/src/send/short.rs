@@ -5,7 +5,8 @@ use pml_core::{Error, Result};
 use portals4::{Portal, Process, Provider, Put, Sent};
 
 use crate::credits::cost;
-use crate::wire::{Header, Protocol, Subject};
+use crate::subject::Subject;
+use crate::wire::{Header, Protocol};
 use crate::{Portals4, lift};
 
 #[inline(always)]

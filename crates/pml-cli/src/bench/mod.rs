@@ -29,18 +29,24 @@ use crate::parting::Parting;
 use crate::report::{Machine, Outputs, Results, Run, Series};
 use crate::survey::{Survey, refuse_neighbours};
 
+const EXAMPLES: &str = "Examples:
+  pml bench
+  pml bench 'latency, 8 B' --seconds 2
+  pml bench --full --config a.toml --config b.toml --json both.json --html both.html";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
     /// Measure only the rows whose name contains this, such as "latency, 8 B"
     filter: Option<String>,
     /// A configuration to measure; give several to compare them [default: every fabric present]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::prefix::config_file())]
     config: Vec<PathBuf>,
     /// Measure every size from 0 B to 16 MiB, and queues up to 30,000 deep
     #[arg(long)]
     full: bool,
     /// About how long to measure, in all [default: 20, or 90 and the deep queues' time with --full]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=3600))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=3600))]
     seconds: Option<u32>,
     /// Refuse to run unless a launcher has put the two ranks on different hosts
     #[arg(long)]
@@ -75,7 +81,7 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
         // One message about a bad file, and not one from each rank.
         entrants(arguments, &mut Job::join(Box::new(Solo::default()))?)?;
         arguments.outputs.check(&arguments.config)?;
-        return crate::run::supervise(Plan::of(2), crate::as_rank(&[])?);
+        return crate::run::supervise(Plan::of(2), crate::as_rank()?);
     };
     ensure!(job.size() == 2, "the benchmark takes 2 ranks, and the launcher started {}", job.size());
     let leads = job.rank() == Rank(0);

@@ -74,7 +74,7 @@ pub(super) fn stream(
         elapsed = start.elapsed();
         world.barrier()?;
     } else {
-        let region = pml.register(window * len, Access::READ_WRITE)?;
+        let region = pml.allocate(window * len, Access::READ_WRITE)?;
         if !puts {
             region.write(0, &outgoing.concat())?;
         }

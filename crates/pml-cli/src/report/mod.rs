@@ -7,18 +7,21 @@ mod results;
 mod summary;
 mod table;
 
-use std::fs::File;
-use std::io::{Write, stdout};
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 pub(crate) use self::results::{Figure, Machine, Results, Run, Scale, Series};
 use self::summary::Summary;
+use crate::output;
+
+const EXAMPLES: &str = "Examples:
+  pml report both.json
+  pml report ib.json bxi.json --html both.html";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Arguments {
     /// What `pml bench --json` wrote
     #[arg(required = true, value_name = "JSON")]
@@ -29,8 +32,8 @@ pub(crate) struct Arguments {
 
 #[derive(clap::Args)]
 pub(crate) struct Outputs {
-    /// Write every round's figures, for `pml report`
-    #[arg(long, value_name = "FILE")]
+    /// Write every round's figures, for `pml report` [default FILE: standard output]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
     json: Option<PathBuf>,
     /// Write the medians and ratios, for a spreadsheet
     #[arg(long, value_name = "FILE")]
@@ -55,44 +58,28 @@ pub(crate) fn main(Arguments { files, outputs }: &Arguments) -> Result<ExitCode>
 }
 
 impl Outputs {
-    /// Makes sure, before any time is spent, that each can be written and would replace no input or other output.
+    fn paths(&self) -> Vec<&Path> {
+        [&self.json, &self.csv, &self.html].into_iter().filter_map(Option::as_deref).collect()
+    }
+
+    /// See [`output::check`].
     pub(crate) fn check(&self, inputs: &[PathBuf]) -> Result<()> {
-        let identity = |path: &PathBuf| {
-            path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
-        };
-        let mut taken: Vec<(u64, u64)> = inputs.iter().filter_map(identity).collect();
-        let mut made = Vec::new();
-        let checked = [&self.json, &self.csv, &self.html].into_iter().flatten().try_for_each(|path| {
-            made.extend(path.symlink_metadata().is_err().then_some(path));
-            File::options()
-                .append(true)
-                .create(true)
-                .open(path)
-                .with_context(|| format!("cannot write {}", path.display()))?;
-            ensure!(
-                identity(path).is_none_or(|file| !taken.contains(&file)),
-                "{} is named twice, and would be overwritten",
-                path.display()
-            );
-            taken.extend(identity(path));
-            Ok(())
-        });
-        made.into_iter().for_each(|path| _ = std::fs::remove_file(path));
-        checked
+        output::check(&self.paths(), inputs)
     }
 
     /// Writes the files and prints the table. One that fails does not stop the others.
     pub(crate) fn publish(&self, results: &Results) -> Result<()> {
         let summary = Summary::of(results);
         let write = |path: &Option<PathBuf>, render: &dyn Fn() -> Result<Vec<u8>>| {
-            let Some(path) = path else { return Ok(()) };
-            std::fs::write(path, render()?).with_context(|| format!("cannot write {}", path.display()))
+            path.as_deref().map_or(Ok(()), |path| output::write(path, &render()?))
         };
         let outcomes = [
             write(&self.json, &|| Ok(serde_json::to_vec(results)?)),
             write(&self.csv, &|| csv::render(&summary)),
             write(&self.html, &|| Ok(html::render(&summary)?.into())),
-            stdout().write_all(table::render(&summary).as_bytes()).map_err(Into::into),
+            output::for_people(&self.paths())
+                .write_all(table::render(&summary).as_bytes())
+                .map_err(Into::into),
         ];
         outcomes.into_iter().collect()
     }

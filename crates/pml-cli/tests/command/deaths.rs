@@ -110,7 +110,7 @@ impl Plot {
     fn reach_across(&self, pml: &Pml, others: &[Rank]) -> Result<()> {
         let world = pml.world();
         pml.set_handler(0, |_, message| assert!(message.payload == payload(7, message.payload.len())));
-        let region = pml.register(self.len, Access::READ_WRITE)?;
+        let region = pml.allocate(self.len, Access::READ_WRITE)?;
         let mut remotes = Vec::new();
         for &other in others {
             let send = world.isend(region.descriptor().to_bytes(), other, DOOMED)?;
@@ -256,7 +256,7 @@ fn play_collective(pml: Pml) -> Result<()> {
         0 => {
             let send = start()?;
             world.send(&[0_u8], 2, LIVING)?;
-            pml.wait(send)?;
+            pml.wait_raw(send)?;
             assert_eq!(world.probe(2, NEVER).map(drop), Err(Error::RankDied(Rank(2))));
             assert_eq!(start().map(drop), Err(Error::RankDied(Rank(2))));
         }

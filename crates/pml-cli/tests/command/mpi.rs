@@ -185,7 +185,7 @@ fn the_library_is_found_in_a_prefix_with_any_name() {
     let mut run = limited(install(Path::new(PML), "bin/pml").to_str().unwrap());
     run.args(["run", "--mpi", "-n", "1", "--"]).arg(program);
     expect(&mut run, 1, &["there is no", "libmpi_abi.so.1"]);
-    install(&library(), "lib/libmpi_abi.so.1");
+    install(&library(), "lib/fabric-pml/libmpi_abi.so.1");
     expect(&mut run, abi::ERR_UNSUPPORTED_OPERATION, &["fabric-pml is not a whole MPI"]);
 }
 

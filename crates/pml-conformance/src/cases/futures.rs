@@ -89,7 +89,8 @@ pub(crate) fn a_future_that_is_never_polled_again_holds_up_no_other<B: Backend>(
     std::thread::sleep(Duration::from_millis(30 * u64::from(t.rank() % 2)));
     let send = t.world.isend(vec![1_u8], right, 0)?;
     assert_eq!(block_on(recv)?.1, [1]);
-    assert!(block_on(neglected.recall())?.0.is_cancelled());
+    neglected.cancel()?;
+    assert!(block_on(neglected)?.0.is_cancelled());
     complete([send])
 }
 
@@ -109,7 +110,8 @@ pub(crate) fn the_loser_of_a_select_is_recalled_with_its_message_or_reported<B: 
     };
     let (mut recalled, mut dropped) = (t.world.irecv(vec![0_u8], me, 1)?, t.world.irecv(vec![0_u8], me, 2)?);
     race(&mut recalled, 1)?;
-    assert_eq!(block_on(recalled.recall())?.1, [1]);
+    recalled.cancel()?;
+    assert_eq!(block_on(recalled)?.1, [1]);
     race(&mut dropped, 2)?;
     drop(dropped);
     assert_eq!(t.pml().counters()["discarded.messages"], 1);

@@ -25,7 +25,8 @@ pub(crate) fn counters_follow_messages_bytes_and_requests<B: Backend>(t: &mut Tr
     t.world.recv_vec::<u8>(usize::MAX, me, 1)?;
     t.world.recv(&mut [0_u8; 99], me, 0)?;
     complete(sends)?;
-    in_vain.recall().wait()?;
+    in_vain.cancel()?;
+    in_vain.wait()?;
     assert_eq!(change(["received.messages", "received.bytes", "sent.messages"]), [2, 100_030, 2]);
     assert_eq!(change(["pending.receives", "pending.sends", "freelist.in_use"]), [0; 3]);
     Ok(())
@@ -75,7 +76,8 @@ pub(crate) fn a_dump_shows_what_waits_and_consumes_nothing<B: Backend>(t: &mut T
     for tag in [2, 3] {
         assert_eq!(comm.recv_vec::<u8>(usize::MAX, left, TagFilter::Any)?.1[0], tag);
     }
-    assert!(wild.recall().wait()?.0.is_cancelled());
+    wild.cancel()?;
+    assert!(wild.wait()?.0.is_cancelled());
     complete(sends.into_iter().collect::<Result<Vec<_>, _>>()?)
 }
 

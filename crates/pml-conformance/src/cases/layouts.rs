@@ -245,7 +245,9 @@ pub(crate) fn layouts_work_in_every_send_mode_and_receive_form<B: Backend>(t: &m
 
 pub(crate) fn a_receive_into_a_layout_can_be_cancelled<B: Backend>(t: &mut Trial<B>) -> Result<()> {
     (1..KINDS).try_for_each(|kind| {
-        let (status, buffer) = t.world.irecv(Laid::new(kind, vec![1; 5000]), t.rank(), 0)?.recall().wait()?;
+        let recv = t.world.irecv(Laid::new(kind, vec![1; 5000]), t.rank(), 0)?;
+        recv.cancel()?;
+        let (status, buffer) = recv.wait()?;
         assert!(status.is_cancelled() && buffer.message() == [1; 5000]);
         Ok(())
     })

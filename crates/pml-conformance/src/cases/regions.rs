@@ -34,7 +34,7 @@ pub(crate) fn puts_and_gets_move_just_their_bytes_at_any_offset<B: Backend>(t: &
     // Past the fabric's largest transfer too.
     let mut sizes = t.sizes();
     sizes.extend(t.thresholds().last());
-    let region = t.pml().register(sizes.iter().max().unwrap() + 11, Access::READ_WRITE)?;
+    let region = t.pml().allocate(sizes.iter().max().unwrap() + 11, Access::READ_WRITE)?;
     // SAFETY: as in `exchange`.
     for remote in [exchange(t, region.descriptor())?, unsafe { t.pml().open_remote(region.descriptor())? }] {
         for &len in &sizes {
@@ -87,9 +87,9 @@ pub(crate) fn a_bad_range_right_or_descriptor_is_refused_with_nothing_written<B:
     t: &mut Trial<B>,
 ) -> Result<()> {
     for len in [1 << 60, usize::MAX] {
-        assert_eq!(t.pml().register(len, Access::READ).err(), Some(Error::OutOfMemory(len)));
+        assert_eq!(t.pml().allocate(len, Access::READ).err(), Some(Error::OutOfMemory(len)));
     }
-    let (readable, writable) = (t.pml().register(100, Access::READ)?, t.pml().register(100, Access::WRITE)?);
+    let (readable, writable) = (t.pml().allocate(100, Access::READ)?, t.pml().allocate(100, Access::WRITE)?);
     let (from, to) = (exchange(t, readable.descriptor())?, exchange(t, writable.descriptor())?);
     for (offset, bytes) in [(0, 101), (100, 1), (101, 0), (usize::MAX, 2), (usize::MAX - 50, 60)] {
         let refusal = Some(Error::OutOfRange { offset, bytes, len: 100 });
@@ -116,7 +116,7 @@ pub(crate) fn a_guarded_region_refuses_strangers_and_stale_descriptors<B: Backen
 ) -> Result<()> {
     let only_left = Access::READ_WRITE.only(t.neighbouring_peers().0);
     if !t.pml().limits().guards_regions {
-        assert!(matches!(t.pml().register(8, only_left), Err(Error::Unsupported(_))));
+        assert!(matches!(t.pml().allocate(8, only_left), Err(Error::Unsupported(_))));
         return t.skip("this fabric does not guard regions");
     }
     let refuses = |remote: &Remote<B>| {
@@ -126,7 +126,7 @@ pub(crate) fn a_guarded_region_refuses_strangers_and_stale_descriptors<B: Backen
             Result::<()>::Ok(())
         })
     };
-    let region = t.pml().register(100_000, only_left)?;
+    let region = t.pml().allocate(100_000, only_left)?;
     let remote = exchange(t, region.descriptor())?;
     if t.world.size() > 1 {
         // SAFETY: the fabric guards it.
@@ -138,7 +138,7 @@ pub(crate) fn a_guarded_region_refuses_strangers_and_stale_descriptors<B: Backen
 
     region.deregister()?;
     // This one may well get the same memory.
-    let successor = t.pml().register(100_000, Access::READ_WRITE)?;
+    let successor = t.pml().allocate(100_000, Access::READ_WRITE)?;
     t.side.barrier()?;
     refuses(&remote)?;
     settle(t, &remote)?;
@@ -152,10 +152,10 @@ pub(crate) fn regions_come_and_go_up_to_their_limit<B: Backend>(t: &mut Trial<B>
     let most = t.pml().limits().max_regions;
     for life in 1..3 {
         let regions =
-            (0..if most <= 2000 { most } else { 20 }).rev().map(|len| t.pml().register(len, Access::READ));
+            (0..if most <= 2000 { most } else { 20 }).rev().map(|len| t.pml().allocate(len, Access::READ));
         let regions: Vec<Region<B>> = regions.collect::<Result<_>>()?;
         if regions.len() == most {
-            assert_eq!(t.pml().register(1, Access::READ).err(), Some(Error::TooManyRegions(most)));
+            assert_eq!(t.pml().allocate(1, Access::READ).err(), Some(Error::TooManyRegions(most)));
         }
         regions[0].write(0, &[life])?;
         let remote = exchange(t, regions[0].descriptor())?;

@@ -150,7 +150,10 @@ pub(crate) fn persistent_requests_start_together_any_number_of_times<B: Backend>
     for round in 0..t.rounds(3000, 300_000) {
         set[1].buffer_mut()?[0] = round;
         Persistent::start_all(&mut set)?;
-        assert_eq!((set[0].start(), set[0].buffer().err()), (Err(Error::Active), Some(Error::Active)));
+        assert_eq!(
+            (set[0].start(), set[0].buffer().err()),
+            (Err(Error::StillActive), Some(Error::StillActive))
+        );
         match round % 3 {
             0 => set.wait_all().into_iter().try_for_each(|result| result.map(drop))?,
             1 => while set.wait_any().map(|(_, result)| result).transpose()?.is_some() {},
@@ -161,7 +164,7 @@ pub(crate) fn persistent_requests_start_together_any_number_of_times<B: Backend>
 
     // One active request keeps the others from starting.
     set[1].start()?;
-    assert_eq!((Persistent::start_all(&mut set), set[0].is_active()), (Err(Error::Active), false));
+    assert_eq!((Persistent::start_all(&mut set), set[0].is_active()), (Err(Error::StillActive), false));
     set[0].start()?;
     let [mut recv, mut send] = set;
     recv = recv.into_buffer().expect_err("it is active");

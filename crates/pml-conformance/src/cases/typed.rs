@@ -63,7 +63,9 @@ pub(crate) fn uninitialised_memory_shows_nothing_after_a_truncation_or_a_cancel<
     let send = t.world.isend(vec![1_u8; 100_000], t.rank(), 0)?;
     let failed = t.world.irecv(UninitVec(vec![7_u8; 50_000]), t.rank(), 0)?.wait().unwrap_err();
     assert!(matches!(failed.error, Error::Truncated { .. }) && failed.buffer.0.is_empty());
-    let (status, UninitVec(nothing)) = t.world.irecv(failed.buffer, t.rank(), 0)?.recall().wait()?;
+    let recv = t.world.irecv(failed.buffer, t.rank(), 0)?;
+    recv.cancel()?;
+    let (status, UninitVec(nothing)) = recv.wait()?;
     assert!(status.is_cancelled() && nothing.is_empty());
     complete([send])
 }

@@ -1,5 +1,7 @@
 //! How a backend reports what has finished.
 
+use std::fmt;
+
 use super::{Envelope, MatchBits, Peer, Token};
 use crate::Error;
 use crate::engine::Requests;
@@ -59,5 +61,11 @@ impl Events<'_> {
     #[inline]
     pub fn active(&mut self, bytes: &[u8]) {
         self.0.arrive(bytes);
+    }
+}
+
+impl fmt::Debug for Events<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Events").finish_non_exhaustive()
     }
 }

@@ -19,13 +19,19 @@ use crate::{Activity, Limits, Result};
 ///
 /// One thread drives a backend at a time, and a backend never calls into the core. An operation
 /// that does not finish at once is named by its [`Token`], and is finished exactly once, through
-/// the [`Events`] of a later [`progress`](Self::progress) or by a [`glance`](Self::glance). One that returns an error did nothing.
+/// the [`Events`] of a later [`progress`](Self::progress) or by a [`glance`](Self::glance). One that
+/// returns an error did nothing.
 ///
 /// # Matching
 ///
 /// A message goes to the earliest posted receive that accepts it. A receive or probe takes the
 /// oldest waiting message that it accepts. Messages from one peer are matched in the order in which
 /// they were sent, whatever their bits. Nothing but memory may limit how many operations wait.
+///
+/// # Later releases
+///
+/// Methods that later releases add will have defaults, and the core will ask for new kinds of operation
+/// only of a backend whose [`limits`](Self::limits) offer them.
 ///
 /// # Safety
 ///

@@ -22,6 +22,7 @@ impl Token {
 
 /// Whether an operation finished within the call that started it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Posted {
     /// It did, and its token is not reported.
     Done,

@@ -1,5 +1,6 @@
 //! Sleeping until a fabric has work.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,4 +22,14 @@ pub trait Sleeper: Send + Sync {
 
     /// Ends the current sleep, or the coming one, from any thread.
     fn wake(&self);
+}
+
+impl fmt::Debug for Armed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Ready(_) => "Ready(..)",
+            Self::Busy => "Busy",
+            Self::Unable => "Unable",
+        })
+    }
 }

@@ -41,7 +41,7 @@ impl Buffer {
         (self.word & LAID_OUT != 0).then_some(self.start.cast())
     }
 
-    /// The first byte, if the memory is contiguous.
+    /// The first byte, if the memory is contiguous and the processor can address it.
     #[inline(always)]
     pub fn contiguous(self) -> Option<*mut u8> {
         (self.word & LAID_OUT == 0).then_some(self.start)

@@ -122,7 +122,7 @@ impl<B: Backend> Engine<B> {
         let plan = (request != Request::NULL).then(|| self.requests.extra(request.token()).plan).flatten();
         match plan {
             Some(plan) if state == State::Inactive => Ok(plan),
-            Some(_) => Err(Error::Active),
+            Some(_) => Err(Error::StillActive),
             None => Err(Error::NotPersistent),
         }
     }

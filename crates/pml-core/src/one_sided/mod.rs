@@ -1,7 +1,7 @@
 //! Active messages, registered memory, put and get: what an MPI's one-sided calls and control traffic
 //! are made of. They pass between [`Peer`](crate::Peer)s, outside every communicator.
 //!
-//! Start at [`Pml::set_handler`](crate::Pml::set_handler) and [`Pml::register`](crate::Pml::register).
+//! Start at [`Pml::set_handler`](crate::Pml::set_handler) and [`Pml::allocate`](crate::Pml::allocate).
 
 mod descriptor;
 mod fragment;

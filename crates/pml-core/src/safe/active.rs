@@ -1,5 +1,7 @@
 //! Active messages.
 
+use std::fmt;
+
 use bytemuck::{NoUninit, Pod};
 
 use super::handle::Instance;
@@ -121,5 +123,11 @@ impl<B: Backend> Handling<'_, B> {
     /// As [`Region::write`](super::Region::write).
     pub fn write<T: NoUninit>(&mut self, region: raw::Region, offset: usize, data: &[T]) -> Result<()> {
         self.0.write_region(region, offset, bytemuck::cast_slice(data))
+    }
+}
+
+impl<B: Backend> fmt::Debug for Handling<'_, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Handling").field(&self.0).finish()
     }
 }

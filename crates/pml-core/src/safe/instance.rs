@@ -1,6 +1,7 @@
 //! One rank's instance of the messaging layer.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use super::contexts::Contexts;
@@ -164,5 +165,11 @@ impl<B: Backend, S: Sharing> Drop for Pml<B, S> {
         // Their handles would keep the instance alive for ever.
         let _callbacks =
             self.world.handle.enter(|instance| (instance.hook.take(), instance.engine.take_handlers()));
+    }
+}
+
+impl<B: Backend, S: Sharing> fmt::Debug for Pml<B, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pml").field(&self.world).finish()
     }
 }

@@ -108,7 +108,7 @@ impl<T: Send + 'static, B: Backend, S: Sharing> Persistent<T, B, S> {
     }
 
     fn check_inactive(&self) -> Result<()> {
-        if self.is_active() { Err(Error::Active) } else { Ok(()) }
+        if self.is_active() { Err(Error::StillActive) } else { Ok(()) }
     }
 
     /// Frees the request and gives the buffer back, or gives the request back if it is active.

@@ -24,12 +24,12 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
 
     /// [`Engine::wait`], outside the engine, so that other threads and the hook go on.
     #[inline]
-    pub fn wait(&self, request: Request) -> Result<Status> {
+    pub fn wait_raw(&self, request: Request) -> Result<Status> {
         self.world.handle.wait(request)
     }
 
     /// Waits in the same way until one of `requests` is not pending, and completes none.
-    pub fn wait_for_any(&self, requests: &[Request]) {
+    pub fn wait_for_any_raw(&self, requests: &[Request]) {
         self.world.handle.outlast_any(requests);
     }
 }

@@ -11,9 +11,9 @@ use crate::one_sided::{Access, Descriptor};
 use crate::{Result, raw};
 
 impl<B: Backend, S: Sharing> Pml<B, S> {
-    /// Allocates `len` zeroed bytes, and opens them to peers. For memory of your own, use
+    /// Registers `len` new, zeroed bytes, which peers may then reach. For memory of your own, use
     /// [`raw::Engine::register`].
-    pub fn register(&self, len: usize, access: Access) -> Result<Region<B, S>> {
+    pub fn allocate(&self, len: usize, access: Access) -> Result<Region<B, S>> {
         let handle = self.world.handle.clone();
         let id = handle.engine(|engine| engine.allocate(len, access))?;
         Ok(Region { descriptor: handle.engine(|engine| engine.descriptor(id))?, handle, id })

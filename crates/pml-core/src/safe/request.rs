@@ -44,7 +44,7 @@ impl<T> fmt::Debug for Failed<T> {
 /// A receive that is dropped after it has matched, as the loser of a `select!` can be, has consumed
 /// its message. That is logged as a warning, counted, and listed in the report of
 /// [`Pml::finalize`](super::Pml::finalize). To keep the message, select on `&mut request`, and
-/// afterwards await the request or [`recall`](Self::recall) it.
+/// afterwards await the request, perhaps after a [`cancel`](Self::cancel).
 #[must_use = "dropping a receive cancels it"]
 pub struct Request<T: Send + 'static, B: Backend, S: Sharing = Unshared>(pub(super) Live<T, B, S>);
 
@@ -70,17 +70,10 @@ impl<T: Send + 'static, B: Backend, S: Sharing> Request<T, B, S> {
         if self.0.get().has_finished() { Ok(self.wait()) } else { Err(self) }
     }
 
-    /// Asks that the operation move no message. Its status then says whether it was cancelled.
+    /// Asks that the operation move no message. Wait for it afterwards: a receive that had matched
+    /// already comes to its message, and otherwise the status [is cancelled](Status::is_cancelled).
     pub fn cancel(&self) -> Result<()> {
         self.0.get().cancel()
-    }
-
-    /// Cancels, and returns the request to wait for or await. A receive that had matched already
-    /// comes to its message; otherwise the status [is cancelled](Status::is_cancelled).
-    pub fn recall(self) -> Self {
-        // Should that fail, the operation finishes as usual, or with the fabric.
-        let _ = self.cancel();
-        self
     }
 }
 

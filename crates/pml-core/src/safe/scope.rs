@@ -206,3 +206,9 @@ impl<T, B: Backend, S: Sharing> fmt::Debug for Scoped<'_, T, B, S> {
         f.debug_struct("Scoped").finish_non_exhaustive()
     }
 }
+
+impl<B: Backend, S: Sharing> fmt::Debug for Scope<'_, B, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scope").field(self.comm).finish()
+    }
+}

@@ -74,7 +74,7 @@ pub trait AnyRequest: Member {}
 mod sealed {
     use super::*;
 
-    #[derive(Clone, Copy, PartialEq)]
+    #[derive(Clone, Copy, Debug, PartialEq)]
     pub enum Patience {
         None,
         UntilOne,

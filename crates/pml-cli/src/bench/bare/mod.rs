@@ -1,9 +1,11 @@
 //! The fabrics without the layer: the least that moves the same messages.
 
 mod memory;
+#[cfg(feature = "portals4")]
 mod portals;
 #[cfg(feature = "portals4-system")]
 mod system;
+#[cfg(feature = "ucx")]
 mod ucp;
 
 use anyhow::Result;
@@ -33,26 +35,29 @@ pub(super) fn share_a_core(job: &mut Job) -> Result<bool> {
 }
 
 /// What `pml` runs on, which was opened with `config`.
+#[cfg_attr(not(feature = "ucx"), expect(unused_variables))]
 pub(super) fn beneath(pml: &Pml, config: &Config, job: &mut Job) -> Result<Option<Named>> {
     let name = pml.description().name;
-    Ok(match FabricKind::ALL.iter().find(|kind| kind.to_string() == name) {
-        Some(FabricKind::Ucx) => {
+    // A site's Portals goes by its library's name.
+    let kind = FabricKind::ALL.iter().copied().find(|kind| kind.to_string() == name);
+    match kind.unwrap_or(FabricKind::SystemPortals) {
+        #[cfg(feature = "ucx")]
+        FabricKind::Ucx => {
             let wire = ucp::Ucp::connect(config, job.local_size() == job.size(), job)?;
-            Some(named("bare UCP", job, wire, usize::MAX, true))
+            Ok(Some(named("bare UCP", job, wire, usize::MAX, true)))
         }
-        Some(FabricKind::EmbeddedPortals) => {
+        #[cfg(feature = "portals4")]
+        FabricKind::EmbeddedPortals => {
             let wire = portals::Portals::connect(job)?;
-            Some(named("bare Portals", job, wire, portals::LONGEST, false))
+            Ok(Some(named("bare Portals", job, wire, portals::LONGEST, false)))
         }
         #[cfg(feature = "portals4-system")]
-        // It goes by its library's name.
-        _ => {
+        FabricKind::SystemPortals => {
             let wire = system::Library::connect(!pml.limits().adds_peers_later, job)?;
-            Some(named("bare Portals", job, wire, system::LONGEST, false))
+            Ok(Some(named("bare Portals", job, wire, system::LONGEST, false)))
         }
-        #[cfg(not(feature = "portals4-system"))]
-        _ => None,
-    })
+        _ => Ok(None),
+    }
 }
 
 /// Shared memory, if the ranks can have any.

@@ -10,6 +10,7 @@ use super::sync::{AtomicU32, FairMutex};
 type Chore<T> = Box<dyn FnOnce(&mut T) + Send>;
 
 /// Public only because the sealed trait names it.
+#[expect(missing_debug_implementations, reason = "nobody outside can name it")]
 pub struct Gate<T> {
     value: FairMutex<T>,
     /// How many threads wait for the lock. One that only polls makes way for them.

@@ -1,0 +1,23 @@
+//! Where `scripts/install` puts things, as seen from the command.
+
+use std::io;
+use std::path::PathBuf;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
+
+/// Not in `lib` itself, where it would replace or shadow another MPI's.
+pub(crate) const LIBRARY: &str = "../lib/fabric-pml/libmpi_abi.so.1";
+const CONFIGS: &str = "../share/fabric-pml";
+
+pub(crate) fn beside_us(path: &str) -> io::Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name(path))
+}
+
+/// Parses `--config`. A bare word that is no file here may be an installed configuration's name.
+pub(crate) fn config_file() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(|path| {
+        let name = path.to_str().filter(|name| !name.contains(['/', '.']) && !path.is_file());
+        let installed = name.and_then(|name| beside_us(&format!("{CONFIGS}/{name}.toml")).ok());
+        installed.and_then(|file| file.canonicalize().ok()).unwrap_or(path)
+    })
+}

@@ -1,0 +1,49 @@
+//! The fabrics' names, and which of them a configuration allows.
+
+use std::fmt;
+
+use super::ProviderChoice;
+use crate::Config;
+use crate::config::BackendChoice;
+
+/// The fabrics that can be asked for, whether or not they were built in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FabricKind {
+    /// Portals 4 on our own shared-memory provider.
+    EmbeddedPortals,
+    /// Portals 4 on the site's library.
+    SystemPortals,
+    /// UCX.
+    Ucx,
+}
+
+impl FabricKind {
+    /// All of them, in the order in which `auto` tries them.
+    pub const ALL: &[Self] = &[Self::EmbeddedPortals, Self::SystemPortals, Self::Ucx];
+
+    /// Those that `config` allows, in the same order.
+    pub fn allowed_by(config: &Config) -> Vec<Self> {
+        let (backend, provider) = (config.settings.backend, config.settings.portals4.provider);
+        let allowed = |kind: &Self| match kind {
+            Self::EmbeddedPortals => backend != BackendChoice::Ucx && provider != ProviderChoice::System,
+            Self::SystemPortals => backend != BackendChoice::Ucx && provider != ProviderChoice::Embedded,
+            // To name a provider is to name Portals.
+            Self::Ucx => {
+                backend == BackendChoice::Ucx
+                    || (backend, provider) == (BackendChoice::Auto, ProviderChoice::Auto)
+            }
+        };
+        Self::ALL.iter().copied().filter(allowed).collect()
+    }
+}
+
+impl fmt::Display for FabricKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::EmbeddedPortals => "portals4 (embedded)",
+            Self::SystemPortals => "portals4 (system)",
+            Self::Ucx => "ucx",
+        })
+    }
+}
