@@ -4,6 +4,7 @@ mod allocations;
 mod config;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod manual;
 mod peers;
 mod soundness;
 mod system;
@@ -56,6 +57,7 @@ fn main() {
     let trials = [
         allocations::trials(),
         config::trials(),
+        manual::trials(),
         peers::trials(),
         soundness::trials(),
         system::trials(),

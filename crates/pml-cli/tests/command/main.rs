@@ -20,6 +20,7 @@ mod run;
 mod scarcity;
 mod shared_memory;
 mod soak;
+mod surface;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -127,6 +128,7 @@ fn main() {
         scarcity::trials(),
         shared_memory::trials(),
         soak::trials(),
+        surface::trials(),
     ];
     // Each job wants all the cores.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };

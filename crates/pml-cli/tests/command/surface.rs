@@ -1,0 +1,99 @@
+//! What scripts rely on: flags, exit codes, stored results, help and completions.
+
+use libtest_mimic::Trial;
+use serde_json::Value;
+
+use crate::harness::tests;
+use crate::{PML, expect, limited, pml, repository};
+
+/// Add to this list, and never take from it.
+const RELEASED: [(&str, &str); 6] = [
+    ("run", "-n, --ranks --config --no-bind --keep-going --mpi"),
+    ("bench", "--config --full --seconds --between-hosts --json --csv --html"),
+    ("report", "--json --csv --html"),
+    ("check", "--config -n, --ranks --between-hosts --json --long --seed --timeout --wrapper"),
+    ("info", "--config"),
+    ("completions", ""),
+];
+const STORED: &str = "tests/released/bench-1.json";
+
+fn printed_json(arguments: &[&str]) -> (Value, String) {
+    let output = pml(arguments).output().unwrap();
+    (serde_json::from_slice(&output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+fn each_command_has_its_flags_and_examples_and_is_in_the_manual() {
+    let manual = std::fs::read_to_string(repository().join("docs/commands.md")).unwrap();
+    for (command, flags) in RELEASED {
+        let help = expect(&mut pml(&[command, "--help"]), 0, &["Examples:"]);
+        let section =
+            manual.split("\n## ").find(|text| text.starts_with(&format!("pml {command}\n"))).unwrap();
+        let shown = help.lines().skip_while(|line| *line != "Options:").take_while(|line| !line.is_empty());
+        let shown = shown.flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
+        assert_eq!(shown.collect::<Vec<_>>().join(" "), format!("{flags} -h, --help").trim());
+        for flag in flags.split_whitespace() {
+            assert!(section.contains(flag.trim_end_matches(',')), "the manual lacks {command} {flag}");
+        }
+    }
+}
+
+fn bad_usage_is_two_and_any_other_failure_one() {
+    expect(&mut pml(&["info", "--no-such-flag"]), 2, &["Usage:"]);
+    expect(&mut pml(&["run", "-n", "0", "true"]), 2, &["--ranks"]);
+    expect(&mut pml(&["info", "--config", "nowhere"]), 1, &["cannot read nowhere"]);
+}
+
+fn released_results_open_whole() {
+    let stored: Value = serde_json::from_slice(&std::fs::read(repository().join(STORED)).unwrap()).unwrap();
+    assert_eq!(printed_json(&["report", STORED, "--json"]).0, stored);
+}
+
+fn results_on_standard_output_have_it_to_themselves() {
+    for name in ["-", "/dev/stdout"] {
+        let (results, table) = printed_json(&["report", STORED, "--json", name]);
+        assert!(results["format"] == "pml-bench/1" && table.contains("latency"), "{table}");
+    }
+    let (results, progress) = printed_json(&["check", "probes::a_probe", "--json"]);
+    assert!(results["format"] == "pml-check/1" && progress.contains("2 passed"), "{progress}");
+    expect(&mut pml(&["report", STORED, "--csv", "-", "--json"]), 1, &["standard output is named twice"]);
+}
+
+fn check_writes_its_json_to_a_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    expect(pml(&["check", "probes::a_probe", "--json"]).arg(file.path()), 0, &["2 passed"]);
+    assert_eq!(serde_json::from_reader::<_, Value>(file).unwrap()["tests"][1]["verdict"], "passed");
+    expect(&mut pml(&["check", "--json", "/no/check.json"]), 1, &["cannot write /no/check.json"]);
+}
+
+fn bash_completes_commands_and_flags() {
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(pml "$@") COMP_CWORD=$#
+        _pml pml "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}""#;
+    let complete = |words: &[&str]| expect(limited("bash").args(["-c", script, PML]).args(words), 0, &[]);
+    assert_eq!(complete(&["ben"]), "bench\n");
+    assert_eq!(complete(&["run", "--keep"]), "--keep-going\n");
+}
+
+fn an_installed_configuration_is_found_by_name_unless_a_file_has_it() {
+    let prefix = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let at = |path: &str| prefix.path().join(path);
+    ["bin", "share/fabric-pml"].into_iter().for_each(|folder| std::fs::create_dir_all(at(folder)).unwrap());
+    std::fs::hard_link(PML, at("bin/pml")).unwrap();
+    std::fs::write(at("share/fabric-pml/site.toml"), "core.spin_micros = 7").unwrap();
+    let mut run = limited(at("bin/pml").to_str().unwrap());
+    run.current_dir(prefix.path()).args(["run", "-n", "1", "--config", "site", PML, "info"]);
+    expect(&mut run, 0, &["spin_micros = 7\n"]);
+    std::fs::write(at("site"), "core.spin_micros = 8").unwrap();
+    expect(&mut run, 0, &["spin_micros = 8\n"]);
+}
+
+pub(crate) fn trials() -> Vec<Trial> {
+    tests![
+        each_command_has_its_flags_and_examples_and_is_in_the_manual,
+        bad_usage_is_two_and_any_other_failure_one,
+        released_results_open_whole,
+        results_on_standard_output_have_it_to_themselves,
+        check_writes_its_json_to_a_file,
+        bash_completes_commands_and_flags,
+        an_installed_configuration_is_found_by_name_unless_a_file_has_it,
+    ]
+}
