@@ -151,7 +151,13 @@ fn blame(name: &str, text: &str, offset: Option<usize>, problem: &str) -> String
         return format!("{name}: {problem}");
     };
     let index = before.matches('\n').count();
-    let line: String = text.lines().nth(index).unwrap_or_default().trim().chars().take(100).collect();
+    // What is to blame may be invisible, such as a no-break space.
+    let visible = |c: char| match c != ' ' && (c.is_control() || c.is_whitespace()) {
+        true => c.escape_default().to_string(),
+        false => c.to_string(),
+    };
+    let line = text.lines().nth(index).unwrap_or_default().trim_ascii();
+    let line: String = line.chars().take(100).map(visible).collect();
     format!("{name}, line {} (`{line}`): {problem}", index + 1)
 }
 

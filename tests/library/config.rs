@@ -79,6 +79,8 @@ fn a_bad_setting_is_refused_with_file_line_and_what_is_allowed() {
         ("[portals4]\nprovider = 'bxi'", 2, r#""embedded", "system""#),
         ("[ucx]\ntransports = 'tcp'", 2, "a sequence"),
         ("[ucx.options]\nTLS = ['tcp']", 2, "text, a number"),
+        ("backend =\u{a0}'ucx'", 1, r"backend =\u{a0}'ucx'"),
+        ("backend = 'ucx'\r[ucx]", 1, r"'ucx'\r[ucx]"),
         ("core = 1", 1, "the table [core]"),
         ("[ucx", 1, "]"),
     ] {
