@@ -3,6 +3,8 @@
 //! The modules are a program that names the whole API, so the test is that they compile. The command's
 //! tests open `bench-1.json`.
 
+#![allow(dead_code, reason = "to older compilers, `const _` is no use")]
+
 mod backend;
 mod raw;
 mod safe;
