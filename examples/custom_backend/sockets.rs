@@ -195,7 +195,7 @@ unsafe impl Backend for Sockets {
         self.name.clone()
     }
 
-    fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
+    unsafe fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
         if peers.iter().any(|(_, name)| name.len() != self.name.len()) {
             return Err(Error::Address("it has the wrong length".into()));
         }
@@ -205,7 +205,7 @@ unsafe impl Backend for Sockets {
         Ok(())
     }
 
-    fn disconnect(&mut self, peers: &[Peer], _: Token) -> Result<Posted> {
+    unsafe fn disconnect(&mut self, peers: &[Peer], _: Token) -> Result<Posted> {
         self.peers.retain(|peer, _| !peers.contains(peer));
         while !self.streams.iter().all(Stream::is_flushed) {
             self.poll().map_err(failure)?;
@@ -268,7 +268,7 @@ unsafe impl Backend for Sockets {
         Ok(Activity::when(busy))
     }
 
-    fn close(&mut self) {
+    unsafe fn close(&mut self) {
         self.streams.clear();
     }
 }

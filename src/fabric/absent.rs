@@ -58,8 +58,8 @@ pub(super) mod never {
             description(&Self) -> Description;
             limits(&Self) -> Limits;
             address(&Self) -> Vec<u8>;
-            connect(&mut Self, &[(Peer, &[u8])]) -> Result<()>;
-            disconnect(&mut Self, &[Peer], Token) -> Result<Posted>;
+            @unsafe connect(&mut Self, &[(Peer, &[u8])]) -> Result<()>;
+            @unsafe disconnect(&mut Self, &[Peer], Token) -> Result<Posted>;
             @unsafe send(&mut Self, SendOp) -> Result<Posted>;
             @unsafe recv(&mut Self, Pattern, RecvOp) -> Result<()>;
             probe(&mut Self, Pattern) -> Result<Option<Envelope>>;
@@ -67,7 +67,7 @@ pub(super) mod never {
             @unsafe recv_claimed(&mut Self, Claim, RecvOp) -> Result<()>;
             cancel_recv(&mut Self, Token) -> Result<()>;
             progress(&mut Self, &mut Events<'_>) -> Result<Activity>;
-            close(&mut Self) -> ();
+            @unsafe close(&mut Self) -> ();
         }
     }
 }

@@ -20,9 +20,9 @@ mod signatures {
         fn description(&self) -> Description;
         fn limits(&self) -> Limits;
         fn address(&self) -> Vec<u8>;
-        fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()>;
+        unsafe fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()>;
         fn has_contacted(&self, peer: Peer) -> bool;
-        fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted>;
+        unsafe fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted>;
         fn watch(&mut self, peer: Peer);
         fn abandon(&mut self, peer: Peer) -> Result<()>;
         unsafe fn send(&mut self, op: SendOp) -> Result<Posted>;
@@ -37,7 +37,7 @@ mod signatures {
         fn doze(&mut self) -> bool;
         fn inspect(&mut self) -> Result<Inspection>;
         fn one_sided(&mut self) -> Option<&mut dyn OneSided>;
-        fn close(&mut self);
+        unsafe fn close(&mut self);
     }
 }
 
@@ -109,16 +109,18 @@ unsafe impl Backend for Fabric {
         self.0.address()
     }
 
-    fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
-        self.0.connect(peers)
+    unsafe fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.connect(peers) }
     }
 
     fn has_contacted(&self, peer: Peer) -> bool {
         self.0.has_contacted(peer)
     }
 
-    fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
-        self.0.disconnect(peers, token)
+    unsafe fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.disconnect(peers, token) }
     }
 
     fn watch(&mut self, peer: Peer) {
@@ -167,7 +169,8 @@ unsafe impl Backend for Fabric {
         self.0.one_sided()
     }
 
-    fn close(&mut self) {
-        self.0.close();
+    unsafe fn close(&mut self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.close() }
     }
 }

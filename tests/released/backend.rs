@@ -21,8 +21,8 @@ unsafe impl Backend for Custom {
         fn description(&self) -> Description;
         fn limits(&self) -> Limits;
         fn address(&self) -> Vec<u8>;
-        fn connect(&mut self, _: &[(Peer, &[u8])]) -> Result<()>;
-        fn disconnect(&mut self, _: &[Peer], _: Token) -> Result<Posted>;
+        unsafe fn connect(&mut self, _: &[(Peer, &[u8])]) -> Result<()>;
+        unsafe fn disconnect(&mut self, _: &[Peer], _: Token) -> Result<Posted>;
         unsafe fn send(&mut self, _: SendOp) -> Result<Posted>;
         unsafe fn recv(&mut self, _: Pattern, _: RecvOp) -> Result<()>;
         fn probe(&mut self, _: Pattern) -> Result<Option<Envelope>>;
@@ -30,7 +30,7 @@ unsafe impl Backend for Custom {
         unsafe fn recv_claimed(&mut self, _: Claim, _: RecvOp) -> Result<()>;
         fn cancel_recv(&mut self, _: Token) -> Result<()>;
         fn progress(&mut self, _: &mut Events<'_>) -> Result<Activity>;
-        fn close(&mut self);
+        unsafe fn close(&mut self);
     }
 }
 
@@ -39,12 +39,12 @@ unsafe impl OneSided for Custom {
     required! {
         unsafe fn send_active(&mut self, _: Peer, _: *const [u8], _: Token) -> Result<Posted>;
         unsafe fn register(&mut self, _: Option<*mut u8>, _: usize, _: Access) -> Result<Registration>;
-        fn deregister(&mut self, _: Key, _: Token) -> Result<Posted>;
+        unsafe fn deregister(&mut self, _: Key, _: Token) -> Result<Posted>;
         unsafe fn open_key(&mut self, _: Peer, _: &[u8]) -> Result<Key>;
         fn close_key(&mut self, _: Key);
         unsafe fn put(&mut self, _: TransferOp) -> Result<Posted>;
         unsafe fn get(&mut self, _: TransferOp) -> Result<Posted>;
-        fn flush(&mut self, _: Peer, _: Token) -> Result<Posted>;
+        unsafe fn flush(&mut self, _: Peer, _: Token) -> Result<Posted>;
         fn transport(&mut self, _: Peer) -> Result<String>;
     }
 }

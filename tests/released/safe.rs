@@ -233,6 +233,10 @@ assert_impl_all!(Comm<Fabric, Shared>: Send, Sync, std::fmt::Debug);
 assert_impl_all!(Request<Data, Fabric, Shared>: Send, Unpin, std::fmt::Debug);
 assert_impl_all!(Packed<Custom>: SendBuffer, RecvBuffer);
 
+fn outputs<S: RequestSet>(set: &mut S) -> Vec<S::Output> {
+    set.wait_all()
+}
+
 fn is_future<T>(_: impl Future<Output = T>) {}
 
 /// Has only what each trait requires.

@@ -44,7 +44,7 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         [bytemuck::bytes_of(&self.terms()), &self.provider.address()].concat()
     }
 
-    fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
+    unsafe fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
         self.add_peers(peers)
     }
 
@@ -52,7 +52,7 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         self.links[self.processes[peer.index()].index()].has_sent()
     }
 
-    fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
+    unsafe fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
         self.remove_peers(peers, token);
         Ok(Posted::Pending)
     }
@@ -169,7 +169,7 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         Some(self)
     }
 
-    fn close(&mut self) {
+    unsafe fn close(&mut self) {
         self.provider.close();
     }
 }

@@ -125,7 +125,7 @@ unsafe impl Backend for Ucx {
         self.whereabouts.before(&self.address)
     }
 
-    fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
+    unsafe fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
         self.endpoints.add(self.whereabouts, peers)
     }
 
@@ -133,7 +133,7 @@ unsafe impl Backend for Ucx {
         self.endpoints.is_open(peer)
     }
 
-    fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
+    unsafe fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
         peers.iter().for_each(|&peer| self.sentinels.dismiss(self.ucp, peer));
         self.endpoints.close(self.ucp, peers, token);
         self.inbox.due.set(true);
@@ -256,7 +256,7 @@ unsafe impl Backend for Ucx {
         Some(self)
     }
 
-    fn close(&mut self) {
+    unsafe fn close(&mut self) {
         if self.worker.is_some() && !self.settle_receives() {
             // Destroying a worker in mid-transfer trips UCX's assertions.
             tracing::warn!("UCX is left in mid-transfer, because a sender is not answering");

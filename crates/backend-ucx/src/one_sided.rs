@@ -49,7 +49,7 @@ unsafe impl OneSided for Ucx {
         unsafe { self.memory.map(self.ucp, context, start, len) }
     }
 
-    fn deregister(&mut self, region: Key, _: Token) -> Result<Posted> {
+    unsafe fn deregister(&mut self, region: Key, _: Token) -> Result<Posted> {
         self.memory.unmap(region);
         Ok(Posted::Done)
     }
@@ -104,7 +104,7 @@ unsafe impl OneSided for Ucx {
         }
     }
 
-    fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted> {
+    unsafe fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted> {
         let (endpoint, parameters) = (self.endpoint(peer)?, self.requests.prepare_plain(token));
         // SAFETY: the endpoint is live, and the request's memory is this token's.
         let result = unsafe { self.ucp.ucp_ep_flush_nbx(endpoint, parameters) };

@@ -34,7 +34,7 @@ unsafe impl<P: Provider> OneSided for Portals4<P> {
         unsafe { self.link_region(start, len, access) }
     }
 
-    fn deregister(&mut self, region: Key, token: Token) -> Result<Posted> {
+    unsafe fn deregister(&mut self, region: Key, token: Token) -> Result<Posted> {
         self.close_region(region, token)
     }
 
@@ -68,7 +68,7 @@ unsafe impl<P: Provider> OneSided for Portals4<P> {
         ))
     }
 
-    fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted> {
+    unsafe fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted> {
         let target = self.processes[peer.index()];
         let link = &self.links[target.index()];
         if link.transfers.is_empty() && link.unconfirmed == 0 {

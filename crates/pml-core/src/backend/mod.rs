@@ -51,7 +51,12 @@ pub unsafe trait Backend: Send + 'static {
 
     /// Learns of new peers, perhaps including ourselves: all of them or, on an error, none. A job
     /// names all its ranks here, so whatever is costly should wait for a peer's first use.
-    fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()>;
+    ///
+    /// # Safety
+    ///
+    /// Each address must be what [`address`](Self::address) gave on a backend with the same `wire`, since
+    /// a library may trust it blindly.
+    unsafe fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()>;
 
     /// Whether anything may have been sent to `peer`. Finalizing waits to hear from these peers.
     fn has_contacted(&self, _peer: Peer) -> bool {
@@ -59,7 +64,12 @@ pub unsafe trait Backend: Send + 'static {
     }
 
     /// Lets go of peers that no send names any more, once what was sent to them has left.
-    fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted>;
+    ///
+    /// # Safety
+    ///
+    /// The token must be that of whoever calls `progress`, and name no other operation. That goes for
+    /// every method that starts one.
+    unsafe fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted>;
 
     /// Says that an operation has been waiting for `peer`, whose death the core cannot see for itself.
     /// A fabric that notices deaths only on its connections should have one. It is said repeatedly.
@@ -145,9 +155,12 @@ pub unsafe trait Backend: Send + 'static {
         None
     }
 
-    /// Stops for good, abandoning unfinished operations. Only `description`, `limits` and `address`
-    /// are called afterwards.
-    fn close(&mut self);
+    /// Stops for good, abandoning unfinished operations.
+    ///
+    /// # Safety
+    ///
+    /// Only `description`, `limits` and `address` may be called afterwards.
+    unsafe fn close(&mut self);
 }
 
 /// What a fabric says of itself.

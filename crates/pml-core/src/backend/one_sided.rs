@@ -32,7 +32,11 @@ pub unsafe trait OneSided {
     -> Result<Registration>;
 
     /// Closes a region. When this finishes, the fabric is done with its memory.
-    fn deregister(&mut self, region: Key, token: Token) -> Result<Posted>;
+    ///
+    /// # Safety
+    ///
+    /// As for [`Backend::disconnect`](super::Backend::disconnect).
+    unsafe fn deregister(&mut self, region: Key, token: Token) -> Result<Posted>;
 
     /// Prepares to reach a region of `peer`.
     ///
@@ -60,7 +64,11 @@ pub unsafe trait OneSided {
     unsafe fn get(&mut self, op: TransferOp) -> Result<Posted>;
 
     /// Finishes when every earlier put and get with `peer` has ended, on both sides.
-    fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted>;
+    ///
+    /// # Safety
+    ///
+    /// As for [`Backend::disconnect`](super::Backend::disconnect).
+    unsafe fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted>;
 
     /// Names what carries messages to `peer`, or says why nothing does. It may connect.
     fn transport(&mut self, peer: Peer) -> Result<String>;

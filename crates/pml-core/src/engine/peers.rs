@@ -112,7 +112,8 @@ impl<B: Backend> Engine<B> {
                 return Err(Error::Unsupported("add peers to the first ones"));
             }
             let _span = tracing::debug_span!("connect", fabric = description.name).entered();
-            self.backend.connect(&new)?;
+            // SAFETY: each has our dialect and a true checksum.
+            unsafe { self.backend.connect(&new)? };
             tracing::debug!(peers = new.len(), "added");
         }
         for ((identity, same_host, watch), (peer, _)) in identities.into_iter().zip(new) {
@@ -162,7 +163,8 @@ impl<B: Backend> Engine<B> {
 
     pub(crate) fn disconnect(&mut self, peers: &[Peer]) -> Result<Request> {
         let _span = tracing::debug_span!("disconnect", peers = peers.len()).entered();
-        let posted = self.backend.disconnect(peers, self.requests.next())?;
+        // SAFETY: the token is ours, and free.
+        let posted = unsafe { self.backend.disconnect(peers, self.requests.next())? };
         for peer in peers {
             if let Some(known) = self.peers.known[peer.index()].take() {
                 self.peers.by_name.remove(&known.name);

@@ -115,7 +115,8 @@ impl<B: Backend> Engine<B> {
         if self.ended.is_some() {
             return;
         }
-        self.backend.close();
+        // SAFETY: an engine that has ended calls nothing else.
+        unsafe { self.backend.close() };
         self.queues.invalidate();
         self.forget_held();
         for request in self.requests.select(|slot| slot.state == State::Pending) {

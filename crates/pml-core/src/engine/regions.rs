@@ -96,7 +96,8 @@ impl<B: Backend> Engine<B> {
 
     pub(crate) fn start_deregister(&mut self, region: Region) -> Result<Request> {
         let (key, token) = (self.registered(region)?.key, self.requests.next());
-        let posted = self.one_sided()?.deregister(key, token)?;
+        // SAFETY: the token is ours, and free.
+        let posted = unsafe { self.one_sided()?.deregister(key, token)? };
         self.regions.live.remove(&region);
         Ok(self.transfer_request(posted, None, 0))
     }

@@ -114,7 +114,8 @@ impl<B: Backend> Engine<B> {
     /// every earlier get from it is here.
     pub fn flush(&mut self, remote: Remote) -> Result<Request> {
         let (peer, token) = (self.opened(remote)?.peer, self.requests.next());
-        let posted = self.one_sided()?.flush(peer, token)?;
+        // SAFETY: the token is ours, and free.
+        let posted = unsafe { self.one_sided()?.flush(peer, token)? };
         Ok(self.transfer_request(posted, Some(peer), 0))
     }
 

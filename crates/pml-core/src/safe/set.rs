@@ -84,16 +84,23 @@ mod sealed {
         /// What one request comes to.
         type Output;
         /// Makes progress, and lists the active requests that have finished, in order.
+        #[doc(hidden)]
         fn finished(&self, patience: Patience) -> Vec<usize>;
+        #[doc(hidden)]
         fn none_pending(&self) -> bool;
+        #[doc(hidden)]
         fn complete(&mut self, indices: &[usize]) -> Vec<(usize, Self::Output)>;
+        #[doc(hidden)]
         fn complete_all(&mut self) -> Vec<Self::Output>;
     }
 
     pub trait Member {
+        #[doc(hidden)]
         fn raw(&self) -> (&dyn Driver, raw::Request);
+        #[doc(hidden)]
         fn is_due_a_report(&self) -> bool;
         /// Waits, and gives the result.
+        #[doc(hidden)]
         fn report(&mut self) -> Result<Status>;
     }
 

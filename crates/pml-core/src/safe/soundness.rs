@@ -174,3 +174,29 @@
 //! pml.set_hook(move || Activity::when(*count > 0));
 //! # }
 //! ```
+//!
+//! Safe code cannot close a backend, or start an operation on it, and then give it to an engine.
+//! ```compile_fail,E0133
+//! # use pml_core::backend::*;
+//! # fn f<B: Backend>(mut backend: B) {
+//! backend.close();
+//! # }
+//! ```
+//! ```
+//! # use pml_core::backend::*;
+//! # fn f<B: Backend>(mut backend: B) {
+//! unsafe { backend.close() };
+//! # }
+//! ```
+//! ```compile_fail,E0133
+//! # use pml_core::backend::*;
+//! # fn f<B: Backend>(mut backend: B) {
+//! backend.disconnect(&[], Token::from_index(0));
+//! # }
+//! ```
+//! ```
+//! # use pml_core::backend::*;
+//! # fn f<B: Backend>(mut backend: B) {
+//! unsafe { backend.disconnect(&[], Token::from_index(0)) };
+//! # }
+//! ```

@@ -29,14 +29,21 @@ impl Sharing for Shared {}
 
 mod sealed {
     pub trait Cell: 'static {
+        #[doc(hidden)]
         const THREADS: bool;
+        #[doc(hidden)]
         type Of<T>: Clone;
+        #[doc(hidden)]
         fn new<T>(value: T) -> Self::Of<T>;
+        #[doc(hidden)]
         fn same<T>(one: &Self::Of<T>, other: &Self::Of<T>) -> bool;
+        #[doc(hidden)]
         fn with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> R;
         /// Does `chore` now, or has the next to enter do it first. It never waits.
+        #[doc(hidden)]
         fn leave<T>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) + Send + 'static);
         /// Whether another thread is waiting to get in.
+        #[doc(hidden)]
         fn is_wanted<T>(cell: &Self::Of<T>) -> bool;
     }
 }
