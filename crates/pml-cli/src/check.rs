@@ -38,8 +38,8 @@ pub(crate) struct Arguments {
     /// Refuse to run unless each even rank and the next are on different hosts
     #[arg(long)]
     between_hosts: bool,
-    /// Write the result as JSON [default FILE: standard output]
-    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    /// Write the result as JSON; - is standard output
+    #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// Add the huge messages, which need 9 GiB of memory, and the long loops
     #[arg(long)]
@@ -133,7 +133,11 @@ fn judge(
 
 fn report(survey: &Survey, config: &Config, rulings: &[Ruling]) -> serde_json::Value {
     let test = |Ruling { name, verdict, time, details, .. }: &Ruling| {
-        let verdict = format!("{verdict:?}").to_lowercase();
+        let verdict = match verdict {
+            Verdict::Passed => "passed",
+            Verdict::Skipped => "skipped",
+            _ => "failed",
+        };
         json!({ "name": name, "verdict": verdict, "seconds": time.as_secs_f64(), "details": details })
     };
     let mut report = json!(survey);

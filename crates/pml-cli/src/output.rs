@@ -22,7 +22,8 @@ fn is_stdout(path: &Path) -> bool {
 /// Makes sure, before any time is spent, that each can be written and would replace no input or other output.
 pub(crate) fn check(outputs: &[&Path], inputs: &[PathBuf]) -> Result<()> {
     let regular = |path: &Path| path.metadata().ok().filter(Metadata::is_file).as_ref().map(identity);
-    let mut taken: Vec<(u64, u64)> = inputs.iter().filter_map(|path| regular(path)).collect();
+    let config = std::env::var_os("PML_CONFIG").map(PathBuf::from);
+    let mut taken: Vec<(u64, u64)> = inputs.iter().chain(&config).filter_map(|path| regular(path)).collect();
     let (printed, files): (Vec<&Path>, Vec<&Path>) = outputs.iter().partition(|path| is_stdout(path));
     ensure!(printed.len() < 2, "standard output is named twice");
     let mut made = Vec::new();

@@ -15,9 +15,13 @@ pub(crate) fn beside_us(path: &str) -> io::Result<PathBuf> {
 
 /// Parses `--config`. A bare word that is no file here may be an installed configuration's name.
 pub(crate) fn config_file() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().map(|path| {
-        let name = path.to_str().filter(|name| !name.contains(['/', '.']) && !path.is_file());
-        let installed = name.and_then(|name| beside_us(&format!("{CONFIGS}/{name}.toml")).ok());
-        installed.and_then(|file| file.canonicalize().ok()).unwrap_or(path)
+    PathBufValueParser::new().try_map(|path| -> io::Result<PathBuf> {
+        let Some(name) = path.to_str().filter(|name| !name.contains(['/', '.']) && !path.is_file()) else {
+            return Ok(path);
+        };
+        let installed = beside_us(&format!("{CONFIGS}/{name}.toml"))?;
+        installed.canonicalize().map_err(|_| {
+            io::Error::other(format!("it is no file here, and {} is not installed", installed.display()))
+        })
     })
 }

@@ -32,8 +32,8 @@ pub(crate) struct Arguments {
 
 #[derive(clap::Args)]
 pub(crate) struct Outputs {
-    /// Write every round's figures, for `pml report` [default FILE: standard output]
-    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    /// Write every round's figures, for `pml report`; - is standard output
+    #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// Write the medians and ratios, for a spreadsheet
     #[arg(long, value_name = "FILE")]

@@ -115,8 +115,10 @@ fn the_embedded_provider_is_refused_at_the_start() {
 }
 
 fn the_suite_passes_and_records_where_it_ran() {
-    let output =
-        spread(&["-n", "4"], IN_TURN).args([PML, "check", "--between-hosts", "--json"]).output().unwrap();
+    let output = spread(&["-n", "4"], IN_TURN)
+        .args([PML, "check", "--between-hosts", "--json", "-"])
+        .output()
+        .unwrap();
     let progress = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success() && progress.contains(" passed, 0 failed"), "{progress}");
     assert_eq!(progress.matches("only TCP").count(), 1, "{progress}");

@@ -4,7 +4,7 @@ use libtest_mimic::Trial;
 use serde_json::Value;
 
 use crate::harness::tests;
-use crate::{PML, expect, limited, pml, repository};
+use crate::{PML, config_file, expect, limited, pml, repository};
 
 /// Add to this list, and never take from it.
 const RELEASED: [(&str, &str); 6] = [
@@ -40,12 +40,13 @@ fn each_command_has_its_flags_and_examples_and_is_in_the_manual() {
 fn bad_usage_is_two_and_any_other_failure_one() {
     expect(&mut pml(&["info", "--no-such-flag"]), 2, &["Usage:"]);
     expect(&mut pml(&["run", "-n", "0", "true"]), 2, &["--ranks"]);
-    expect(&mut pml(&["info", "--config", "nowhere"]), 1, &["cannot read nowhere"]);
+    expect(&mut pml(&["info", "--config", "nowhere"]), 2, &["share/fabric-pml/nowhere.toml is not"]);
+    expect(&mut pml(&["info", "--config", "nowhere.toml"]), 1, &["cannot read nowhere.toml"]);
 }
 
 fn released_results_open_whole() {
     let stored: Value = serde_json::from_slice(&std::fs::read(repository().join(STORED)).unwrap()).unwrap();
-    assert_eq!(printed_json(&["report", STORED, "--json"]).0, stored);
+    assert_eq!(printed_json(&["report", STORED, "--json", "-"]).0, stored);
 }
 
 fn results_on_standard_output_have_it_to_themselves() {
@@ -53,15 +54,44 @@ fn results_on_standard_output_have_it_to_themselves() {
         let (results, table) = printed_json(&["report", STORED, "--json", name]);
         assert!(results["format"] == "pml-bench/1" && table.contains("latency"), "{table}");
     }
-    let (results, progress) = printed_json(&["check", "probes::a_probe", "--json"]);
+    let (results, progress) = printed_json(&["check", "probes::a_probe", "--json", "-"]);
     assert!(results["format"] == "pml-check/1" && progress.contains("2 passed"), "{progress}");
-    expect(&mut pml(&["report", STORED, "--csv", "-", "--json"]), 1, &["standard output is named twice"]);
+    expect(
+        &mut pml(&["report", STORED, "--csv", "-", "--json", "-"]),
+        1,
+        &["standard output is named twice"],
+    );
 }
 
-fn check_writes_its_json_to_a_file() {
+fn the_csv_starts_with_the_released_columns() {
+    let columns = "job,hosts,series,library,transport,measure,bytes,depth,unit,median,low,high,against,paired,ratio,ratio_low,ratio_high";
+    assert!(expect(&mut pml(&["report", STORED, "--csv", "-"]), 0, &[]).starts_with(columns));
+}
+
+fn no_output_replaces_the_environments_configuration() {
+    let config = config_file("precious", "backend = 'portals4'");
+    for command in ["bench", "check"] {
+        expect(pml(&[command, "--json", &config]).env("PML_CONFIG", &config), 1, &["would be overwritten"]);
+    }
+    assert_eq!(std::fs::read_to_string(config).unwrap(), "backend = 'portals4'");
+}
+
+fn check_writes_the_released_fields() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    expect(pml(&["check", "probes::a_probe", "--json"]).arg(file.path()), 0, &["2 passed"]);
-    assert_eq!(serde_json::from_reader::<_, Value>(file).unwrap()["tests"][1]["verdict"], "passed");
+    for (arguments, verdict) in [
+        (&["probes::a_probe"][..], "passed"),
+        (&["gibibytes"], "skipped"),
+        (&["probes::a_probe", "--timeout", "0"], "failed"),
+    ] {
+        pml(&["check", "--json"]).arg(file.path()).args(arguments).output().unwrap();
+        let report: Value = serde_json::from_reader(file.reopen().unwrap()).unwrap();
+        assert_eq!(report["tests"][0]["verdict"], verdict);
+        let fields = "format fabric library config hosts/1 pairs/0/ranks/1 pairs/0/hosts/1 pairs/0/transport \
+                      tests/0/name tests/0/seconds tests/0/details";
+        fields
+            .split(' ')
+            .for_each(|field| assert!(report.pointer(&format!("/{field}")).is_some(), "{field}"));
+    }
     expect(&mut pml(&["check", "--json", "/no/check.json"]), 1, &["cannot write /no/check.json"]);
 }
 
@@ -92,7 +122,9 @@ pub(crate) fn trials() -> Vec<Trial> {
         bad_usage_is_two_and_any_other_failure_one,
         released_results_open_whole,
         results_on_standard_output_have_it_to_themselves,
-        check_writes_its_json_to_a_file,
+        the_csv_starts_with_the_released_columns,
+        no_output_replaces_the_environments_configuration,
+        check_writes_the_released_fields,
         bash_completes_commands_and_flags,
         an_installed_configuration_is_found_by_name_unless_a_file_has_it,
     ]
