@@ -42,8 +42,9 @@ pub unsafe trait Provider: Send + 'static {
     /// unlinked and its messages have been reported.
     unsafe fn append(&mut self, portal: Portal, list: List, entry: Entry) -> Result<EntryHandle>;
 
-    /// Unlinks an entry of a priority list (`PtlMEUnlink`). Handles are reused at once, so empty the
-    /// event queue first, and never unlink an entry that is known to have been consumed.
+    /// Unlinks an entry of a priority list (`PtlMEUnlink`). A handle is reused as soon as its entry's
+    /// last event is queued, so empty the queue first, and never unlink an entry that is known to have
+    /// been consumed.
     fn unlink(&mut self, entry: EntryHandle) -> Result<Unlinked>;
 
     /// Searches a portal's unexpected headers (`PtlMESearch`). Exactly one event answers.

@@ -1,5 +1,7 @@
 //! An operation is cancelled or it delivers, never both and never neither.
 
+use std::time::Duration;
+
 use pml_core::backend::Backend;
 use pml_core::{Mode, Result, Source, TagFilter};
 
@@ -57,6 +59,35 @@ pub(crate) fn a_receive_that_has_matched_is_delivered_and_cancels_no_other<B: Ba
         let second_send = s.sender(|| s.isend(1, 1))?;
         s.expect(second, 1, 1)?;
         complete(first_send.into_iter().chain(second_send))
+    })
+}
+
+pub(crate) fn a_receive_whose_message_is_half_here_cancels_no_other<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    t.scenes_of(&[60_000, 900_000], &[Timing::Expected], |s| {
+        // More than a fabric takes at once. The receiver looks while the sender is away, and so finds
+        // the flow broken off.
+        let seeds = 0..3_600_000 / s.size;
+        let (sends, recvs) = s.start(
+            || seeds.clone().map(|seed| s.isend(seed, 0)).collect::<Result<Vec<_>>>(),
+            || seeds.clone().map(|_| s.irecv(0)).collect::<Result<Vec<_>>>(),
+        )?;
+        s.sender(|| t.pml().progress())?;
+        std::thread::sleep(Duration::from_millis(if recvs.is_some() { 10 } else { 30 }));
+        t.pml().progress()?;
+        let bystander = s.receiver(|| s.irecv(1))?;
+        // The last first, so that those which are delivered are the first few.
+        recvs.iter().flatten().rev().try_for_each(|recv| recv.cancel())?;
+        for (seed, recv) in recvs.into_iter().flatten().enumerate() {
+            match recv.wait()? {
+                (status, _) if status.is_cancelled() => s.expect(Some(s.irecv(0)?), seed, 0)?,
+                (status, buffer) => s.check(status, &buffer, seed, 0),
+            }
+        }
+        let last = s.sender(|| s.isend(1, 1))?;
+        s.expect(bystander, 1, 1)?;
+        complete(sends.into_iter().flatten().chain(last))
     })
 }
 

@@ -78,6 +78,7 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             a_cancelled_receive_consumes_no_message,
             cancelling_one_receive_leaves_its_twins_in_order,
             a_receive_that_has_matched_is_delivered_and_cancels_no_other,
+            a_receive_whose_message_is_half_here_cancels_no_other,
             a_receive_behind_many_others_has_matched_what_had_arrived,
             a_cancel_that_races_a_message_loses_nothing,
             a_send_is_cancelled_and_never_received_or_else_completes,

@@ -31,6 +31,8 @@ pub(super) struct Landing {
     pub(super) list: List,
     /// The entry, if it is still on the priority list.
     pub(super) entry: Option<EntryHandle>,
+    /// The entry, if this put has used it up.
+    retired: Option<EntryHandle>,
     reported: bool,
     /// The unexpected header that waits for the data.
     header: Option<(Portal, NodeId)>,
@@ -363,10 +365,15 @@ impl Table {
             (event.start, event.kept) =
                 (event.start.wrapping_add(offset), event.kept.min(linked.len - offset));
         }
-        if spent {
-            entries.remove(node);
-            self.free_entries += 1;
+        // Its owner learns that it is spent only when all the data has landed, and may try to unlink it
+        // until then. So its handle must not come to name another.
+        let retired = (spent && !whole && list == List::Priority).then(|| handle(portal, node));
+        match retired {
+            Some(_) => entries.retire(node),
+            None if spent => _ = entries.remove(node),
+            None => {}
         }
+        self.free_entries += usize::from(spent);
 
         let mut header = None;
         if list == List::Overflow {
@@ -376,7 +383,15 @@ impl Table {
             header = (!whole).then_some((portal, node));
         }
         let entry = (list == List::Priority && !spent).then(|| handle(portal, node));
-        Ok(Landing { event, memory, list, entry, reported: options.contains(Options::REPORT_PUTS), header })
+        Ok(Landing {
+            event,
+            memory,
+            list,
+            entry,
+            retired,
+            reported: options.contains(Options::REPORT_PUTS),
+            header,
+        })
     }
 
     /// Ends a put whose data has all landed.
@@ -384,6 +399,9 @@ impl Table {
     pub(super) fn conclude(&mut self, landing: Landing) -> List {
         if landing.reported {
             self.events.push(landing.event);
+        }
+        if let Some((index, node)) = landing.retired.map(|entry| self.place(entry)) {
+            self.portals[index].priority.release(node);
         }
         if let Some((portal, node)) = landing.header {
             let index = self.index(portal);

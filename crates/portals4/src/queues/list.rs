@@ -92,6 +92,16 @@ impl<T: Copy + Default> List<T> {
         item
     }
 
+    /// Removes an item, and keeps its place from being reused until it is [`release`](Self::release)d.
+    pub(super) fn retire(&mut self, node: NodeId) {
+        self.remove(node);
+        self.free = self.nodes[node.0 as usize].next;
+    }
+
+    pub(super) fn release(&mut self, NodeId(id): NodeId) {
+        (self.nodes[id as usize].next, self.free) = (self.free, id);
+    }
+
     pub(super) fn contains(&self, NodeId(id): NodeId) -> bool {
         self.nodes.get(id as usize).is_some_and(|node| node.serial != FREE)
     }

@@ -128,6 +128,18 @@ impl<T: Copy + Default> Posted<T> {
         self.list.remove(node).1
     }
 
+    /// The same, but no other item gets `node` until it is [`release`](Self::release)d.
+    pub(crate) fn retire(&mut self, node: NodeId) {
+        if self.list.nodes[node.0 as usize].serial < self.chains.indexed {
+            self.unindex(node);
+        }
+        self.list.retire(node);
+    }
+
+    pub(crate) fn release(&mut self, node: NodeId) {
+        self.list.release(node);
+    }
+
     #[inline(never)]
     fn unindex(&mut self, node: NodeId) {
         let (criteria, _) = self.list.nodes[node.0 as usize].item;
