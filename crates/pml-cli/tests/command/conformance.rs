@@ -42,13 +42,13 @@ pub(crate) fn trials() -> Vec<Trial> {
     for Fabric { name, config, ranks, needs: (what, present) } in fabrics() {
         let is_main = ranks.len() > 1;
         for &ranks in ranks {
+            // It takes over a minute, and its library and its transport each have a run of their own.
+            let is_due = long() || name != "ucx-latest-tcp";
             // The variants are there for their settings, and five ranks for their races.
             let (config, long) = (config.clone(), long() && is_main && ranks == 2);
-            trials.push(needing(
-                what,
-                present,
-                test(format!("conformance::{name}::{ranks}_ranks"), move || check(&config, ranks, long)),
-            ));
+            let trial =
+                test(format!("conformance::{name}::{ranks}_ranks"), move || check(&config, ranks, long));
+            trials.push(needing("--long", is_due, needing(what, present, trial)));
         }
         if is_main {
             let mut flood =
