@@ -110,6 +110,7 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             a_send_to_a_rank_that_has_closed_is_released_and_reported,
             running_out_of_contexts_fails_on_every_rank_until_some_are_closed
                 needs Needs::FreeContexts(communicators::FEW_IDS),
+            a_dup_waits_for_an_id_that_is_slow_to_come_back needs Needs::FreeContexts(communicators::FEW_IDS),
             a_reused_context_holds_no_message_of_its_last_life
                 needs Needs::FreeContexts(communicators::FEW_IDS),
         }

@@ -5,6 +5,7 @@
 //! several can run at once.
 
 use std::collections::{HashSet, VecDeque};
+use std::time::{Duration, Instant};
 
 use super::handle::Handle;
 use super::retire::Retiring;
@@ -16,9 +17,9 @@ use crate::{Context, CoreConfig, Error, Result};
 
 /// The proposal of a rank that has no id to offer.
 const NONE_FREE: u32 = MAX_CONTEXT + 1;
-/// How often the search starts again from the bottom while ids are on their way back. Retiring one
-/// takes at most two passes over a tree of depth 20, and each lap gives it a step.
-const LAPS: u32 = 100;
+/// How long the search keeps starting again from the bottom while ids are on their way back. No count
+/// of laps would do: retiring has its own messages, which may wait for a connection or a busy rank.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Contexts {
     /// The lowest id that is not the world's or the embedder's.
@@ -59,12 +60,18 @@ impl Contexts {
         }
     }
 
-    fn reserve<B: Backend>(&mut self, floor: u32, engine: &Engine<B>) -> u32 {
-        let in_use =
-            |id: u32| engine.uses_context(Context(id)) || engine.uses_context(Context(id).internal());
-        (floor.max(self.lowest)..NONE_FREE)
-            .find(|&id| !in_use(id) && self.reserved.insert(id))
-            .unwrap_or(NONE_FREE)
+    /// The first free id from `floor`, and whether any id is on its way back.
+    fn reserve<B: Backend>(&mut self, floor: u32, engine: &Engine<B>) -> (u32, bool) {
+        let mut returning = !self.retiring.is_empty();
+        for id in (floor.max(self.lowest)..NONE_FREE).filter(|&id| !engine.uses_context(Context(id))) {
+            if engine.uses_context(Context(id).internal()) {
+                // It has retired, but its last send has yet to finish.
+                returning = true;
+            } else if self.reserved.insert(id) {
+                return (id, returning);
+            }
+        }
+        (NONE_FREE, returning)
     }
 }
 
@@ -91,25 +98,31 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         &self,
         mut all_max: impl FnMut([i64; 3]) -> Result<[i64; 3]>,
     ) -> Result<Reserved<'_, B, S>> {
-        let (mut floor, mut laps, mut hopeful) =
-            (self.handle.enter(|instance| instance.contexts.next), 0, true);
+        let (mut floor, mut hopeful) = (self.handle.enter(|instance| instance.contexts.next), true);
+        // When the first lap ended. Every rank had arrived by then.
+        let mut lapped: Option<Instant> = None;
         loop {
-            let (id, retiring) = self.handle.enter(|instance| {
+            let (id, returning) = self.handle.enter(|instance| {
                 let contexts = &mut instance.contexts;
-                contexts.step(if laps == 0 { 4 } else { usize::MAX }, &mut instance.engine);
-                (contexts.reserve(floor, &instance.engine), !contexts.retiring.is_empty())
+                contexts.step(if lapped.is_none() { 4 } else { usize::MAX }, &mut instance.engine);
+                contexts.reserve(floor, &instance.engine)
             });
             let proposal = Reserved { handle: &self.handle, id: Context(id) };
-            let [highest, negated_lowest, retiring] = all_max([id.into(), -i64::from(id), retiring.into()])?;
+            let waits = returning && lapped.is_none_or(|since| since.elapsed() < PATIENCE);
+            let [highest, negated_lowest, waits] = all_max([id.into(), -i64::from(id), waits.into()])?;
 
             // An id that came free during a lap may lie behind the floor by then.
-            hopeful |= retiring != 0;
+            hopeful |= waits != 0;
             floor = highest as u32;
             if floor == NONE_FREE {
-                if laps == LAPS || !hopeful {
+                if !hopeful {
                     return Err(Error::OutOfContexts);
                 }
-                (floor, laps, hopeful) = (0, laps + 1, false);
+                (floor, hopeful) = (0, false);
+                lapped.get_or_insert_with(Instant::now);
+                // On a communicator of one, nothing else here makes progress.
+                std::thread::yield_now();
+                self.handle.turn(|_| Some(()));
             } else if highest == -negated_lowest {
                 self.handle.enter(|instance| instance.contexts.next = id + 1);
                 return Ok(proposal);
