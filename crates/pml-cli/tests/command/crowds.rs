@@ -49,7 +49,9 @@ pub(crate) fn all_to_all(world: &Comm) -> Result<()> {
             world.recv(&mut buffer, from, 0)?;
             assert!(buffer == vec![from; len]);
         }
-        assert!(sends.wait_all().iter().all(Result::is_ok));
+        for sent in sends.wait_all() {
+            sent?;
+        }
     }
     println!("done");
     Ok(())
