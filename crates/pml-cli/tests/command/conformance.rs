@@ -1,6 +1,7 @@
 //! The conformance suite and the examples, on every fabric.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use libtest_mimic::Trial;
 
@@ -12,9 +13,8 @@ use crate::{PML, expect, limited, long, pml};
 const SANDIAS_NOTICE: &str = "mmunotify";
 const EXAMPLES: [&str; 4] = ["ring", "halo", "task_farm", "remote_table"];
 
-fn check(config: &str, ranks: u32, long: bool) {
-    let mut command = pml(&["check", "--config", config, "-n", &ranks.to_string()]);
-    let text = expect(command.args(long.then_some("--long")), 0, &[" passed, 0 failed"]);
+fn passes_quietly(check: &mut Command) {
+    let text = expect(check, 0, &[" passed, 0 failed"]);
     let lines: Vec<&str> = text.lines().collect();
     let chatter = lines.windows(2).find(|pair| {
         pair[0].starts_with("ok")
@@ -42,12 +42,18 @@ pub(crate) fn trials() -> Vec<Trial> {
     for Fabric { name, config, ranks, needs: (what, present) } in fabrics() {
         let is_main = ranks.len() > 1;
         for &ranks in ranks {
-            // It takes over a minute, and its library and its transport each have a run of their own.
-            let is_due = long() || name != "ucx-latest-tcp";
+            let mut check = pml(&["check", "--config", &config, "-n", &ranks.to_string()]);
             // The variants are there for their settings, and five ranks for their races.
-            let (config, long) = (config.clone(), long() && is_main && ranks == 2);
+            check.args((long() && is_main && ranks == 2).then_some("--long"));
+            // Each case is a new job, and UCX 1.22's usual way to hook `mmap` takes 0.4 s.
+            if name == "ucx-latest" && !long() {
+                check.env("UCX_MEM_MMAP_HOOK_MODE", "reloc");
+            }
+            // The usual run has five ranks once on each backend, and four on TCP between hosts.
+            let is_due =
+                long() || !matches!((&*name, ranks), ("portals4" | "ucx-tcp", 5) | ("ucx-latest-tcp", _));
             let trial =
-                test(format!("conformance::{name}::{ranks}_ranks"), move || check(&config, ranks, long));
+                test(format!("conformance::{name}::{ranks}_ranks"), move || passes_quietly(&mut check));
             trials.push(needing("--long", is_due, needing(what, present, trial)));
         }
         if is_main {
@@ -56,7 +62,7 @@ pub(crate) fn trials() -> Vec<Trial> {
             let trial = test(format!("conformance::{name}::five_ranks_flood_one"), move || {
                 _ = expect(&mut flood, 0, &["1 passed"])
             });
-            trials.push(needing(what, present, trial));
+            trials.push(needing("--long", long(), needing(what, present, trial)));
         }
         for program in EXAMPLES.into_iter().filter(|_| is_main) {
             let config = config.clone();
