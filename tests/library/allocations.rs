@@ -78,6 +78,5 @@ fn on_the_safe_tier(kind: FabricKind) {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let raw = on_both_fabrics("allocations::none_between_two_engines", between_two_engines);
-    raw.into_iter().chain(on_both_fabrics("allocations::none_on_the_safe_tier", on_the_safe_tier)).collect()
+    on_both_fabrics![between_two_engines, on_the_safe_tier].collect()
 }

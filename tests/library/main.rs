@@ -2,9 +2,11 @@
 
 mod allocations;
 mod config;
+mod guards;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod manual;
+mod narrowed;
 mod peers;
 mod soundness;
 mod system;
@@ -30,10 +32,20 @@ fn engine(kind: FabricKind) -> Engine<Fabric> {
     Engine::new(Fabric::open(kind, &loopback(), Placement::first_of(2)).unwrap(), loopback().core())
 }
 
-fn on_both_fabrics(name: &str, body: fn(FabricKind)) -> [Trial; 2] {
+fn on_each_fabric(name: &str, body: fn(FabricKind)) -> [Trial; 2] {
     let on = |kind, suffix| test(format!("{name}::{suffix}"), move || body(kind));
     [on(FabricKind::EmbeddedPortals, "portals4"), needing("ucx", has_ucx(), on(FabricKind::Ucx, "ucx"))]
 }
+
+/// A trial for each function on each fabric, named after it and its module.
+macro_rules! on_both_fabrics {
+    ($($body:ident),* $(,)?) => {
+        [$(crate::on_each_fabric(&format!("{}::{}", module_path!().rsplit("::").next().unwrap(), stringify!($body)), $body)),*]
+            .into_iter()
+            .flatten()
+    };
+}
+use on_both_fabrics;
 
 /// Plays `role` in a process that has yet to load any library, and returns what it printed.
 fn fresh(role: &str, variables: &[(&str, &str)]) -> String {
@@ -57,6 +69,7 @@ fn main() {
     let trials = [
         allocations::trials(),
         config::trials(),
+        guards::trials(),
         manual::trials(),
         peers::trials(),
         soundness::trials(),

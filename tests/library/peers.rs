@@ -88,7 +88,7 @@ fn more_peers_than_portals_has_credits_for_are_refused() {
 
 pub(crate) fn trials() -> Vec<Trial> {
     let mut trials = tests![more_peers_than_portals_has_credits_for_are_refused];
-    trials.extend(on_both_fabrics("peers::removed_and_added_again", removed_and_added_again));
+    trials.extend(on_both_fabrics![removed_and_added_again]);
     trials.push(needing(
         "ucx",
         has_ucx(),

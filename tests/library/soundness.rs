@@ -83,13 +83,9 @@ fn handles_are_dropped_in_any_order_and_the_buffer_outlives_its_send(kind: Fabri
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let panic = on_both_fabrics(
-        "soundness::a_panic_inside_the_engine_ends_the_instance",
+    on_both_fabrics![
         a_panic_inside_the_engine_ends_the_instance,
-    );
-    let order = on_both_fabrics(
-        "soundness::handles_are_dropped_in_any_order",
         handles_are_dropped_in_any_order_and_the_buffer_outlives_its_send,
-    );
-    panic.into_iter().chain(order).collect()
+    ]
+    .collect()
 }

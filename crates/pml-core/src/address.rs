@@ -3,7 +3,7 @@
 //! An address is one line of text, which says what it can talk to, and then says who it is:
 //!
 //! ```text
-//! pml/1 portals4/embedded/1 little-endian\n<name, allowance, process: 32 bytes><host>\0<the backend's bytes><checksum>
+//! pml/1 portals4/embedded/1 little-endian\n<length><name, allowance, process><host>\0<the backend's bytes><checksum>
 //! ```
 
 use std::hash::{BuildHasher, RandomState};
@@ -51,7 +51,9 @@ pub(crate) struct Contents<'a> {
 
 impl<'a> Contents<'a> {
     fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let (identity, rest) = bytes.split_at_checked(size_of::<Identity>())?;
+        let (len, bytes) = bytes.split_first_chunk()?;
+        let whole = (usize::from_ne_bytes(*len) == bytes.len()).then_some(bytes)?;
+        let (identity, rest) = whole.split_at_checked(size_of::<Identity>())?;
         let (host, inner) = rest.split_at(rest.iter().position(|&byte| byte == 0)?);
         Some(Self { identity: bytemuck::pod_read_unaligned(identity), host, inner: &inner[1..] })
     }
@@ -69,7 +71,8 @@ impl Address {
     }
 
     pub(crate) fn seal(fabric: &Description, Contents { identity, host, inner }: &Contents<'_>) -> Self {
-        let body = [bytemuck::bytes_of(identity), host, b"\0", inner].concat();
+        let contents = [bytemuck::bytes_of(identity), host, b"\0", inner].concat();
+        let body = [&contents.len().to_ne_bytes()[..], &contents].concat();
         Self([dialect(fabric).as_bytes(), b"\n", &body, &crc32fast::hash(&body).to_ne_bytes()].concat())
     }
 
@@ -120,6 +123,17 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn a_body_of_another_length_is_refused_though_its_checksum_is_true(len in 0_usize..400) {
+            let contents = Contents { identity: Identity::new(1), host: b"here", inner: &[7; 200] };
+            let Address(whole) = Address::seal(&fabric(), &contents);
+            let (line, body) = whole[..whole.len() - 4].split_at(dialect(&fabric()).len() + 1);
+            let mut resized = body.to_vec();
+            resized.resize(len, 7);
+            let address = Address([line, &resized, &crc32fast::hash(&resized).to_ne_bytes()].concat());
+            prop_assert_eq!(address.open(&fabric()).is_ok(), len == body.len());
+        }
+
         #[test]
         fn any_cut_or_changed_byte_is_refused(inner in vec(any::<u8>(), 0..300), at: Index, flip in 1_u8..) {
             let contents = Contents { identity: Identity::new(1), host: b"here", inner: &inner };

@@ -41,10 +41,10 @@ pub enum Error {
         size: u32,
     },
     /// The tag is above [`Limits::max_tag`](crate::Limits::max_tag).
-    #[error("tag {0} is above the largest, {max}", max = crate::bits::MAX_TAG)]
+    #[error("tag {0} is above the largest: {max}, or less if the fabric says so", max = crate::bits::MAX_TAG)]
     InvalidTag(Tag),
     /// The context is above [`Limits::max_context`](crate::Limits::max_context).
-    #[error("context {0} is above the largest, {max}", max = crate::bits::MAX_CONTEXT)]
+    #[error("context {0} is above the largest: {max}, or less if the fabric says so", max = crate::bits::MAX_CONTEXT)]
     InvalidContext(Context),
     /// The context is open, or was closed and still has operations pending.
     #[error("context {0} is in use")]

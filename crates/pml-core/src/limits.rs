@@ -49,6 +49,18 @@ impl Limits {
         let buffered = if len < Self::LONGEST_BUFFERED { len } else { Self::LONGEST_BUFFERED };
         (9 << 10) + buffered + buffered / 2
     }
+
+    /// A backend's limits, held to what the match bits have room for.
+    pub(crate) fn for_engine(self, allowance: usize) -> Self {
+        let widest = Self::default();
+        Self {
+            max_tag: self.max_tag.min(widest.max_tag),
+            max_rank: self.max_rank.min(widest.max_rank),
+            max_context: self.max_context.min(widest.max_context),
+            allowance,
+            ..self
+        }
+    }
 }
 
 impl Default for Limits {

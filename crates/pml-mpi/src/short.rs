@@ -150,10 +150,10 @@ pub(crate) fn call(
 #[inline(always)]
 fn unusual() {}
 
-/// The engine checks the upper bounds. With its bound for tags here, the compiler drops that check.
+/// The engine checks the upper bounds.
 #[inline(always)]
 fn address(dest: c_int, tag: c_int) -> Option<(Rank, Tag)> {
-    if dest < 0 || tag as u32 >= 1 << 24 {
+    if dest < 0 || tag < 0 {
         unusual();
         return None;
     }

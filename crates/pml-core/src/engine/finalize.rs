@@ -56,7 +56,7 @@ impl<B: Backend> Engine<B> {
         self.alive()?;
         self.report_kept();
         for request in self.requests.select(|slot| slot.kind == Kind::Recv) {
-            self.cancel(request)?;
+            self.cancel_any(request)?;
         }
         self.outlast(|_| true)?;
         let disconnect = self.disconnect(&self.peers.all())?;

@@ -105,10 +105,10 @@ impl<B: Backend> Engine<B> {
 
     /// Gives a request a new owner, who is told at once if it has finished.
     pub(super) fn hand_over(&mut self, request: Request, owner: Owner) -> Result<()> {
-        if request == Request::NULL {
+        let (state, token) = (self.requests.state(request)?, request.token());
+        if request == Request::NULL || state == State::Claimed {
             return Err(Error::StaleHandle);
         }
-        let (state, token) = (self.requests.state(request)?, request.token());
         let freed = !matches!(owner, Owner::Completions(_));
         self.requests.extra(token).owner = owner;
         if freed {

@@ -54,6 +54,7 @@ type Hook<B> = Box<dyn FnMut(&mut Engine<B>) -> Activity + Send>;
 /// 4. [`finalize`](Self::finalize).
 pub struct Engine<B: Backend> {
     backend: B,
+    limits: Limits,
     requests: Requests,
     queues: queues::Queues,
     peers: peers::Peers,
@@ -81,9 +82,11 @@ pub struct Engine<B: Backend> {
 impl<B: Backend> Engine<B> {
     /// An engine on `backend`, with no peers yet.
     pub fn new(backend: B, config: &CoreConfig) -> Self {
-        let max_active = backend.limits().max_active;
+        let limits = backend.limits().for_engine(config.allowance());
+        let max_active = limits.max_active;
         Self {
             backend,
+            limits,
             requests: Requests::new(config, max_active),
             identity: Identity::new(config.allowance()),
             host: rustix::system::uname().nodename().to_bytes().to_vec(),
@@ -112,7 +115,7 @@ impl<B: Backend> Engine<B> {
 
     /// The largest values that this engine accepts.
     pub fn limits(&self) -> Limits {
-        Limits { allowance: self.identity.allowance as usize, ..self.backend.limits() }
+        self.limits
     }
 
     /// Says whether this host has more busy threads than cores. If so, waits yield at once.

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rustc_hash::FxHashMap;
 
 use super::requests::{Kind, NO_QUEUE, State};
-use super::{Engine, Request};
+use super::{Awaited, Engine, Request};
 use crate::address::{Address, Contents};
 use crate::backend::{Backend, Peer, Posted};
 use crate::neighbours::Watch;
@@ -137,13 +137,13 @@ impl<B: Backend> Engine<B> {
     /// to them has left, which may need them to keep calling in. Active messages must have ceased both
     /// ways: one from a forgotten peer is only reported.
     pub fn remove_peers(&mut self, peers: &[Peer]) -> Result<()> {
-        self.alive()?;
-        self.peers.check(peers)?;
         let mut peers = peers.to_vec();
         peers.sort_unstable();
         peers.dedup();
-        self.block(|engine| (!engine.remotes.are_closing()).then_some(()));
+        self.block(|engine| engine.has_come(&Awaited::Flushes).then_some(()));
+        // Only now, since the hook may have changed either.
         self.alive()?;
+        self.peers.check(&peers)?;
         if let Some(peer) = self.peers_in_use().find(|peer| peers.binary_search(peer).is_ok()) {
             return Err(Error::PeerInUse(peer));
         }

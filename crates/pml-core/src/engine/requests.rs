@@ -161,6 +161,13 @@ pub(super) enum Owner {
     Receipt(Box<Receipt>),
 }
 
+impl Owner {
+    /// Whether the program has no handle to the request. Any word can be made a handle, so this is checked.
+    fn is_engine(&self) -> bool {
+        !matches!(self, Self::Caller | Self::Completions(_))
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Extra {
     pub(super) owner: Owner,
@@ -389,11 +396,15 @@ impl Requests {
         self.finished.push(Token::from_index(ARRIVALS));
     }
 
-    /// The state of a live request.
+    /// The state of a live request of the program's.
     #[inline]
     pub(super) fn state(&self, request: Request) -> Result<State> {
         match self.slots.get(request.index()) {
-            Some(slot) if slot.generation == request.generation() && slot.state != State::Free => {
+            Some(slot)
+                if slot.generation == request.generation()
+                    && slot.state != State::Free
+                    && !(slot.special && self.extras[request.index()].owner.is_engine()) =>
+            {
                 Ok(slot.state)
             }
             None if request == Request::NULL => Ok(State::Inactive),

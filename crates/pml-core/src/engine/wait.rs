@@ -117,7 +117,13 @@ impl<B: Backend> Engine<B> {
     /// Asks that an operation move no message. It must still be completed, and its status then says
     /// whether it was cancelled. A send that has left needs its receiver to keep calling in.
     pub fn cancel(&mut self, request: Request) -> Result<()> {
-        if self.requests.state(request)? != State::Pending {
+        self.requests.state(request)?;
+        self.cancel_any(request)
+    }
+
+    /// Also takes a request that the engine owns.
+    pub(super) fn cancel_any(&mut self, request: Request) -> Result<()> {
+        if !self.is_pending(request) {
             return Ok(());
         }
         let kind = self.requests.slot(request.token()).kind;
@@ -146,12 +152,12 @@ impl<B: Backend> Engine<B> {
     /// Gives up the handle, cancelling a receive, and keeps `buffer` for as long as the fabric
     /// needs it. A message that was received all the same is reported by `finalize`.
     pub(crate) fn free_and_keep(&mut self, request: Request, buffer: Box<dyn Send>) {
-        if self.is_pending(request) && self.requests.slot(request.token()).kind == Kind::Recv {
-            // If this fails the receive stays posted, which is safe: we keep its buffer.
-            let _ = self.cancel(request);
-        }
+        let is_posted = self.is_pending(request) && self.requests.slot(request.token()).kind == Kind::Recv;
         // A stale handle has no operation left that could need the buffer.
-        let _ = self.hand_over(request, Owner::Keeper { _buffer: buffer });
+        if self.hand_over(request, Owner::Keeper { _buffer: buffer }).is_ok() && is_posted {
+            // If this fails the receive stays posted, which is safe: we keep its buffer.
+            let _ = self.backend.cancel_recv(request.token());
+        }
     }
 
     /// Cancels a request and waits it out, because its buffer is about to go.

@@ -63,7 +63,8 @@ impl Contexts {
     /// The first free id from `floor`, and whether any id is on its way back.
     fn reserve<B: Backend>(&mut self, floor: u32, engine: &Engine<B>) -> (u32, bool) {
         let mut returning = !self.retiring.is_empty();
-        for id in (floor.max(self.lowest)..NONE_FREE).filter(|&id| !engine.uses_context(Context(id))) {
+        let ids = floor.max(self.lowest)..=engine.limits().max_context.0;
+        for id in ids.filter(|&id| !engine.uses_context(Context(id))) {
             if engine.uses_context(Context(id).internal()) {
                 // It has retired, but its last send has yet to finish.
                 returning = true;

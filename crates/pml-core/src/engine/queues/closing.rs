@@ -34,7 +34,7 @@ impl<B: Backend> Engine<B> {
             holders += usize::from(extra.holds_queue);
         }
         let state = &mut self.queues.states[queue.index as usize];
-        state.generation = state.generation.next();
+        state.generation = state.generation.closed();
         state.life = Life::Closing(holders);
         // A persistent receive may yet be started for one of the waiting messages.
         if may_receive { Ok(Report::default()) } else { self.purge(queue.index) }

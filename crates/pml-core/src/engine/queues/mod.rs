@@ -9,9 +9,9 @@ use std::sync::Arc;
 use super::Engine;
 use super::ledger::Account;
 use crate::backend::{Backend, MatchBits, Pattern, Peer};
-use crate::bits::{ANY_TAG, MAX_CONTEXT, MAX_RANK, MAX_TAG};
+use crate::bits::{ANY_TAG, MAX_CONTEXT, MAX_TAG};
 use crate::error::boxed;
-use crate::{Context, Dest, Error, Rank, Result, Source, Tag, TagFilter};
+use crate::{Context, Dest, Error, Limits, Rank, Result, Source, Tag, TagFilter};
 
 /// The name of an open communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,6 +20,7 @@ pub struct Queue {
     generation: Generation,
 }
 
+/// It is odd while the queue is open. So no handle, not even another engine's, names a closed queue.
 /// It is never zero, so an `Option<Queue>` in an embedder's table is one word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Generation(NonZeroU32);
@@ -27,8 +28,12 @@ struct Generation(NonZeroU32);
 impl Generation {
     const FIRST: Self = Self(NonZeroU32::MIN);
 
-    fn next(self) -> Self {
-        self.0.checked_add(1).map_or(Self::FIRST, Self)
+    fn closed(self) -> Self {
+        Self(NonZeroU32::new(self.0.get().wrapping_add(1) & !1).unwrap_or(Self::FIRST.0.saturating_add(1)))
+    }
+
+    fn reopened(self) -> Self {
+        Self(self.0 | 1)
     }
 }
 
@@ -49,6 +54,8 @@ pub(super) struct QueueState {
     incoming: MatchBits,
     outgoing: MatchBits,
     internal: bool,
+    /// The instance's limit, which does not bind an internal queue.
+    max_tag: Tag,
     peers: Arc<[Peer]>,
     /// The same, for the short path, which charges the ledger and looks for no death. So it has none if
     /// the queue is internal, or once a member has died.
@@ -94,7 +101,7 @@ impl QueueState {
     #[inline(always)]
     pub(super) fn usual_route(&self, dest: Dest, tag: Tag) -> Option<Route> {
         let Dest::Rank(rank) = dest else { return None };
-        let peer = *self.unchecked.get(rank.0 as usize).filter(|_| tag.0 <= MAX_TAG)?;
+        let peer = *self.unchecked.get(rank.0 as usize).filter(|_| tag <= self.max_tag)?;
         Some(Route { peer, bits: self.outgoing.with_tag(tag), account: Account::new(peer, false) })
     }
 
@@ -117,7 +124,7 @@ impl QueueState {
     fn tagged(&self, tag: TagFilter) -> Option<Pattern> {
         match tag {
             TagFilter::Tag(tag) => {
-                (tag.0 <= MAX_TAG).then(|| Pattern { bits: self.incoming.with_tag(tag), ignore: 0 })
+                (tag <= self.max_tag).then(|| Pattern { bits: self.incoming.with_tag(tag), ignore: 0 })
             }
             TagFilter::Any => Some(Pattern { bits: self.incoming, ignore: ANY_TAG }),
         }
@@ -126,7 +133,7 @@ impl QueueState {
     /// `None` is the null process.
     #[inline(always)]
     pub(super) fn route(&self, dest: Dest, tag: Tag) -> Result<Option<Route>, Box<Error>> {
-        checked(tag)?;
+        self.check(tag)?;
         match dest {
             Dest::Rank(rank) => {
                 let peer = self.peer(rank)?;
@@ -144,7 +151,7 @@ impl QueueState {
     #[inline(always)]
     pub(super) fn pattern(&self, source: Source, tag: TagFilter) -> Result<Option<Pattern>, Box<Error>> {
         if let TagFilter::Tag(tag) = tag {
-            checked(tag)?;
+            self.check(tag)?;
         }
         let pattern = self.tagged(tag);
         Ok(match source {
@@ -161,11 +168,11 @@ impl QueueState {
             None => Err(boxed(move || Error::InvalidRank { rank, size: self.peers.len() as u32 })),
         }
     }
-}
 
-#[inline(always)]
-fn checked(tag: Tag) -> Result<Tag, Box<Error>> {
-    if tag.0 <= MAX_TAG { Ok(tag) } else { Err(boxed(move || Error::InvalidTag(tag))) }
+    #[inline(always)]
+    fn check(&self, tag: Tag) -> Result<(), Box<Error>> {
+        if tag <= self.max_tag { Ok(()) } else { Err(boxed(move || Error::InvalidTag(tag))) }
+    }
 }
 
 #[derive(Default)]
@@ -241,7 +248,7 @@ impl Queues {
     /// Makes every handle stale.
     pub(super) fn invalidate(&mut self) {
         for state in &mut self.states {
-            state.generation = state.generation.next();
+            state.generation = state.generation.closed();
         }
     }
 }
@@ -273,8 +280,12 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Queue> {
         self.alive()?;
         let highest = rank.max(Rank(u32::try_from(peers.len().saturating_sub(1)).unwrap_or(u32::MAX)));
-        if highest.0 > MAX_RANK {
-            return Err(Error::InvalidRank { rank: highest, size: MAX_RANK + 1 });
+        let Limits { max_tag, max_rank, max_context, .. } = self.limits;
+        if highest > max_rank {
+            return Err(Error::InvalidRank { rank: highest, size: max_rank.0 + 1 });
+        }
+        if context.public() > max_context {
+            return Err(Error::InvalidContext(context.public()));
         }
         if self.uses_context(context) {
             return Err(Error::ContextInUse(context));
@@ -292,6 +303,7 @@ impl<B: Backend> Engine<B> {
             incoming,
             outgoing,
             internal: context.is_internal(),
+            max_tag: if context.is_internal() { Tag(MAX_TAG) } else { max_tag },
             peers: peers.clone(),
             unchecked: if first_dead.is_none() && !context.is_internal() {
                 peers.clone()
@@ -303,7 +315,7 @@ impl<B: Backend> Engine<B> {
         };
         let index = queues.free.pop().unwrap_or(queues.states.len() as u32);
         match queues.states.get_mut(index as usize) {
-            Some(old) => *old = state(old.generation),
+            Some(old) => *old = state(old.generation.reopened()),
             None => queues.states.push(state(Generation::FIRST)),
         }
         queues.by_context.insert(context, index);
