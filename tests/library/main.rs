@@ -1,6 +1,7 @@
 //! The library, used from inside one process.
 
 mod allocations;
+mod callbacks;
 mod config;
 mod guards;
 #[path = "../harness/mod.rs"]
@@ -68,6 +69,7 @@ fn main() {
     }
     let trials = [
         allocations::trials(),
+        callbacks::trials(),
         config::trials(),
         guards::trials(),
         manual::trials(),

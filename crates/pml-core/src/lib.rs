@@ -28,6 +28,7 @@ mod report;
 mod safe;
 pub mod setting;
 mod status;
+mod unwind;
 
 pub use config::{CoreConfig, Tuning};
 pub use data::{Pack, Unpack};

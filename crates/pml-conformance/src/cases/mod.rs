@@ -179,7 +179,8 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             a_wait_that_has_gone_to_sleep_wakes_for_its_peer,
             the_hook_can_send_what_a_blocked_receive_waits_for,
             the_raw_hook_runs_in_raw_waits,
-            a_hook_that_panics_leaves_no_receive_on_a_borrowed_buffer,
+            a_hook_that_panics_stays_and_leaves_no_receive_on_a_borrowed_buffer,
+            a_wait_sees_the_condition_that_the_hook_makes_true,
             a_reduction_in_the_hook_advances_while_its_rank_is_blocked,
         }
         lifecycle {

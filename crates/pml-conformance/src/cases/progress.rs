@@ -67,14 +67,30 @@ pub(crate) fn the_raw_hook_runs_in_raw_waits<B: Backend>(t: &mut Trial<B>) -> Re
     })
 }
 
-pub(crate) fn a_hook_that_panics_leaves_no_receive_on_a_borrowed_buffer<B: Backend>(
+pub(crate) fn a_hook_that_panics_stays_and_leaves_no_receive_on_a_borrowed_buffer<B: Backend>(
     t: &mut Trial<B>,
 ) -> Result<()> {
     let (me, mut borrowed, mut other) = (t.world.rank(), [0_u8], [0_u8]);
-    t.pml().set_hook(|| resume_unwind(Box::new(())));
+    let runs = Rc::new(Cell::new(0));
+    let counted = runs.clone();
+    t.pml().set_hook(move || match counted.replace(counted.get() + 1) {
+        0 => resume_unwind(Box::new(())),
+        _ => Activity::Idle,
+    });
     assert!(catch_unwind(AssertUnwindSafe(|| t.world.recv(&mut borrowed, me, 0))).is_err());
+    t.pml().progress()?;
+    assert_eq!(runs.get(), 2);
     t.world.sendrecv((&[1_u8], me, 0), (&mut other, me, 0))?;
     assert_eq!((borrowed, other), ([0], [1]));
+    Ok(())
+}
+
+pub(crate) fn a_wait_sees_the_condition_that_the_hook_makes_true<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    let runs = Rc::new(Cell::new(0));
+    let counted = runs.clone();
+    t.pml().set_hook(move || Activity::when(counted.replace(counted.get() + 1) < 5));
+    t.pml().wait_until(|| runs.get() >= 10)?;
+    assert_eq!(runs.get(), 10);
     Ok(())
 }
 

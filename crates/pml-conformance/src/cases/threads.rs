@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use pml_core::backend::Backend;
-use pml_core::{Error, Mode, RequestSet, Result, Shared, Source, TagFilter};
+use pml_core::{Dest, Error, Mode, RequestSet, Result, Shared, Source, TagFilter};
 
 use crate::scene::{assert_message, pattern};
 use crate::trial::Trial;
@@ -142,14 +142,25 @@ pub(crate) fn finalizing_ends_the_waits_of_other_threads<B: Backend>(t: &mut Tri
             waiting.fetch_add(1, Ordering::Relaxed);
             Result::<bool>::Ok(request.wait()?.0.is_cancelled())
         });
-        let probe = scope.spawn(|| world.probe(me, 0));
+        let blocking = [
+            scope.spawn(|| world.probe(me, 0).map(drop)),
+            scope.spawn(|| world.recv(&mut [0_u8], me, 0).map(drop)),
+            scope.spawn(|| world.sendrecv((&[0_u8], Dest::Null, 0), (&mut [0_u8], me, 0)).map(drop)),
+            scope.spawn(|| world.scope(|scope| Ok(scope.irecv([0_u8], me, 0).map(drop)?))),
+            scope.spawn(|| world.scope(|scope| Ok(scope.irecv([0_u8], me, 0).map(std::mem::forget)?))),
+            // The other ranks stay out of it.
+            scope.spawn(|| if me == 0 && world.size() > 1 { world.barrier() } else { Err(Error::Finalized) }),
+        ];
         while waiting.load(Ordering::Relaxed) == 0 {
             thread::yield_now();
         }
         thread::sleep(Duration::from_millis(20));
         t.finalize()?;
         assert_eq!(recv.join().expect("it does not panic"), Ok(true));
-        assert_eq!(probe.join().expect("it does not panic"), Err(Error::Finalized));
+        assert_eq!(
+            blocking.map(|call| call.join().expect("it does not panic")),
+            [const { Err(Error::Finalized) }; 6]
+        );
         Ok(())
     })
 }

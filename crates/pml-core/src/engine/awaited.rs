@@ -26,16 +26,19 @@ pub(crate) enum Awaited {
 impl<B: Backend> Engine<B> {
     /// Whether its waiter should look again. It takes nothing.
     pub(crate) fn has_come(&mut self, awaited: &Awaited) -> bool {
+        if self.ended.is_some() {
+            return true;
+        }
         self.give_up_on(|| awaited.clone());
         match *awaited {
             Awaited::Request(request) => !self.is_pending(request),
             Awaited::AnyOf(ref requests) => requests.iter().any(|&request| !self.is_pending(request)),
             Awaited::Message(queue, source, tag) => self.await_look(queue, source, tag).is_some(),
             Awaited::Detach => self.buffered_messages() == 0,
-            Awaited::Retirement(context) => self.ended.is_some() || !self.uses_context(context.internal()),
+            Awaited::Retirement(context) => !self.uses_context(context.internal()),
             Awaited::Window => self.may_send_active(),
-            Awaited::Handler(runs) => self.ended.is_some() || self.handled() != runs,
-            Awaited::Echoes => self.ended.is_some() || !self.awaits_echoes(),
+            Awaited::Handler(runs) => self.handled() != runs,
+            Awaited::Echoes => !self.awaits_echoes(),
             Awaited::Flushes => !self.remotes.are_closing(),
         }
     }

@@ -3,17 +3,25 @@
 use super::requests::{ARRIVALS, Kind, NO_QUEUE, Owner, REPORTS, State};
 use super::{Engine, Request};
 use crate::backend::{Backend, Token};
+use crate::unwind::on_panic;
 use crate::{Activity, Error, Result, Status, Unreceived};
 
 impl<B: Backend> Engine<B> {
     #[inline(never)]
     pub(super) fn follow_up_all(&mut self) -> Activity {
-        if matches!(self.requests.finished[..], [only] if only.index() == ARRIVALS) {
-            self.requests.finished.clear();
-            self.run_handlers();
-        } else {
-            self.follow_up_each();
-        }
+        // Handlers and buffers' destructors run in here, and a panic would leave the list half done.
+        on_panic(
+            self,
+            |engine| {
+                if matches!(engine.requests.finished[..], [only] if only.index() == ARRIVALS) {
+                    engine.requests.finished.clear();
+                    engine.run_handlers();
+                } else {
+                    engine.follow_up_each();
+                }
+            },
+            |engine| engine.end(Error::Panicked),
+        );
         Activity::Busy
     }
 

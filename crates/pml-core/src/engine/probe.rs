@@ -72,7 +72,7 @@ impl<B: Backend> Engine<B> {
     pub unsafe fn mrecv(&mut self, message: Message, buffer: Buffer) -> Result<Status> {
         // SAFETY: the receive has finished before this returns.
         let request = unsafe { self.imrecv(message, buffer)? };
-        self.keep_waiting(request)
+        self.finish_blocking(request)
     }
 
     /// Starts to receive a message that a matched probe took. This cannot be cancelled.

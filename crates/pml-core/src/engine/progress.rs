@@ -1,5 +1,7 @@
 //! One turn of progress, and the completion queue that it fills.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use super::requests::{Owner, State};
 use super::{Engine, Request};
 use crate::backend::{Backend, Envelope, Events, Outcome, Token};
@@ -30,6 +32,9 @@ impl<B: Backend> Engine<B> {
     /// Has `hook` run in every turn of progress, and so in every wait, test and probe that has to
     /// wait. It may start and test operations, and keeps waiters awake by returning `Busy`. It is
     /// not entered again from its own calls. It replaces any earlier hook.
+    ///
+    /// If it panics it stays installed, and a blocking send or receive is cancelled and waited out
+    /// before the panic leaves that call.
     pub fn set_hook(&mut self, hook: impl FnMut(&mut Self) -> Activity + Send + 'static) {
         self.hook = Some(Box::new(hook));
         self.pace.set_hooked();
@@ -67,10 +72,11 @@ impl<B: Backend> Engine<B> {
 
     #[inline(never)]
     fn run_hook(&mut self) -> Activity {
-        let Some(mut hook) = self.hook.take() else { return Activity::Idle };
-        let activity = hook(self);
-        self.hook.get_or_insert(hook);
-        activity
+        let mut hook = self.hook.take();
+        let activity = catch_unwind(AssertUnwindSafe(|| hook.as_mut().map(|hook| hook(self))));
+        // It may have installed its successor.
+        self.hook = self.hook.take().or(hook);
+        activity.unwrap_or_else(|payload| resume_unwind(payload)).unwrap_or(Activity::Idle)
     }
 
     /// Progress without the hook or the handlers.

@@ -5,6 +5,7 @@ use super::requests::{Kind, State};
 use super::{Engine, Mode, Queue, Request};
 use crate::backend::{Backend, Buffer, Pattern, RecvOp};
 use crate::error::boxed;
+use crate::unwind::on_panic;
 use crate::{Dest, Error, Result, Source, Status, Tag, TagFilter};
 
 impl<B: Backend> Engine<B> {
@@ -23,7 +24,10 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Status> {
         // SAFETY: the receive has finished before this returns.
         let request = unsafe { self.irecv(queue, buffer, source, tag)? };
-        self.wait(request)
+        match self.wait_briefly(request, || true) {
+            Some(status) => Ok(status),
+            None => self.finish_blocking(request),
+        }
     }
 
     /// Posts a receive.
@@ -123,8 +127,8 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Status> {
         // SAFETY: both have finished before this returns.
         let [send, recv] = unsafe { self.start_sendrecv(queue, outgoing, incoming)? };
-        let (sent, received) = (self.keep_waiting(send), self.keep_waiting(recv));
-        sent.and(received)
+        let sent = on_panic(self, |engine| engine.finish_blocking(send), |engine| engine.abandon(recv));
+        sent.and(self.finish_blocking(recv))
     }
 
     /// Starts both halves of a `sendrecv`, or neither if an argument is bad.

@@ -41,7 +41,7 @@ impl<B: Backend> Engine<B> {
         // SAFETY: the send has finished before this returns.
         match unsafe { self.start_send::<true>(queue, data, dest, tag, mode) } {
             Ok(None) => Ok(()),
-            Ok(Some(request)) => self.keep_waiting(request).map(drop),
+            Ok(Some(request)) => self.finish_blocking(request).map(drop),
             Err(error) => Err(*error),
         }
     }

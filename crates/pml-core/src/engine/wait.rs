@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::requests::{Kind, Owner, State};
 use super::{Awaited, Engine, Request};
 use crate::backend::{Backend, Envelope, Glance, Token};
-use crate::{Result, Status};
+use crate::unwind::on_panic;
+use crate::{Error, Result, Status};
 
 impl<B: Backend> Engine<B> {
     /// Waits for a request and completes it: a persistent one becomes inactive, and any other's
@@ -80,6 +81,19 @@ impl<B: Backend> Engine<B> {
         self.collect(request).unwrap_or_else(|| {
             self.block_on(Some(&Awaited::Request(request)), |engine| engine.collect(request))
         })
+    }
+
+    /// The wait of a blocking call, whose buffer is lent only until the call returns or unwinds.
+    #[inline(never)]
+    pub(super) fn finish_blocking(&mut self, request: Request) -> Result<Status> {
+        let status = on_panic(self, |engine| engine.keep_waiting(request), |engine| engine.abandon(request))?;
+        self.unless_cut_short(status)
+    }
+
+    /// A blocking call has no handle to cancel, so only finalizing can have cancelled it.
+    #[inline]
+    pub(crate) fn unless_cut_short(&self, status: Status) -> Result<Status> {
+        if status.is_cancelled() { Err(self.ended.clone().unwrap_or(Error::Finalized)) } else { Ok(status) }
     }
 
     /// Like [`wait`](Self::wait), but gives `None` after `timeout` and leaves the request live.

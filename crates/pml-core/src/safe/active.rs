@@ -16,8 +16,9 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     /// It replaces any earlier one.
     ///
     /// Handlers run one at a time, inside whichever call is making progress, `finalize` included, and
-    /// see each sender's messages in order. They must reach this instance only through their
-    /// [`Handling`]: on a shared instance, any other handle deadlocks. A panic ends the instance.
+    /// see each sender's messages in order. They may drop this instance's handles, but must use it only
+    /// through their [`Handling`]: any other use panics or, on a shared instance, deadlocks. A panic that
+    /// leaves a handler ends the instance.
     pub fn set_handler(
         &self,
         id: u8,
@@ -61,8 +62,8 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         handle.engine(&mut attempt).unwrap_or_else(|| handle.block(|| Awaited::Window, attempt))
     }
 
-    /// Makes progress, or sleeps, until handlers have made `condition` true. It is asked now, and
-    /// again whenever one has run.
+    /// Makes progress, or sleeps, until handlers or the hook have made `condition` true. It is asked now,
+    /// again whenever one has run in this thread, and at least every 100 ms.
     pub fn wait_until(&self, mut condition: impl FnMut() -> bool) -> Result<()> {
         let handle = &self.world.handle;
         loop {
@@ -76,7 +77,14 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
                 is_alone(instance) && instance.engine.await_handler_briefly(runs, || !handle.is_wanted())
             }) {
                 let awaited = || Awaited::Handler(runs);
-                handle.block(awaited, |engine| engine.has_come(&awaited()).then_some(()));
+                let turn = || {
+                    let (activity, handled) =
+                        handle.turn(|engine| engine.has_come(&awaited()).then_some(false));
+                    (activity, handled.or_else(|| condition().then_some(true)))
+                };
+                if handle.repeat(None, awaited, turn) == Some(true) {
+                    return Ok(());
+                }
             }
         }
     }

@@ -31,7 +31,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
                 while !self.handle.outlast(request, Some(Duration::from_micros(200))) {
                     meanwhile();
                 }
-                self.handle.wait(request)?;
+                self.handle.finish_blocking(request)?;
             }
         }
         Ok(())

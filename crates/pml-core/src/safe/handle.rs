@@ -1,12 +1,14 @@
 //! How the handles of one instance reach its engine.
 
 use super::contexts::Contexts;
+use super::hook::Hook;
 use super::parking::Lookout;
 use super::{Shared, Sharing, Unshared};
+use crate::Error;
 use crate::backend::Backend;
 use crate::bootstrap::Job;
 use crate::engine::Engine;
-use crate::{Activity, Error};
+use crate::unwind::on_panic;
 
 /// Everything that an instance owns.
 pub(super) struct Instance<B: Backend> {
@@ -15,30 +17,17 @@ pub(super) struct Instance<B: Backend> {
     pub(super) attached: Option<Vec<u8>>,
     pub(super) contexts: Contexts,
     pub(super) job: Job,
-    /// `Send`, if the instance is shared.
-    pub(super) hook: Option<Box<dyn FnMut() -> Activity>>,
+    pub(super) hook: Hook,
     pub(super) lookout: Lookout,
 }
 
 impl<B: Backend> Instance<B> {
     #[inline(always)]
     fn run<R>(&mut self, action: impl FnOnce(&mut Self) -> R) -> R {
-        /// A panic in here, from a subscriber or a buffer's `drop`, may strike between posting a
-        /// borrowed buffer and guarding it. So the fabric is stopped before the unwinding goes on.
-        struct EndOnPanic<'a, B: Backend>(&'a mut Instance<B>);
-
-        impl<B: Backend> Drop for EndOnPanic<'_, B> {
-            #[cold]
-            fn drop(&mut self) {
-                self.0.engine.end(Error::Panicked);
-            }
-        }
-
         self.lookout.stir();
-        let guard = EndOnPanic(self);
-        let value = action(guard.0);
-        std::mem::forget(guard);
-        value
+        // A panic in here, from a subscriber or a buffer's `drop`, may strike between posting a
+        // borrowed buffer and guarding it. So the fabric is stopped before the unwinding goes on.
+        on_panic(self, action, |instance| instance.engine.end(Error::Panicked))
     }
 }
 
@@ -84,8 +73,8 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
         )
     }
 
-    /// For a `drop`, which should not wait for another thread.
-    pub(super) fn leave(&self, chore: impl FnOnce(&mut Instance<B>) + Send + 'static) {
+    /// For a `drop`, which should not wait for another thread, and may happen inside the engine.
+    pub(super) fn leave<R>(&self, chore: impl FnOnce(&mut Instance<B>) -> R + Send + 'static) {
         S::leave(&self.0, |instance| instance.run(chore));
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::contexts::Contexts;
 use super::handle::{Handle, Instance};
+use super::hook::{self, Hook};
 use super::parking::Lookout;
 use super::{Comm, Failed, Shared, Sharing, Unshared};
 use crate::backend::{Backend, Buffer, Description};
@@ -43,7 +44,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
             attached: None,
             contexts: Contexts::new(config),
             job,
-            hook: None,
+            hook: Hook::default(),
             lookout: Lookout::new(),
         });
         Ok(Self { world: Comm::open(handle, Context::WORLD, rank, peers)? })
@@ -85,10 +86,10 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         self.world.handle.engine(Engine::dump)
     }
 
-    fn replace_hook(&self, hook: Box<dyn FnMut() -> Activity>) {
+    fn replace_hook(&self, hook: hook::Function) {
         let _earlier = self.world.handle.enter(|instance| {
             instance.engine.pace.set_hooked();
-            instance.hook.replace(hook)
+            instance.hook.replace(Some(hook))
         });
     }
 
@@ -148,6 +149,9 @@ impl<B: Backend> Pml<B, Unshared> {
     /// Has `hook` run in every turn of progress, and so in every wait, test and probe that has to
     /// wait. It may use the whole API, and keeps waiters awake by returning `Busy`. It is not
     /// entered again from its own calls. It replaces any earlier hook.
+    ///
+    /// If it panics, the call that ran it unwinds and the hook stays installed. A blocking send or
+    /// receive is first cancelled and waited out. A collective is left half done.
     pub fn set_hook(&self, hook: impl FnMut() -> Activity + 'static) {
         self.replace_hook(Box::new(hook));
     }
@@ -163,8 +167,7 @@ impl<B: Backend> Pml<B, Shared> {
 impl<B: Backend, S: Sharing> Drop for Pml<B, S> {
     fn drop(&mut self) {
         // Their handles would keep the instance alive for ever.
-        let _callbacks =
-            self.world.handle.enter(|instance| (instance.hook.take(), instance.engine.take_handlers()));
+        self.world.handle.leave(|instance| (instance.hook.replace(None), instance.engine.take_handlers()));
     }
 }
 

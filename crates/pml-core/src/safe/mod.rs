@@ -7,6 +7,7 @@ mod collective;
 mod comm;
 mod contexts;
 mod handle;
+mod hook;
 mod instance;
 mod join;
 mod message;

@@ -3,9 +3,9 @@
 //! Whoever enters the engine may finish a sleeper's request, or start something that needs progress,
 //! without the fabric's bell ringing. So every entry *stirs* the helper, which wakes a driver.
 
-use std::sync::Arc;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Sharing;
@@ -15,6 +15,7 @@ use crate::Activity;
 use crate::backend::{Armed, Backend, Sleeper};
 use crate::engine::{Awaited, Engine};
 use crate::idle::nap_after;
+use crate::unwind::wake_all;
 
 /// A sleep that is shorter than this, and brings no waiter anything, was ended by another thread's
 /// traffic. The next one is a nap, which that thread does not pay to end.
@@ -135,24 +136,32 @@ impl<B: Backend> Instance<B> {
     }
 }
 
-struct Unpark(Thread);
+/// What one thread sleeps on once. The standard parker is thread-local, and so gone in an exit handler.
+#[derive(Default)]
+struct Parker {
+    woken: Mutex<bool>,
+    changed: Condvar,
+}
 
-impl Wake for Unpark {
+impl Wake for Parker {
     fn wake(self: Arc<Self>) {
-        self.0.unpark();
+        *self.woken.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        self.changed.notify_one();
     }
 }
 
 impl<B: Backend, S: Sharing> Handle<B, S> {
     fn park(&self, ticket: &mut Option<Box<Ticket>>, awaited: Awaited, waker: Waker) {
         let (due, _replaced) = self.enter(|instance| instance.park(ticket, awaited, waker));
-        due.into_iter().for_each(Waker::wake);
+        wake_all(due);
     }
 
     #[cold]
     pub(super) fn park_thread(&self, ticket: &mut Option<Box<Ticket>>, awaited: Awaited, longest: Duration) {
-        self.park(ticket, awaited, Arc::new(Unpark(thread::current())).into());
-        thread::park_timeout(longest);
+        let parker = Arc::new(Parker::default());
+        self.park(ticket, awaited, parker.clone().into());
+        let woken = parker.woken.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(parker.changed.wait_timeout_while(woken, longest, |woken| !*woken));
     }
 
     /// [`block`](Self::block), for a future.

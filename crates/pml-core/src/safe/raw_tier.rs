@@ -10,8 +10,8 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     ///
     /// # Safety
     ///
-    /// `action` must not replace the engine with another, since this instance's requests count on
-    /// it. Nor may a hook that it sets.
+    /// `action` must not replace the engine with another, or forge a handle to one of the safe tiers'
+    /// requests, since their buffers count on both. Nor may a hook or a handler that it sets.
     ///
     /// # Panics
     ///

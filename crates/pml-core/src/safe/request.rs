@@ -39,7 +39,8 @@ impl<T> fmt::Debug for Failed<T> {
 /// any executor.
 ///
 /// Dropping it cancels a receive and lets a send go on; the instance keeps the buffer for as long
-/// as the fabric needs it. Forgetting it only leaks.
+/// as the fabric needs it, and then drops it inside one of its calls. So, like a handler, the buffer's
+/// destructor may drop the instance's handles but not use them. Forgetting a request only leaks.
 ///
 /// A receive that is dropped after it has matched, as the loser of a `select!` can be, has consumed
 /// its message. That is logged as a warning, counted, and listed in the report of

@@ -8,7 +8,7 @@ use super::handle::Handle;
 use super::operation::{Live, Operation};
 use super::{Comm, Completed, Failed, Message, RecvBuffer, SendBuffer, Sharing, Unshared};
 use crate::backend::Backend;
-use crate::{Dest, Error, Mode, Result, Source, Tag, TagFilter, raw};
+use crate::{Dest, Error, Mode, Result, Source, Status, Tag, TagFilter, raw};
 
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Lets `body` start operations on buffers that are only borrowed. None outlasts this call,
@@ -29,11 +29,18 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         scope.complete_dropped();
         // What is not stale by now was forgotten.
         for (handle, request) in scope.started.take() {
-            let result = handle.engine(|engine| engine.collect(request));
+            let result =
+                handle.engine(|engine| engine.collect(request)).map(|result| unseen(&handle, result));
             scope.note(result.and_then(Result::err).filter(|error| *error != Error::StaleHandle));
         }
         scope.unseen.get().cloned().map_or(Ok(value), Err)
     }
+}
+
+/// What the result of an operation that nobody waited for means for its scope. Finalizing cancels
+/// receives, and the program must not take their buffers for filled.
+fn unseen<B: Backend, S: Sharing>(handle: &Handle<B, S>, result: Result<Status>) -> Result<()> {
+    if result?.is_cancelled() { handle.engine(|engine| engine.alive()) } else { Ok(()) }
 }
 
 /// Starts operations on one communicator, with buffers that live for `'env`. See [`Comm::scope`].
@@ -141,8 +148,9 @@ impl<T, B: Backend, S: Sharing> Orphan for Live<T, B, S> {
     }
 
     fn complete(&mut self) -> Result<()> {
-        let seen = self.get().reported;
-        self.wait().map(drop).or_else(|failed| if seen { Ok(()) } else { Err(failed.error) })
+        let (seen, handle) = (self.get().reported, self.get().handle.clone());
+        let result = self.wait().map(|(status, _)| status).map_err(Error::from);
+        if seen { Ok(()) } else { unseen(&handle, result) }
     }
 
     fn discard(&self) {

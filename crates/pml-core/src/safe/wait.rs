@@ -1,14 +1,13 @@
 //! Making progress and waiting, outside the engine.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::task::Waker;
 use std::time::Duration;
 
 use super::Sharing;
 use super::handle::{Handle, Instance};
-use crate::backend::Backend;
+use crate::backend::{Armed, Backend};
 use crate::engine::{Awaited, Engine, Request};
-use crate::idle::{Idle, Next};
+use crate::idle::{Idle, LONGEST_SLEEP, Next};
+use crate::unwind::{returns, wake_all};
 use crate::{Activity, Result, Status};
 
 impl<B: Backend, S: Sharing> Handle<B, S> {
@@ -22,7 +21,7 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
             let activity = instance.engine.turn();
             // Where the user's code runs, `ready` comes last: what it takes must not be lost to a
             // panic, and what the hook's own calls finish must be seen before we sleep.
-            if instance.hook.is_some() || (activity == Activity::Busy && instance.lookout.is_watching()) {
+            if instance.hook.is_ready() || (activity == Activity::Busy && instance.lookout.is_watching()) {
                 (activity, None, Some(ready))
             } else {
                 (activity, ready(&mut instance.engine), None)
@@ -38,14 +37,9 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
     #[inline(never)]
     fn tell_others(&self, activity: Activity) -> Activity {
         if activity == Activity::Busy {
-            self.enter(Instance::take_due).into_iter().for_each(Waker::wake);
+            wake_all(self.enter(Instance::take_due));
         }
-        let Some(mut hook) = self.enter(|instance| instance.hook.take()) else { return activity };
-        let activity = hook().or(activity);
-        // It may have installed its successor. It is then dropped out here, with the handles it holds.
-        let mut hook = Some(hook);
-        self.enter(|instance| instance.hook = instance.hook.take().or_else(|| hook.take()));
-        activity
+        self.take_hook().run().or(activity)
     }
 
     /// Asks `ready` after one turn of progress.
@@ -75,9 +69,20 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
         awaited: impl Fn() -> Awaited,
         mut ready: impl FnMut(&mut Engine<B>) -> Option<T>,
     ) -> Option<T> {
+        self.repeat(timeout, awaited, || self.turn(&mut ready))
+    }
+
+    /// Repeats a `turn` of progress until it has something, and rests in between.
+    #[inline]
+    pub(super) fn repeat<T>(
+        &self,
+        timeout: Option<Duration>,
+        awaited: impl Fn() -> Awaited,
+        mut turn: impl FnMut() -> (Activity, Option<T>),
+    ) -> Option<T> {
         let (mut idle, mut ticket) = (Idle::new(self.engine(|engine| engine.pace), timeout), None);
         loop {
-            let (activity, value) = self.turn(&mut ready);
+            let (activity, value) = turn();
             if value.is_some() {
                 return value;
             }
@@ -89,8 +94,18 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
             }
             match idle.rest(activity) {
                 Next::Poll => {}
-                Next::Sleep(rest) if S::THREADS => self.park_thread(&mut ticket, awaited(), rest.longest),
-                Next::Sleep(rest) => rest.on(self.engine(Engine::arm_or_doze)),
+                Next::Sleep(rest) if S::THREADS => match awaited() {
+                    // Its condition is the program's, which a hook in another thread may have made true.
+                    awaited @ Awaited::Handler(_) => {
+                        self.park_thread(&mut ticket, awaited, rest.longest.min(LONGEST_SLEEP));
+                    }
+                    awaited => self.park_thread(&mut ticket, awaited, rest.longest),
+                },
+                // Retiring has made progress since the turn, and may have run handlers.
+                Next::Sleep(rest) => rest.on(self.engine(|engine| match engine.has_come(&awaited()) {
+                    true => Armed::Busy,
+                    false => engine.arm_or_doze(),
+                })),
                 Next::Complain(waited) => self.engine(|engine| engine.report_stall(waited, Some(&awaited()))),
                 Next::GiveUp => return None,
             }
@@ -119,11 +134,9 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
 
     /// Waits out a request whose buffer is about to go: without the hook, which may have panicked.
     pub(super) fn outlast_quietly(&self, request: Request) {
-        let mut hook = None;
         insist(|| {
-            hook = hook.take().or_else(|| self.enter(|instance| instance.hook.take()));
+            let _hook = self.take_hook();
             self.outlast(request, None);
-            self.enter(|instance| instance.hook = instance.hook.take().or_else(|| hook.take()));
         });
     }
 
@@ -144,6 +157,15 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
             .unwrap_or_else(|| self.block(|| Awaited::Request(request), |engine| engine.collect(request)))
     }
 
+    /// [`wait`](Self::wait), for a call that gave the program no handle.
+    #[inline]
+    pub(super) fn finish_blocking(&self, request: Request) -> Result<Status> {
+        match self.wait(request)? {
+            status if status.is_cancelled() => self.engine(|engine| engine.unless_cut_short(status)),
+            status => Ok(status),
+        }
+    }
+
     /// Takes charge of a request whose buffer is only borrowed.
     #[inline]
     pub(super) fn lent(&self, request: Request) -> Lent<'_, B, S> {
@@ -154,7 +176,7 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
 /// Repeats `step` until it returns. Any wait may run a waker, and one that panics must not end a
 /// borrow while the fabric has the buffer.
 fn insist(mut step: impl FnMut()) {
-    while catch_unwind(AssertUnwindSafe(&mut step)).is_err() {}
+    while !returns(&mut step) {}
 }
 
 /// An operation on a borrowed buffer. Should a hook panic during the wait, dropping this cancels
@@ -167,7 +189,7 @@ pub(super) struct Lent<'a, B: Backend, S: Sharing> {
 impl<B: Backend, S: Sharing> Lent<'_, B, S> {
     #[inline]
     pub(super) fn wait(self) -> Result<Status> {
-        let result = self.handle.wait(self.request);
+        let result = self.handle.finish_blocking(self.request);
         std::mem::forget(self);
         result
     }

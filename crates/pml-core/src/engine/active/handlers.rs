@@ -25,7 +25,7 @@ impl<B: Backend> Engine<B> {
     /// were kept for it. It replaces any earlier one.
     ///
     /// Handlers run one at a time, and not inside each other's calls. They may use the engine, but
-    /// during `finalize` only to send active messages.
+    /// during `finalize` only to send active messages. A panic ends the engine.
     pub fn set_handler(
         &mut self,
         id: u8,
@@ -118,7 +118,7 @@ impl<B: Backend> Engine<B> {
                     self.active.handled += 1;
                     handler(self, fragment.as_message(peer));
                     // It may have installed its successor.
-                    self.active.handlers[id].get_or_insert(handler);
+                    self.active.handlers.get_mut(id).map(|place| place.get_or_insert(handler));
                 }
                 None => self.keep(&fragment),
             },

@@ -121,7 +121,7 @@ impl<B: Backend> Engine<B> {
 
     #[inline]
     pub(crate) fn may_send_active(&self) -> bool {
-        self.active.leaving < self.active.window || self.active.held
+        self.active.leaving < self.active.window || self.active.held || self.ended.is_some()
     }
 
     #[inline(always)]

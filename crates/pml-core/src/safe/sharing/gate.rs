@@ -39,11 +39,13 @@ impl<T> Gate<T> {
     }
 
     /// Whatever enters after this has returned finds the chore done.
-    pub(super) fn leave(&self, chore: impl FnOnce(&mut T) + Send + 'static) {
-        self.left.push(Box::new(chore));
-        if let Some(mut value) = self.value.try_lock() {
-            self.do_chores(&mut value);
-        }
+    pub(super) fn leave<R>(&self, chore: impl FnOnce(&mut T) -> R + Send + 'static) {
+        let Some(mut value) = self.value.try_lock() else {
+            return self.left.push(Box::new(|value| drop(chore(value))));
+        };
+        self.do_chores(&mut value);
+        let result = chore(&mut value);
+        drop((value, result));
     }
 
     #[inline(always)]

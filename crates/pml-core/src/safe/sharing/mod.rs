@@ -1,16 +1,17 @@
 //! Whether an instance's handles may cross threads, and what that takes.
 
 mod gate;
+mod local;
 #[cfg(test)]
 mod models;
 mod sync;
 mod watch;
 
-use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use self::gate::Gate;
+use self::local::Local;
 pub(super) use self::watch::{Order, Watch};
 
 /// Whether an instance's handles may cross threads: [`Unshared`] or [`Shared`]. This trait is sealed.
@@ -39,9 +40,10 @@ mod sealed {
         fn same<T>(one: &Self::Of<T>, other: &Self::Of<T>) -> bool;
         #[doc(hidden)]
         fn with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> R;
-        /// Does `chore` now, or has the next to enter do it first. It never waits.
+        /// Does `chore` now, and drops its result outside. If somebody is inside, even this thread, the
+        /// next to enter does it first. It never waits.
         #[doc(hidden)]
-        fn leave<T>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) + Send + 'static);
+        fn leave<T, R>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) -> R + Send + 'static);
         /// Whether another thread is waiting to get in.
         #[doc(hidden)]
         fn is_wanted<T>(cell: &Self::Of<T>) -> bool;
@@ -50,10 +52,10 @@ mod sealed {
 
 impl sealed::Cell for Unshared {
     const THREADS: bool = false;
-    type Of<T> = Rc<RefCell<T>>;
+    type Of<T> = Rc<Local<T>>;
 
     fn new<T>(value: T) -> Self::Of<T> {
-        Rc::new(RefCell::new(value))
+        Rc::new(Local::new(value))
     }
 
     fn same<T>(one: &Self::Of<T>, other: &Self::Of<T>) -> bool {
@@ -62,11 +64,11 @@ impl sealed::Cell for Unshared {
 
     #[inline(always)]
     fn with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> R {
-        action(&mut cell.borrow_mut())
+        cell.enter(action)
     }
 
-    fn leave<T>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) + Send + 'static) {
-        Self::with(cell, chore);
+    fn leave<T, R>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) -> R + Send + 'static) {
+        cell.leave(chore);
     }
 
     #[inline(always)]
@@ -92,7 +94,7 @@ impl sealed::Cell for Shared {
         cell.enter(action)
     }
 
-    fn leave<T>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) + Send + 'static) {
+    fn leave<T, R>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) -> R + Send + 'static) {
         cell.leave(chore);
     }
 

@@ -12,6 +12,7 @@ use std::time::Duration;
 use super::sync::{Condvar, Mutex, MutexGuard};
 use crate::backend::Sleeper;
 use crate::idle::LONGEST_SLEEP;
+use crate::unwind::returns;
 
 /// How long a driver has to report back.
 const PATIENCE: Duration = Duration::from_millis(5);
@@ -103,7 +104,8 @@ impl<A> Watch<A> {
     /// The helper thread's life.
     pub(in crate::safe) fn serve(&self) {
         while let Some(wakers) = self.next_to_wake() {
-            wakers.into_iter().for_each(Waker::wake);
+            // Every other waiter depends on this thread, so it outlives a waker that panics.
+            wakers.into_iter().for_each(|waker| _ = returns(|| waker.wake()));
         }
     }
 
