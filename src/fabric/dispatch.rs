@@ -2,8 +2,8 @@
 
 use enum_dispatch::enum_dispatch;
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, Glance, Inspection, OneSided, Pattern, Peer,
-    Posted, RecvOp, SendOp, Token,
+    Armed, Backend, Claim, Description, Envelope, Events, Exposed, Glance, Inspection, OneSided, Pattern,
+    Peer, Posted, RecvOp, SendOp, Token,
 };
 use pml_core::{Activity, Limits, Result};
 
@@ -37,6 +37,7 @@ mod signatures {
         fn doze(&mut self) -> bool;
         fn inspect(&mut self) -> Result<Inspection>;
         fn one_sided(&mut self) -> Option<&mut dyn OneSided>;
+        unsafe fn stop(&mut self) -> Exposed;
         unsafe fn close(&mut self);
     }
 }
@@ -167,6 +168,11 @@ unsafe impl Backend for Fabric {
     #[inline]
     fn one_sided(&mut self) -> Option<&mut dyn OneSided> {
         self.0.one_sided()
+    }
+
+    unsafe fn stop(&mut self) -> Exposed {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.stop() }
     }
 
     unsafe fn close(&mut self) {

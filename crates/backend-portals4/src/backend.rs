@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, Glance, Inspection, MAX_ACTIVE, OneSided, Outcome,
-    Pattern, Peer, Posted, RecvOp, SendOp, Sleeper, Token,
+    Armed, Backend, Claim, Description, Envelope, Events, Exposed, Exposure, Glance, Inspection, MAX_ACTIVE,
+    OneSided, Outcome, Pattern, Peer, Posted, RecvOp, SendOp, Sleeper, Token, outwait_exposure,
 };
 use pml_core::{Activity, Limits, Result};
 use portals4::{Bell, Provider};
@@ -169,7 +169,17 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         Some(self)
     }
 
+    unsafe fn stop(&mut self) -> Exposed {
+        let is_vacant = *self.is_vacant.insert(self.provider.stop());
+        if is_vacant { Exposed::NONE } else { Exposed::All }
+    }
+
     unsafe fn close(&mut self) {
+        match self.is_vacant {
+            Some(true) => {}
+            Some(false) => self.leak_memory(),
+            None => outwait_exposure(|| if self.provider.stop() { Exposure::None } else { Exposure::Lent }),
+        }
         self.provider.close();
     }
 }

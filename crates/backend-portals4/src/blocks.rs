@@ -50,6 +50,10 @@ impl Blocks {
         })
     }
 
+    pub(crate) fn leak(&mut self) {
+        std::mem::forget(std::mem::take(&mut self.memory));
+    }
+
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
         self.room >= 0

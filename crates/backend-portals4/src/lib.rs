@@ -69,6 +69,8 @@ pub struct Portals4<P: Provider> {
     searched: Option<Event>,
     /// What has finished outside the short path, for the next `progress` to report.
     finished: Vec<(Token, Outcome)>,
+    /// What the provider last said to being stopped.
+    is_vacant: Option<bool>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -108,6 +110,7 @@ impl<P: Provider> Portals4<P> {
             credit_stalls: 0,
             searched: None,
             finished: Vec::new(),
+            is_vacant: None,
             sizing,
         };
         // A stale descriptor must harm only whoever uses it.
@@ -132,6 +135,16 @@ impl<P: Provider> Portals4<P> {
         self.wait_until(|backend| {
             (backend.overflow.are_linked() && backend.arrivals.blocks.are_linked()).then_some(())
         })
+    }
+
+    /// For a provider that may go on using the memory that it has been given.
+    fn leak_memory(&mut self) {
+        std::mem::forget((
+            std::mem::take(&mut self.bounces),
+            std::mem::replace(&mut self.regions, one_sided::Regions::new()),
+        ));
+        self.overflow.leak();
+        self.arrivals.blocks.leak();
     }
 
     fn finish(&mut self, token: Token, outcome: Outcome) {

@@ -4,23 +4,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, Glance, MAX_ACTIVE, MatchBits, OneSided, Pattern,
-    Peer, Posted, RecvOp, SendOp, Token,
+    Armed, Backend, Claim, Description, Envelope, Events, Exposed, Glance, MAX_ACTIVE, MatchBits, OneSided,
+    Pattern, Peer, Posted, RecvOp, SendOp, Token,
 };
 use pml_core::{Activity, Error, Limits, Result};
 use ucx_sys::{ucp_tag_message_h, ucp_tag_recv_info_t, ucs_status_ptr_t};
 
 use crate::Ucx;
 use crate::library::{failure, means_death};
-use crate::memory::Memory;
+
 use crate::requests::Call;
 
 /// While completions keep coming from inside our own calls, the worker is polled once in this many
 /// turns.
 const POLL_EVERY: u32 = 16;
-
-/// How long closing waits for the receives that have matched.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 /// How long nothing must arrive before a dead peer is taken to have been heard out.
 const QUIET: Duration = Duration::from_millis(2);
@@ -68,28 +65,6 @@ impl Ucx {
             self.requests.expect_severed();
         }
         self.inbox.report(&mut events) || failed || closed
-    }
-
-    /// Cancels the receives and waits for those that have matched, since their senders may write
-    /// straight into the buffers, even once our worker is gone. Says whether they have all ended.
-    fn settle_receives(&mut self) -> bool {
-        // SAFETY: the worker is live, and has these requests.
-        unsafe {
-            self.requests
-                .receives()
-                .for_each(|request| self.ucp.ucp_request_cancel(self.handle, request.cast()));
-            let start = Instant::now();
-            let mut busy = false;
-            // In a panic the buffers may be borrowed from the stack, so there is no giving up.
-            while busy || self.requests.receives().next().is_some() {
-                if start.elapsed() > PATIENCE && !std::thread::panicking() {
-                    return false;
-                }
-                std::thread::yield_now();
-                busy = self.ucp.ucp_worker_progress(self.handle) != 0 && start.elapsed() <= PATIENCE;
-            }
-        }
-        true
     }
 
     fn search(&mut self, pattern: Pattern, remove: bool) -> Option<(Envelope, ucp_tag_message_h)> {
@@ -176,7 +151,7 @@ unsafe impl Backend for Ucx {
             call(endpoint, start, count, op.bits().get(), parameters)
         };
         if result as isize > 0 {
-            self.requests.give_spare_to(op.token());
+            self.requests.give_spare_to(op.token(), op.buffer());
         }
         self.posted("send", op.peer(), result)
     }
@@ -256,15 +231,11 @@ unsafe impl Backend for Ucx {
         Some(self)
     }
 
+    unsafe fn stop(&mut self) -> Exposed {
+        Exposed::Only(self.wind_down())
+    }
+
     unsafe fn close(&mut self) {
-        if self.worker.is_some() && !self.settle_receives() {
-            // Destroying a worker in mid-transfer trips UCX's assertions.
-            tracing::warn!("UCX is left in mid-transfer, because a sender is not answering");
-            std::mem::forget(self.worker.take());
-        }
-        self.sentinels.close();
-        self.memory = Memory::default();
-        self.handle = std::ptr::null_mut();
-        self.worker = None;
+        self.shut_down();
     }
 }

@@ -207,6 +207,15 @@ impl Endpoints {
         requests.into_iter().for_each(|request| unsafe { ucp.ucp_request_free(request) });
     }
 
+    /// Fails what UCX holds for the endpoints that can be closed unflushed.
+    pub(crate) fn cut_off(&mut self, ucp: &Ucp) {
+        for index in 0..self.remotes.len() {
+            if self.remotes[index].handles_errors && !self.remotes[index].dead {
+                self.abandon(ucp, self.remotes[index].peer);
+            }
+        }
+    }
+
     /// Closes the endpoints all at once. Each is flushed first.
     pub(crate) fn close(&mut self, ucp: &Ucp, peers: &[Peer], token: Token) {
         let mut requests = Vec::new();

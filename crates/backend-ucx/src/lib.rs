@@ -6,6 +6,7 @@
 mod address;
 mod alarm;
 mod backend;
+mod closing;
 mod config;
 mod datatypes;
 mod endpoints;
@@ -67,6 +68,8 @@ pub struct Ucx {
     sentinels: Sentinels,
     requests: Requests,
     turns: u8,
+    /// Whether the core has taken on the buffers that closing cannot free.
+    is_stopped: bool,
     /// The peers that `watch` has found dead.
     unreachable: Vec<Peer>,
     whereabouts: Whereabouts,
@@ -107,6 +110,7 @@ impl Ucx {
             whereabouts: Whereabouts::ours(survives),
             requests: Requests::new(ucp, worker.request_size()?, datatypes::Generic::new(ucp)?, survives),
             turns: 0,
+            is_stopped: false,
             address: worker.address()?,
             description,
             worker: Some(worker),

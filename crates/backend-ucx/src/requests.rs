@@ -27,6 +27,8 @@ const CHUNK: usize = 64;
 
 /// A status of our own, for a receive that was cancelled because we asked.
 const WITHDRAWN: ucs_status_t = 2;
+/// Another, for a tagged send that UCP has.
+const SENDING: ucs_status_t = 3;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
@@ -40,7 +42,7 @@ pub(crate) struct Request {
     status: ucs_status_t,
     received: bool,
     info: ucp_tag_recv_info_t,
-    /// Kept here for the generic datatype, if it is not contiguous.
+    /// A send's, and for the generic datatype a receive's too.
     buffer: Buffer,
 }
 
@@ -77,6 +79,8 @@ pub(crate) struct Requests {
     /// A copy of one of those, with a datatype or a flag.
     laid_out: ucp_request_param_t,
     generic: Generic,
+    /// No send of up to this length goes by rendezvous.
+    longest_eager: usize,
     /// Whether an endpoint has failed, or been closed by force.
     any_severed: bool,
     ucp: &'static Ucp,
@@ -126,12 +130,13 @@ impl Requests {
             },
             laid_out: send,
             generic,
+            longest_eager: 0,
             any_severed: false,
             ucp,
         };
         requests.grow(Token::from_index(0));
-        let spare = requests.table.pop().expect("it has just grown").cast();
-        (requests.send.request, requests.blocking.request) = (spare, spare);
+        let spare = requests.table.pop().expect("it has just grown");
+        requests.set_spare(spare);
         requests
     }
 
@@ -199,12 +204,19 @@ impl Requests {
 
     /// Sends are given a spare request, since most never use it. One that has trades it for its token's.
     #[cold]
-    pub(crate) fn give_spare_to(&mut self, token: Token) {
+    pub(crate) fn give_spare_to(&mut self, token: Token, buffer: Buffer) {
         let (idle, used) = (self.get(token), self.send.request.cast::<Request>());
         self.table[token.index()] = used;
         // SAFETY: it is one of our requests, and UCP does not look at our part.
-        unsafe { (*used).token = token };
-        (self.send.request, self.blocking.request) = (idle.cast(), idle.cast());
+        unsafe { ((*used).token, (*used).buffer) = (token, buffer) };
+        self.set_spare(idle);
+    }
+
+    /// Its status is set beforehand, since the callback may run inside the send.
+    fn set_spare(&mut self, request: *mut Request) {
+        // SAFETY: it is one of our requests, and idle.
+        unsafe { (*request).status = SENDING };
+        (self.send.request, self.blocking.request) = (request.cast(), request.cast());
     }
 
     /// For a put, a get or a flush.
@@ -252,6 +264,17 @@ impl Requests {
     pub(crate) fn receives(&self) -> impl Iterator<Item = *mut Request> {
         // SAFETY: the table holds only our requests.
         self.table.iter().copied().filter(|&request| unsafe { (*request).status } == UCS_INPROGRESS)
+    }
+
+    /// The receives that have yet to complete, and the sends that may have told their receiver an address.
+    pub(crate) fn exposed(&self) -> Vec<Token> {
+        let is_exposed = |request: &&Request| match request.status {
+            SENDING => request.buffer.contiguous().is_some() && request.buffer.len() > self.longest_eager,
+            status => status == UCS_INPROGRESS,
+        };
+        // SAFETY: the table holds only our requests, and no UCP call is under way.
+        let requests = self.table.iter().map(|&request| unsafe { &*request });
+        requests.filter(is_exposed).map(|request| request.token).collect()
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 //! An address is one line of text, which says what it can talk to, and then says who it is:
 //!
 //! ```text
-//! pml/1 portals4/embedded/1 little-endian\n<length><name, allowance, process><host>\0<the backend's bytes><checksum>
+//! pml/1 portals4/embedded/1 little-endian\n<length><identity><host>\0<the backend's bytes><checksum>
 //! ```
 
 use std::hash::{BuildHasher, RandomState};
@@ -31,12 +31,14 @@ pub(crate) struct Identity {
     /// How much of each peer's unmatched messages it keeps.
     pub(crate) allowance: u64,
     pub(crate) process: ProcessId,
+    /// The network namespace of its [`Presence`](crate::presence::Presence), or zero if it has none.
+    pub(crate) present_in: u64,
 }
 
 impl Identity {
     pub(crate) fn new(allowance: usize) -> Self {
         let name = RandomState::new().hash_one(std::process::id());
-        Self { name, allowance: allowance as u64, process: ProcessId::ours() }
+        Self { name, allowance: allowance as u64, process: ProcessId::ours(), present_in: 0 }
     }
 }
 

@@ -80,7 +80,7 @@ pub enum Error {
     BufferFull {
         /// The message's length.
         needed: usize,
-        /// The largest free stretch of the buffer.
+        /// What the messages that have yet to leave have left of the buffer.
         free: usize,
     },
     /// A buffer for buffered sends is attached already.

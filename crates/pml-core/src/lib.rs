@@ -24,6 +24,7 @@ mod idle;
 mod limits;
 mod neighbours;
 pub mod one_sided;
+mod presence;
 mod report;
 mod safe;
 pub mod setting;

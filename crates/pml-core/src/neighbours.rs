@@ -30,6 +30,10 @@ impl ProcessId {
         }
     }
 
+    pub(crate) fn shares_a_kernel_with(self, other: Self) -> bool {
+        self.boot == other.boot
+    }
+
     /// How this process can tell that `other`, which has our host's name, has ended.
     pub(crate) fn watch(self, other: Self) -> io::Result<Watch> {
         let visible = self.namespace != 0 && (self.namespace, self.boot) == (other.namespace, other.boot);

@@ -12,7 +12,7 @@ use crate::{
 /// # Safety
 ///
 /// A provider must touch memory only within the entries, puts and gets that it was given, only until
-/// their last event or their unlinking, and never after [`close`](Self::close). An event's `start`
+/// their last event or their unlinking, and never after [`close`](Self::close) unless [`stop`](Self::stop) has said so. An event's `start`
 /// and `kept` must lie within the entry that the message landed in.
 pub unsafe trait Provider: Send + 'static {
     /// Names the provider, and gives what it granted.
@@ -104,6 +104,12 @@ pub unsafe trait Provider: Send + 'static {
     /// [`Undeliverable`](crate::Failure::Undeliverable). Portals has no such call.
     fn abandon(&mut self, _process: Process) -> Result<()> {
         Ok(())
+    }
+
+    /// Ends what can be ended, and says whether [`close`](Self::close) would then leave all memory alone. If
+    /// not, whoever closes all the same must leak it. No other call follows but these two.
+    fn stop(&mut self) -> bool {
+        true
     }
 
     /// Stops the interface. No other call follows but `info` and `address`.

@@ -4,6 +4,7 @@ mod bench;
 mod conformance;
 mod crowds;
 mod deaths;
+mod departures;
 mod direct;
 mod fabrics;
 mod floods;
@@ -103,6 +104,7 @@ fn main() {
         let played = match role.split_once(' ') {
             Some(("crowds", role)) => crowds::play(role),
             Some(("deaths", role)) => deaths::play(role),
+            Some(("departures", role)) => departures::play(role),
             Some(("direct", role)) => direct::play(role),
             Some(("floods", role)) => floods::play(role),
             Some(("hosts", role)) => hosts::play(role),
@@ -117,6 +119,7 @@ fn main() {
         conformance::trials(),
         crowds::trials(),
         deaths::trials(),
+        departures::trials(),
         direct::trials(),
         floods::trials(),
         hosts::trials(),

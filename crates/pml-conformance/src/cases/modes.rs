@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pml_core::backend::Backend;
-use pml_core::{Error, Mode, Result};
+use pml_core::{Error, Limits, Mode, Result};
 
 use crate::scene::{Scene, Timing, assert_message, complete, pattern};
 use crate::trial::Trial;
@@ -143,6 +143,34 @@ pub(crate) fn a_buffered_send_without_room_says_what_it_needs<B: Backend>(t: &mu
         t.pml().attach(attached)?;
     }
     Ok(())
+}
+
+pub(crate) fn a_buffered_send_fits_whenever_the_unsent_messages_leave_room<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    // Each is too long to leave before it has been received.
+    const UNIT: usize = Limits::LONGEST_BUFFERED + 1;
+    let me = t.rank();
+    let bsend = |tag: u32, units: usize| {
+        t.world.send_as(Mode::Buffered, &pattern(tag as usize, units * UNIT), me, tag)
+    };
+    let receive = |tag: u32, units: usize| {
+        let (status, message) = t.world.recv_vec(usize::MAX, me, tag)?;
+        assert_message((status, &message), me.into(), tag, (tag as usize, units * UNIT));
+        // The send learns of it a little later.
+        while t.pml().counters()["pending.sends"] > 2 {
+            t.pml().progress()?;
+        }
+        Result::<()>::Ok(())
+    };
+    t.pml().attach(vec![0; 5 * UNIT])?;
+    [(0, 2), (1, 1), (2, 1)].into_iter().try_for_each(|(tag, units)| bsend(tag, units))?;
+    receive(0, 2)?;
+    // Two units are free at the front, and one at the back.
+    assert_eq!(bsend(3, 4), Err(Error::BufferFull { needed: 4 * UNIT, free: 3 * UNIT }));
+    bsend(3, 3)?;
+    assert_eq!(bsend(4, 1), Err(Error::BufferFull { needed: UNIT, free: 0 }));
+    [(1, 1), (2, 1), (3, 3)].into_iter().try_for_each(|(tag, units)| receive(tag, units))
 }
 
 pub(crate) fn a_ring_of_sendrecvs_does_not_deadlock<B: Backend>(t: &mut Trial<B>) -> Result<()> {

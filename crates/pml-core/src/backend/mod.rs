@@ -1,10 +1,13 @@
 //! What the core asks of a fabric.
 
+mod closing;
 mod events;
 mod one_sided;
 mod ops;
 mod sleep;
 
+#[doc(hidden)]
+pub use closing::{Exposed, Exposure, outwait_exposure};
 pub use events::{Events, Glance, Outcome};
 pub use one_sided::{ACTIVE_PREFIX, Key, MAX_ACTIVE, OneSided, Registration, TransferOp};
 pub use ops::{Claim, Envelope, Posted, RecvOp, SendOp, Token};
@@ -155,7 +158,19 @@ pub unsafe trait Backend: Send + 'static {
         None
     }
 
-    /// Stops for good, abandoning unfinished operations.
+    /// Ends what can be ended, and says which buffers `close` could not take back from the fabric. Once
+    /// it has been asked, the caller answers for those, and `close` does not wait for them.
+    ///
+    /// # Safety
+    ///
+    /// Only this and `close` may be called afterwards.
+    #[doc(hidden)]
+    unsafe fn stop(&mut self) -> Exposed {
+        Exposed::NONE
+    }
+
+    /// Stops for good, abandoning unfinished operations. If a peer or an adapter could still touch a
+    /// buffer, it must wait until they cannot, or abort the process.
     ///
     /// # Safety
     ///

@@ -7,21 +7,36 @@ use super::queues::Route;
 use super::requests::Owner;
 use super::{Engine, Mode};
 use crate::backend::{Backend, Buffer, Posted};
-use crate::{Error, Result};
+use crate::{Activity, Error, Result};
+
+/// A peer that floods us must not keep a send that has no room from failing.
+const POLLS_FOR_ROOM: usize = 10_000;
 
 #[derive(Default)]
 enum Storage {
     #[default]
     Detached,
-    Attached(Buffer, Stretches),
+    Attached(Attached),
     /// Grows as needed, and keeps a few small copies' memory for the next ones.
     Growing(Vec<Vec<u8>>),
 }
 
+/// A message is admitted whenever the copies add up to no more than the buffer. One for which no gap is wide
+/// enough goes to the heap, so whatever fits the standard's circular queue, or any other placement, fits here.
+struct Attached {
+    buffer: Buffer,
+    taken: Stretches,
+    free: usize,
+}
+
 /// The memory of one copy.
-pub(super) enum Lease {
-    Empty,
-    /// Starts at this offset in the attached buffer.
+pub(super) struct Lease {
+    place: Place,
+    len: usize,
+}
+
+enum Place {
+    /// At this offset in the attached buffer.
     Stretch(usize),
     Heap(Vec<u8>),
 }
@@ -30,6 +45,8 @@ pub(super) enum Lease {
 pub(super) struct Pool {
     storage: Storage,
     leases: usize,
+    /// The attached buffer, if the safe tier has given it to us.
+    owned: Option<Vec<u8>>,
 }
 
 impl Pool {
@@ -37,37 +54,57 @@ impl Pool {
     const LARGEST_SPARE: usize = 64 << 10;
 
     fn lease(&mut self, needed: usize) -> Result<(Lease, *mut u8)> {
-        let leased = match &mut self.storage {
-            _ if needed == 0 => (Lease::Empty, std::ptr::null_mut()),
-            Storage::Detached => return Err(Error::BufferFull { needed, free: 0 }),
-            Storage::Attached(buffer, taken) => {
+        let full = |free: usize| Error::BufferFull { needed, free };
+        let on_heap = |mut memory: Vec<u8>| {
+            memory.try_reserve(needed).map_err(|_| full(0))?;
+            let start = memory.as_mut_ptr();
+            Result::<_>::Ok((Place::Heap(memory), start))
+        };
+        let (place, start) = match &mut self.storage {
+            _ if needed == 0 => on_heap(Vec::new())?,
+            Storage::Detached => return Err(full(0)),
+            Storage::Attached(Attached { free, .. }) if *free < needed => return Err(full(*free)),
+            Storage::Attached(Attached { buffer, taken, free }) => {
                 let start = buffer.contiguous().expect("attaching has checked it");
-                let offset =
-                    taken.take(needed, buffer.len()).map_err(|free| Error::BufferFull { needed, free })?;
-                (Lease::Stretch(offset), start.wrapping_add(offset))
+                let stretch = |offset: usize| Ok((Place::Stretch(offset), start.wrapping_add(offset)));
+                let placed = taken.take(needed, buffer.len()).map_or_else(|| on_heap(Vec::new()), stretch)?;
+                *free -= needed;
+                placed
             }
-            Storage::Growing(spares) => {
-                let mut memory = spares.pop().unwrap_or_default();
-                memory.try_reserve(needed).map_err(|_| Error::BufferFull { needed, free: 0 })?;
-                let start = memory.as_mut_ptr();
-                (Lease::Heap(memory), start)
-            }
+            Storage::Growing(spares) => on_heap(spares.pop().unwrap_or_default())?,
         };
         self.leases += 1;
-        Ok(leased)
+        Ok((Lease { place, len: needed }, start))
     }
 
-    pub(super) fn give_back(&mut self, lease: Lease) {
+    pub(super) fn give_back(&mut self, Lease { place, len }: Lease) {
         self.leases -= 1;
-        match (&mut self.storage, lease) {
-            (Storage::Attached(_, taken), Lease::Stretch(offset)) => taken.give_back(offset),
-            (Storage::Growing(spares), Lease::Heap(memory))
-                if spares.len() < Self::SPARES && memory.capacity() <= Self::LARGEST_SPARE =>
+        match (&mut self.storage, place) {
+            (Storage::Attached(attached), place) => {
+                attached.free += len;
+                if let Place::Stretch(offset) = place {
+                    attached.taken.give_back(offset);
+                }
+            }
+            (Storage::Growing(spares), Place::Heap(memory))
+                if spares.len() < Self::SPARES && (1..=Self::LARGEST_SPARE).contains(&memory.capacity()) =>
             {
                 spares.push(memory);
             }
             _ => {}
         }
+    }
+
+    /// Whether a copy's memory is ours, and not the program's.
+    pub(super) fn owns(&self, lease: &Lease) -> bool {
+        matches!(lease.place, Place::Heap(_)) || self.owned.is_some()
+    }
+
+    pub(super) fn leak(&mut self, lease: Lease) {
+        std::mem::forget(match lease.place {
+            Place::Stretch(_) => self.owned.take(),
+            Place::Heap(memory) => Some(memory),
+        });
     }
 }
 
@@ -77,20 +114,18 @@ impl Pool {
 struct Stretches(VecDeque<Range<usize>>);
 
 impl Stretches {
-    /// The offset of `len` free bytes out of `capacity`, or else the size of the largest gap.
-    fn take(&mut self, len: usize, capacity: usize) -> Result<usize, usize> {
+    /// The offset of `len` free bytes out of `capacity`, if any gap is that wide.
+    fn take(&mut self, len: usize, capacity: usize) -> Option<usize> {
         let gap_before = |index: usize| {
             let start = index.checked_sub(1).map_or(0, |previous| self.0[previous].end);
             start..self.0.get(index).map_or(capacity, |next| next.start)
         };
         // The end first: until the buffer fills up, that takes constant time.
-        let places = || std::iter::once(self.0.len()).chain(0..self.0.len());
-        let Some(index) = places().find(|&index| gap_before(index).len() >= len) else {
-            return Err(places().map(|index| gap_before(index).len()).max().unwrap_or(0));
-        };
+        let mut places = std::iter::once(self.0.len()).chain(0..self.0.len());
+        let index = places.find(|&index| gap_before(index).len() >= len)?;
         let start = gap_before(index).start;
         self.0.insert(index, start..start + len);
-        Ok(start)
+        Some(start)
     }
 
     fn give_back(&mut self, offset: usize) {
@@ -106,7 +141,28 @@ impl<B: Backend> Engine<B> {
     /// `buffer` must be writable, and otherwise unused, until it is detached or the engine ends.
     pub unsafe fn attach(&mut self, buffer: Buffer) -> Result<()> {
         buffer.contiguous().ok_or(Error::Layout("the attached buffer must be contiguous"))?;
-        self.attach_storage(Storage::Attached(buffer, Stretches::default()))
+        self.attach_storage(Storage::Attached(Attached {
+            buffer,
+            taken: Stretches::default(),
+            free: buffer.len(),
+        }))
+    }
+
+    /// [`attach`](Self::attach), for a buffer that the engine keeps until it is taken back.
+    pub(crate) fn attach_owned(&mut self, mut buffer: Vec<u8>) -> Result<(), (Error, Vec<u8>)> {
+        // SAFETY: the pool keeps the vector, untouched, until it has been detached.
+        match unsafe { self.attach(Buffer::new(buffer.as_mut_ptr(), buffer.len())) } {
+            Ok(()) => {
+                self.pool.owned = Some(buffer);
+                Ok(())
+            }
+            Err(error) => Err((error, buffer)),
+        }
+    }
+
+    /// `None` while messages remain.
+    pub(crate) fn try_detach_owned(&mut self) -> Option<Option<Vec<u8>>> {
+        self.try_detach().map(|_| self.pool.owned.take())
     }
 
     /// Lets buffered sends allocate what they need (`MPI_BUFFER_AUTOMATIC`).
@@ -116,7 +172,7 @@ impl<B: Backend> Engine<B> {
 
     fn attach_storage(&mut self, storage: Storage) -> Result<()> {
         let Storage::Detached = self.pool.storage else { return Err(Error::BufferAttached) };
-        self.pool.storage = storage;
+        (self.pool.storage, self.pool.owned) = (storage, None);
         Ok(())
     }
 
@@ -130,10 +186,12 @@ impl<B: Backend> Engine<B> {
     }
 
     /// `None` while messages remain.
-    pub(crate) fn try_detach(&mut self) -> Option<Option<Buffer>> {
-        (self.pool.leases == 0).then(|| match std::mem::take(&mut self.pool.storage) {
-            Storage::Attached(buffer, _) => Some(buffer),
-            Storage::Detached | Storage::Growing(_) => None,
+    fn try_detach(&mut self) -> Option<Option<Buffer>> {
+        (self.pool.leases == 0 || self.ended.is_some()).then(|| {
+            match std::mem::take(&mut self.pool.storage) {
+                Storage::Attached(attached) => Some(attached.buffer),
+                Storage::Detached | Storage::Growing(_) => None,
+            }
         })
     }
 
@@ -151,12 +209,17 @@ impl<B: Backend> Engine<B> {
         within_allowance: bool,
         closing: bool,
     ) -> Result<Posted> {
-        let (lease, copy) = self.pool.lease(data.len()).or_else(|_| {
-            // Earlier copies may have left without our noticing.
-            self.poll();
+        let (mut leased, mut activity) = (self.pool.lease(data.len()), Activity::Busy);
+        // Earlier copies may have left without our noticing, and the word may be behind other messages.
+        for _ in 0..POLLS_FOR_ROOM {
+            if leased.is_ok() || activity == Activity::Idle {
+                break;
+            }
+            activity = self.poll();
             self.alive()?;
-            self.pool.lease(data.len())
-        })?;
+            leased = self.pool.lease(data.len());
+        }
+        let (lease, copy) = leased?;
         // SAFETY: the lease is `data.len()` bytes that are ours alone until it is given back.
         let posted = unsafe {
             match data.contiguous() {
@@ -189,11 +252,11 @@ mod tests {
     #[test]
     fn stretches_fill_the_buffer_exactly_and_gaps_are_reused() {
         let mut taken = Stretches::default();
-        assert_eq!([40, 20, 40].map(|len| taken.take(len, 100)), [Ok(0), Ok(40), Ok(60)]);
-        assert_eq!(taken.take(1, 100), Err(0));
+        assert_eq!([40, 20, 40].map(|len| taken.take(len, 100)), [Some(0), Some(40), Some(60)]);
+        assert_eq!(taken.take(1, 100), None);
         taken.give_back(40);
-        assert_eq!(taken.take(21, 100), Err(20));
+        assert_eq!(taken.take(21, 100), None);
         taken.give_back(0);
-        assert_eq!(taken.take(60, 100), Ok(0));
+        assert_eq!(taken.take(60, 100), Some(0));
     }
 }

@@ -3,6 +3,7 @@
 //! The short path knows nothing of this. Calls that make progress look at the clock, and a queue with
 //! a dead member sends all its operations the long way round, where they are checked.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
@@ -15,10 +16,13 @@ use super::throttle::report_bits;
 use super::{Awaited, Engine, Queue, Request};
 use crate::backend::{Backend, Envelope, Pattern, Token};
 use crate::neighbours::{self, Watch};
+use crate::presence::Presence;
 use crate::{Activity, Error, Peer, Rank, Result, Source};
 
 /// How often the watches are looked at.
 const ROUND: Duration = Duration::from_millis(50);
+/// How many neighbours' presence is looked for in a round. Each takes a system call.
+const LOOKS: usize = 16;
 /// How long the fabric has to let go of an operation with a dead peer.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -32,7 +36,10 @@ fn now() -> Duration {
 pub(super) struct Deaths {
     /// By peer.
     pub(super) watches: Vec<Watch>,
-    /// Whether any of those is the fabric's.
+    /// Until the engine ends. The neighbours that have one too, and their names, are looked for in rotation.
+    pub(super) presence: Option<Presence>,
+    pub(super) present: VecDeque<(Peer, u64)>,
+    /// Whether any watch is the fabric's.
     pub(super) relies_on_fabric: bool,
     /// The peers that probes have looked for since the last round.
     probed: FxHashSet<Peer>,
@@ -40,7 +47,7 @@ pub(super) struct Deaths {
     next_round: Duration,
     /// The operations with dead peers that were pending in the last round, and since when.
     overdue: Vec<(Request, Duration)>,
-    /// Removed peers are watched until their disconnect has finished.
+    /// Removed peers, in order, are watched until their disconnect has finished.
     pub(super) leaving: Vec<(Request, Vec<Peer>)>,
     /// Whether the job outlives its ranks, so that a collective must hear of any member's death.
     pub(super) are_survived: bool,
@@ -49,6 +56,19 @@ pub(super) struct Deaths {
 }
 
 impl Deaths {
+    pub(super) fn new(presence: Option<Presence>) -> Self {
+        Self { presence, ..Self::default() }
+    }
+
+    /// Those of the next `most` neighbours whose engines have ended.
+    pub(super) fn departed(&mut self, most: usize) -> Vec<Peer> {
+        let count = most.min(self.present.len());
+        let is_missed = |name: u64| self.presence.as_ref().is_some_and(|presence| presence.misses(name));
+        let next = self.present.range(..count);
+        let departed = next.filter(|&&(_, name)| is_missed(name)).map(|&(peer, _)| peer).collect();
+        self.present.rotate_left(count);
+        departed
+    }
     #[inline]
     pub(super) fn any(&self) -> bool {
         self.count > 0
@@ -79,8 +99,10 @@ impl<B: Backend> Engine<B> {
             self.deaths.leaving.extract_if(.., |(request, _)| !self.requests.is_pending(*request))
         {
             peers.iter().for_each(|peer| self.deaths.watches[peer.index()] = Watch::Needless);
+            self.deaths.present.retain(|(peer, _)| peers.binary_search(peer).is_err());
         }
         self.requests.deaths.extend(neighbours::ended(&self.deaths.watches));
+        self.requests.deaths.extend(self.deaths.departed(LOOKS));
         let mut busy = !self.requests.deaths.is_empty();
         while let Some(peer) = self.requests.deaths.pop() {
             if let Err(error) = self.bury(peer) {
@@ -103,6 +125,7 @@ impl<B: Backend> Engine<B> {
             std::mem::replace(&mut self.deaths.watches[peer.index()], Watch::Needless),
             Watch::Needless
         );
+        self.deaths.present.retain(|&(present, _)| present != peer);
         if self.ended.is_some() || self.is_dead(peer) || !(was_watched || self.peers.has(peer)) {
             return Ok(());
         }
@@ -197,8 +220,11 @@ impl<B: Backend> Engine<B> {
 
     /// The first other member of a queue that is not known to be dead.
     fn first_living(&self, queue: u32) -> Option<Peer> {
-        let ours = self.peers.named(self.identity.name);
-        self.queues.peers(queue).iter().copied().find(|&peer| Some(peer) != ours && !self.is_dead(peer))
+        self.queues
+            .peers(queue)
+            .iter()
+            .copied()
+            .find(|&peer| Some(peer) != self.peers.ours && !self.is_dead(peer))
     }
 
     /// A dead rank of a queue on which nobody but this rank could still send.

@@ -61,7 +61,7 @@ impl<B: Backend> Engine<B> {
         self.outlast(|_| true)?;
         let disconnect = self.disconnect(&self.peers.all())?;
         self.keep_waiting(disconnect)?;
-        fence(&mut || self.poll())
+        fence(&mut || _ = self.poll())
     }
 
     /// A fence naps between its calls, for longer as it lasts. So this keeps going for as long as a peer

@@ -83,7 +83,6 @@ impl<B: Backend> Engine<B> {
             | Owner::Fragment(_)
             | Owner::Receipt(_)
             | Owner::Remote(_) => {
-                let failed = extra.error.is_some();
                 if let Some(error) =
                     extra.error.take().or(slot.result().err()).filter(|_| self.ended.is_none())
                     // A death has been logged once already.
@@ -91,17 +90,12 @@ impl<B: Backend> Engine<B> {
                 {
                     tracing::warn!(%error, "an operation failed after its request was freed");
                 }
-                if matches!(extra.owner, Owner::Keeper { .. }) {
-                    if Unreceived::of(slot.status).is_some() {
-                        tracing::warn!(target: "pml::unreceived", "a receive was dropped after it had matched {}", slot.status);
-                        self.discarded.add(slot.status);
-                        self.discards += 1;
-                    }
-                    if self.ended.is_some() && failed {
-                        // A peer that was copying straight into our memory has not been told to stop.
-                        std::mem::forget(std::mem::take(&mut extra.owner));
-                    }
+                if matches!(extra.owner, Owner::Keeper { .. }) && Unreceived::of(slot.status).is_some() {
+                    tracing::warn!(target: "pml::unreceived", "a receive was dropped after it had matched {}", slot.status);
+                    self.discarded.add(slot.status);
+                    self.discards += 1;
                 }
+
                 return self.release(token);
             }
         }

@@ -5,6 +5,7 @@ mod awaited;
 mod blocking;
 mod buffered;
 mod deaths;
+mod ending;
 mod finalize;
 mod follow_up;
 mod inspect;
@@ -39,6 +40,7 @@ pub use transfers::Remote;
 use crate::address::Identity;
 use crate::backend::{Backend, Description};
 use crate::idle::Pace;
+use crate::presence::Presence;
 use crate::{Activity, CoreConfig, Error, Limits, Report, Result};
 
 type Hook<B> = Box<dyn FnMut(&mut Engine<B>) -> Activity + Send>;
@@ -83,15 +85,17 @@ impl<B: Backend> Engine<B> {
     /// An engine on `backend`, with no peers yet.
     pub fn new(backend: B, config: &CoreConfig) -> Self {
         let limits = backend.limits().for_engine(config.allowance());
-        let max_active = limits.max_active;
+        let (max_active, mut identity) = (limits.max_active, Identity::new(config.allowance()));
+        let presence = Presence::announce(identity.name);
+        identity.present_in = presence.as_ref().map_or(0, |presence| presence.namespace);
         Self {
             backend,
             limits,
             requests: Requests::new(config, max_active),
-            identity: Identity::new(config.allowance()),
+            identity,
             host: rustix::system::uname().nodename().to_bytes().to_vec(),
             throttle: throttle::Throttle::default(),
-            deaths: deaths::Deaths::default(),
+            deaths: deaths::Deaths::new(presence),
             active: active::Active::new(config, max_active),
             regions: regions::Regions::default(),
             remotes: transfers::Remotes::default(),

@@ -17,6 +17,8 @@ pub(super) struct Peers {
     by_name: FxHashMap<u64, Peer>,
     /// By peer. Numbers are never reused, so a removed peer stays unknown.
     known: Vec<Option<Known>>,
+    /// The peer that this engine is to itself.
+    pub(super) ours: Option<Peer>,
 }
 
 #[derive(Clone, Copy)]
@@ -122,6 +124,15 @@ impl<B: Backend> Engine<B> {
             self.requests.ledger.add_peer(identity.allowance);
             self.deaths.relies_on_fabric |= matches!(watch, Watch::Fabric);
             self.deaths.watches.push(watch);
+            let ours = self.identity;
+            if identity.name == ours.name {
+                self.peers.ours = Some(peer);
+            } else if same_host
+                && ours.process.shares_a_kernel_with(identity.process)
+                && (ours.present_in != 0 && ours.present_in == identity.present_in)
+            {
+                self.deaths.present.push_back((peer, identity.name));
+            }
         }
         self.retry_kept();
         Ok(peers)
@@ -174,7 +185,9 @@ impl<B: Backend> Engine<B> {
             Posted::Done => self.requests.take_done(Status::EMPTY),
             Posted::Pending => self.requests.take(Kind::Committed, State::Pending, NO_QUEUE, 0),
         };
-        self.deaths.leaving.push((request, peers.to_vec()));
+        let mut peers = peers.to_vec();
+        peers.sort_unstable();
+        self.deaths.leaving.push((request, peers));
         Ok(request)
     }
 }

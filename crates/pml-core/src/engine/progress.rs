@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use super::requests::{Owner, State};
 use super::{Engine, Request};
 use crate::backend::{Backend, Envelope, Events, Outcome, Token};
-use crate::{Activity, Error, Result, Status};
+use crate::{Activity, Result, Status};
 
 /// An entry of the completion queue.
 #[derive(Debug)]
@@ -80,11 +80,12 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Progress without the hook or the handlers.
-    pub(super) fn poll(&mut self) {
+    pub(super) fn poll(&mut self) -> Activity {
         let (hook, held) = (self.hook.take(), std::mem::replace(&mut self.active.held, true));
-        self.bare_turn();
+        let activity = self.bare_turn();
         (self.hook, self.active.held) = (hook, held);
         self.remind_of_handlers();
+        activity
     }
 
     /// Only while the backend is open, as it is if any request is pending.
@@ -108,27 +109,5 @@ impl<B: Backend> Engine<B> {
         if !self.requests.finished.is_empty() {
             self.follow_up_all();
         }
-    }
-
-    #[cold]
-    pub(super) fn fail(&mut self, error: Error) {
-        tracing::error!(%error, "the fabric has failed");
-        self.end(error);
-    }
-
-    /// Closes the backend, and fails whatever is pending with `reason`.
-    pub(crate) fn end(&mut self, reason: Error) {
-        if self.ended.is_some() {
-            return;
-        }
-        // SAFETY: an engine that has ended calls nothing else.
-        unsafe { self.backend.close() };
-        self.queues.invalidate();
-        self.forget_held();
-        for request in self.requests.select(|slot| slot.state == State::Pending) {
-            self.requests.finish(request.token(), Outcome::Failed(Box::new(reason.clone())));
-        }
-        self.ended = Some(reason);
-        self.follow_up_all();
     }
 }

@@ -425,6 +425,11 @@ impl Requests {
         slot.generation = slot.generation.wrapping_add(1);
     }
 
+    /// The request that has `token`, if it is pending.
+    pub(super) fn pending(&self, token: Token) -> Option<Request> {
+        self.slots.get(token.index()).filter(|slot| slot.state == State::Pending).map(|_| self.handle(token))
+    }
+
     pub(super) fn handle(&self, token: Token) -> Request {
         Request::new(token.index(), self.slots[token.index()].generation)
     }

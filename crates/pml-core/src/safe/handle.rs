@@ -12,9 +12,7 @@ use crate::unwind::on_panic;
 
 /// Everything that an instance owns.
 pub(super) struct Instance<B: Backend> {
-    /// First, so that the fabric has stopped before the attached buffer is dropped.
     pub(super) engine: Engine<B>,
-    pub(super) attached: Option<Vec<u8>>,
     pub(super) contexts: Contexts,
     pub(super) job: Job,
     pub(super) hook: Hook,

@@ -9,7 +9,7 @@ use super::handle::{Handle, Instance};
 use super::hook::{self, Hook};
 use super::parking::Lookout;
 use super::{Comm, Failed, Shared, Sharing, Unshared};
-use crate::backend::{Backend, Buffer, Description};
+use crate::backend::{Backend, Description};
 use crate::bootstrap::Job;
 use crate::engine::Awaited;
 use crate::raw::{Address, Engine};
@@ -18,7 +18,8 @@ use crate::{Activity, Context, CoreConfig, Dump, Limits, Report, Result};
 /// One rank's instance: an engine, and the world of ranks that it was started with.
 ///
 /// End it with [`finalize`](Self::finalize). Dropping it instead, as an early return or a panic
-/// does, waits for nobody and abandons what is on its way; the launcher counts that as a failure.
+/// does, abandons what is on its way once its last handle is gone. Its peers take that for its death,
+/// and the launcher for a failure.
 #[must_use = "an instance must be finalized"]
 pub struct Pml<B: Backend, S: Sharing = Unshared> {
     pub(super) world: Comm<B, S>,
@@ -41,7 +42,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         let rank = job.rank();
         let handle = Handle::new(Instance {
             engine,
-            attached: None,
+
             contexts: Contexts::new(config),
             job,
             hook: Hook::default(),
@@ -94,17 +95,9 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     }
 
     /// Gives buffered sends `buffer` to copy into. A message takes exactly its length.
-    pub fn attach(&self, mut buffer: Vec<u8>) -> Result<(), Failed<Vec<u8>>> {
-        self.world.handle.enter(|instance| {
-            // SAFETY: the instance keeps the vector, untouched, until it is detached.
-            match unsafe { instance.engine.attach(Buffer::new(buffer.as_mut_ptr(), buffer.len())) } {
-                Ok(()) => {
-                    instance.attached = Some(buffer);
-                    Ok(())
-                }
-                Err(error) => Err(Failed { error, buffer }),
-            }
-        })
+    pub fn attach(&self, buffer: Vec<u8>) -> Result<(), Failed<Vec<u8>>> {
+        let attached = self.world.handle.engine(|engine| engine.attach_owned(buffer));
+        attached.map_err(|(error, buffer)| Failed { error, buffer })
     }
 
     /// Lets buffered sends allocate what they need.
@@ -112,15 +105,14 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         self.world.handle.engine(Engine::attach_growing)
     }
 
-    /// Waits until every buffered message has left, and returns the buffer if one was attached.
+    /// Waits until every buffered message has left, and returns the buffer if one was attached. If the
+    /// instance has ended under a message that its receiver may yet read, the buffer has been leaked.
     pub fn detach(&self) -> Option<Vec<u8>> {
         let handle = &self.world.handle;
         loop {
             handle.block(|| Awaited::Detach, |engine| engine.has_come(&Awaited::Detach).then_some(()));
             // Another thread may have sent meanwhile.
-            if let Some(buffer) =
-                handle.enter(|instance| instance.engine.try_detach().map(|_| instance.attached.take()))
-            {
+            if let Some(buffer) = handle.engine(Engine::try_detach_owned) {
                 return buffer;
             }
         }

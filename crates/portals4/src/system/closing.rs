@@ -9,17 +9,29 @@ use super::{PATIENCE, System};
 use crate::{Criteria, EntryHandle, EventKind, Provider, Result, Search};
 
 impl System {
+    /// Says whether the library has none of our memory left.
+    pub(super) fn try_to_vacate(&mut self) -> bool {
+        if self.live.as_ref().is_none_or(|live| live.resources.is_none()) {
+            return true;
+        }
+        self.is_stopped = true;
+        if let Err(error) = self.vacate() {
+            tracing::debug!(%error, "cannot empty the portals");
+        }
+        self.is_vacant()
+    }
+
     pub(super) fn release(&mut self) {
         if self.live.as_ref().is_some_and(|live| live.resources.is_some()) {
-            if let Err(error) = self.vacate() {
-                tracing::debug!(%error, "cannot empty the portals");
-            }
-            if PML_IS_BULL && !self.is_vacant() {
-                // The library still has our memory. Freeing would wait for ever, and any further
-                // progress, by any instance, could touch that memory.
-                self.live().share.interface.wedge();
+            if !(if self.is_stopped { self.is_vacant() } else { self.try_to_vacate() }) {
+                // The library still has our memory, and may yet report to our queue. On Bull's, freeing
+                // would wait for ever, and any further progress, by any instance, could touch that memory.
+                if PML_IS_BULL {
+                    self.live().share.interface.wedge();
+                }
                 return std::mem::forget(self.live.take());
             }
+
             let live = self.live();
             if !live.resources.as_mut().is_some_and(Resources::free_portals) {
                 live.share.abandon_portals();

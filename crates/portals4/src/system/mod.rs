@@ -62,6 +62,8 @@ pub struct System {
     current: Event,
     /// What went wrong in a call that could not say so.
     failure: Option<Error>,
+    /// Whether closing has had its time to empty the portals.
+    is_stopped: bool,
 }
 
 /// In the order of their release.
@@ -156,6 +158,7 @@ impl System {
             events: VecDeque::new(),
             current: Event::default(),
             failure: None,
+            is_stopped: false,
             live: Some(Live {
                 entries: Entries::default(),
                 resources: None,
@@ -353,6 +356,10 @@ unsafe impl Provider for System {
             self.failure = self.pull_within(true).and_then(|_| self.flush()).err().or(self.failure.take());
         }
         !PML_IS_SANDIA
+    }
+
+    fn stop(&mut self) -> bool {
+        self.try_to_vacate()
     }
 
     fn close(&mut self) {

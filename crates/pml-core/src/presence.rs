@@ -1,0 +1,50 @@
+//! How the engines of one host see that another has ended while its process lives on.
+//!
+//! Each binds an abstract socket, which has no file, under its name. Nothing is ever sent: connecting to a
+//! name is refused once its socket has been closed.
+
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, Shutdown, SocketAddrUnix, SocketFlags, SocketType};
+
+pub(crate) struct Presence {
+    socket: OwnedFd,
+    /// The network namespace in which its name means something.
+    pub(crate) namespace: u64,
+}
+
+fn address(name: u64) -> rustix::io::Result<SocketAddrUnix> {
+    SocketAddrUnix::new_abstract_name(format!("pml-{name:016x}").as_bytes())
+}
+
+impl Presence {
+    /// `None` where sockets are forbidden or used up. Only the process's end is then noticed.
+    pub(crate) fn announce(name: u64) -> Option<Self> {
+        let socket =
+            net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None).ok()?;
+        net::shutdown(&socket, Shutdown::Both).and_then(|()| net::bind(&socket, &address(name)?)).ok()?;
+        Some(Self { socket, namespace: rustix::fs::stat("/proc/thread-self/ns/net").ok()?.st_ino })
+    }
+
+    /// Whether the engine of this name, which announced itself in our namespace, has ended.
+    pub(crate) fn misses(&self, name: u64) -> bool {
+        // A socket that has looked at another refuses us too, but with a different error.
+        address(name).and_then(|address| net::connect(&self.socket, &address)) == Err(Errno::CONNREFUSED)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_engine_that_has_ended_is_missed() {
+        let names = [0, 1, 2].map(|index| u64::from(std::process::id()) << 8 | index);
+        let [first, second, third] = names.map(|name| Presence::announce(name).unwrap());
+        assert!(!second.misses(names[2]) && !first.misses(names[1]) && !first.misses(names[2]));
+        drop(third);
+        assert!(first.misses(names[2]) && second.misses(names[2]));
+        assert!(!first.misses(names[1]) && !second.misses(names[0]));
+    }
+}
