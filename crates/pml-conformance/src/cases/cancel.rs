@@ -183,3 +183,64 @@ pub(crate) fn withdrawing_a_send_removes_that_message_and_no_twin<B: Backend>(
         Ok(())
     })
 }
+
+pub(crate) fn a_send_to_self_is_cancelled_within_the_call_and_its_twins_keep_their_order<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    let (me, mut random) = (t.world.rank(), fastrand::Rng::with_seed(t.effort.seed));
+    for len in t.sizes().into_iter().cycle().take(t.rounds(60, 2000)) {
+        // The sends whose messages wait, oldest first.
+        let mut waiting = Vec::new();
+        for seed in 0..8 {
+            let (mode, tag) =
+                (*random.choice(&[Mode::Standard, Mode::Synchronous]).unwrap(), random.u32(..2));
+            waiting.push((seed, tag, mode, t.world.isend_as(mode, pattern(seed, len), me, tag)?));
+        }
+        while !waiting.is_empty() {
+            let chosen = random.usize(..waiting.len());
+            let (_, tag, mode, _) = waiting[chosen];
+            if mode == Mode::Synchronous && random.bool() {
+                let (.., send) = waiting.remove(chosen);
+                send.cancel()?;
+                assert!(send.test().expect("it has finished")?.0.is_cancelled());
+                continue;
+            }
+            let filter = if random.bool() { TagFilter::Any } else { tag.into() };
+            let oldest =
+                waiting.iter().position(|&(_, theirs, ..)| filter == TagFilter::Any || theirs == tag);
+            let (seed, tag, _, send) = waiting.remove(oldest.expect("the chosen one matches"));
+            let (status, message) = match random.u8(..3) {
+                0 => t.world.recv_vec(len, me, filter)?,
+                1 => t
+                    .world
+                    .probe(me, filter)
+                    .and_then(|_| Ok(t.world.irecv(vec![0; len], me, filter)?.wait()?))?,
+                _ => {
+                    let mut recv = t.world.recv_init(vec![0; len], me, filter)?;
+                    recv.start()?;
+                    (recv.wait()?, recv.buffer()?.clone())
+                }
+            };
+            assert_message((status, &message), me, tag, (seed, len));
+            send.cancel()?;
+            complete([send])?;
+        }
+        assert_eq!(t.world.iprobe(me, TagFilter::Any)?, None);
+    }
+    Ok(())
+}
+
+pub(crate) fn a_send_that_a_matched_probe_holds_finishes_when_it_is_received<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    t.late_scenes(|s| {
+        let issend = |seed: usize| t.world.isend_as(Mode::Synchronous, s.data(seed), s.to, 0);
+        let (sends, message) = s.start(|| Ok([issend(0)?, issend(1)?]), || t.world.mprobe(s.from, 0))?;
+        s.meet()?;
+        sends.as_ref().map(|[first, _]| first.cancel()).transpose()?;
+        s.meet()?;
+        s.expect(message.map(|message| message.irecv(vec![0; s.size])).transpose()?, 0, 0)?;
+        s.expect(s.receiver(|| s.irecv(0))?, 1, 0)?;
+        complete(sends.into_iter().flatten())
+    })
+}

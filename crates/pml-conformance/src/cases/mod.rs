@@ -84,6 +84,8 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             a_cancel_that_races_a_message_loses_nothing,
             a_send_is_cancelled_and_never_received_or_else_completes,
             withdrawing_a_send_removes_that_message_and_no_twin,
+            a_send_to_self_is_cancelled_within_the_call_and_its_twins_keep_their_order,
+            a_send_that_a_matched_probe_holds_finishes_when_it_is_received,
         }
         probes {
             a_probe_reports_what_the_receive_would_get_and_changes_nothing,
@@ -178,6 +180,7 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
         }
         progress {
             a_wait_that_has_gone_to_sleep_wakes_for_its_peer,
+            a_long_send_advances_while_its_sender_makes_only_short_ones,
             the_hook_can_send_what_a_blocked_receive_waits_for,
             the_raw_hook_runs_in_raw_waits,
             a_hook_that_panics_stays_and_leaves_no_receive_on_a_borrowed_buffer,

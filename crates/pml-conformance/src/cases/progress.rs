@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use pml_core::backend::Backend;
 use pml_core::raw::Buffer;
-use pml_core::{Activity, Mode, RequestSet, Result, Tag};
+use pml_core::{Activity, Mode, RequestSet, Result, Strided, Tag};
 
 use crate::scene::{Timing, complete};
 use crate::trial::Trial;
@@ -27,6 +28,32 @@ pub(crate) fn a_wait_that_has_gone_to_sleep_wakes_for_its_peer<B: Backend>(t: &m
             },
         )?;
         s.expect(recv, 0, 0).and(complete(send))
+    })
+}
+
+pub(crate) fn a_long_send_advances_while_its_sender_makes_only_short_ones<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    const LEN: usize = 300_000;
+    t.scenes_of(&[LEN], &[Timing::Expected], |s| {
+        for stride in [8, 16].into_iter().filter(|_| s.from != s.to) {
+            let memory = Arc::<[u8]>::from(vec![7; 2 * LEN]);
+            let data = Strided { data: memory.clone(), first: 0, count: LEN / 8, block: 8, stride };
+            let (send, recv) = s.start(|| Ok(t.world.isend(data, s.to, 0)?), || s.irecv(0))?;
+            assert!(recv.map(|recv| recv.wait()).transpose()?.is_none_or(|(_, message)| message == [7; LEN]));
+            // Dropping it shows when it has finished, without a call that makes progress.
+            drop(send);
+            let mut steps = 0_u32;
+            while s.from == t.world.rank() && Arc::strong_count(&memory) > 1 {
+                assert!(steps < 200, "it has not left");
+                std::thread::sleep(Duration::from_millis(1 + u64::from(steps)));
+                t.world.send(&[0_u8], s.to, 1)?;
+                steps += 1;
+            }
+            s.sender(|| t.world.send(&[1_u8], s.to, 1))?;
+            while s.receiver(|| t.world.recv_vec::<u8>(1, s.from, 1))?.is_some_and(|(_, byte)| byte == [0]) {}
+        }
+        Ok(())
     })
 }
 

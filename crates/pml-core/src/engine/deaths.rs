@@ -116,6 +116,8 @@ impl<B: Backend> Engine<B> {
             self.discard_doomed().unwrap_or_else(|error| self.fail(error));
             self.end_if_overdue();
         }
+        // A program that only sends would otherwise never serve its posted receives.
+        busy |= self.poll() == Activity::Busy;
         busy |= self.throttle.expects_reports && self.claim_reports();
         Activity::when(busy || self.ended.is_some())
     }

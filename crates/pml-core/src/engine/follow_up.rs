@@ -65,6 +65,7 @@ impl<B: Backend> Engine<B> {
         } else if slot.kind == Kind::Transfer {
             self.requests.slot(token).status = Status::moved(slot.capacity);
         }
+        self.settle_self_send(token);
         self.follow_up(token);
     }
 

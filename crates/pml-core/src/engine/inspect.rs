@@ -134,6 +134,15 @@ impl<B: Backend> Engine<B> {
     }
 
     fn unexpected(&mut self, inspection: &mut Inspection, omitted: &mut Vec<String>) -> Vec<Envelope> {
+        let set_aside: Vec<Envelope> = self.self_sends.set_aside().collect();
+        [set_aside, self.unexpected_in_fabric(inspection, omitted)].concat()
+    }
+
+    fn unexpected_in_fabric(
+        &mut self,
+        inspection: &mut Inspection,
+        omitted: &mut Vec<String>,
+    ) -> Vec<Envelope> {
         if let Some(all) = inspection.unexpected.take() {
             return all;
         }

@@ -18,6 +18,7 @@ mod queues;
 mod recv;
 mod regions;
 mod requests;
+mod self_sends;
 mod send;
 mod sets;
 mod throttle;
@@ -61,6 +62,7 @@ pub struct Engine<B: Backend> {
     queues: queues::Queues,
     peers: peers::Peers,
     pool: buffered::Pool,
+    self_sends: self_sends::SelfSends,
     throttle: throttle::Throttle,
     deaths: deaths::Deaths,
     identity: Identity,
@@ -94,6 +96,7 @@ impl<B: Backend> Engine<B> {
             requests: Requests::new(config, max_active),
             identity,
             host: rustix::system::uname().nodename().to_bytes().to_vec(),
+            self_sends: self_sends::SelfSends::default(),
             throttle: throttle::Throttle::default(),
             deaths: deaths::Deaths::new(presence),
             active: active::Active::new(config, max_active),

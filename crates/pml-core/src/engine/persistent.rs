@@ -67,12 +67,19 @@ impl<B: Backend> Engine<B> {
                 // SAFETY: whoever made the plan promised the buffer for every start.
                 let posted = unsafe { self.post_any_send::<false>(queue, route, data, mode, Some(token))? };
                 self.requests.slot(token).describe_send(route, data.len(), mode);
+                match posted {
+                    Posted::Done => self.sent_at_once(route),
+                    Posted::Pending => {
+                        self.requests.unfinished_sends += 1;
+                        self.note_send(route.peer, route.bits, Some(token));
+                    }
+                }
                 (posted == Posted::Done).then_some(Status::EMPTY)
             }
             Plan::Recv(buffer, pattern) => {
                 self.check_source(queue, pattern)?;
                 // SAFETY: as above.
-                unsafe { self.backend.recv(pattern, RecvOp { buffer, token })? };
+                unsafe { self.receive_in_order(pattern, RecvOp { buffer, token })? };
                 self.queues.traffic(queue).taken += 1;
                 let account = self.requests.ledger.named(queue, pattern);
                 self.requests.slot(token).describe_recv(pattern, buffer.len(), account);

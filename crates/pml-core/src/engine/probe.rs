@@ -2,7 +2,7 @@
 
 use super::requests::{Kind, Owner, State};
 use super::{Awaited, Engine, Queue, Request};
-use crate::backend::{Backend, Buffer, Pattern, RecvOp};
+use crate::backend::{Backend, Buffer, Claim, Envelope, Pattern, RecvOp};
 use crate::{Error, Report, Result, Source, Status, TagFilter, Unreceived};
 
 /// A message that a matched probe took. Only this handle can receive it.
@@ -97,14 +97,20 @@ impl<B: Backend> Engine<B> {
 
     /// Throws away a message that a matched probe took, which releases its sender.
     pub fn discard(&mut self, message: Message) -> Result<()> {
+        let status = self.drop_message(message)?;
+        self.discards += u64::from(Unreceived::of(status).is_some_and(|lost| !lost.context.is_internal()));
+        Ok(())
+    }
+
+    /// The same, without counting it as lost.
+    pub(super) fn drop_message(&mut self, message: Message) -> Result<Status> {
         // SAFETY: an empty buffer is never touched.
         let request = unsafe { self.imrecv(message, Buffer::EMPTY)? };
         // Of course it does not fit, and that is no error here.
         let slot = self.requests.slot(request.token());
         slot.capacity = usize::MAX;
-        self.discards +=
-            u64::from(Unreceived::of(slot.status).is_some_and(|lost| !lost.context.is_internal()));
-        self.hand_over(request, Owner::Nobody)
+        let status = slot.status;
+        self.hand_over(request, Owner::Nobody).map(|()| status)
     }
 
     /// Notes a message that the program meant to receive, and that has to be discarded.
@@ -129,7 +135,7 @@ impl<B: Backend> Engine<B> {
         match self.queue(queue)?.pattern(source, tag)? {
             Some(pattern) => {
                 self.check_source(queue.index, pattern)?;
-                let found = self.backend.probe(pattern)?.map(Status::of);
+                let found = self.probe_in_order(pattern)?.map(Status::of);
                 if found.is_none() {
                     self.note_miss(queue.index, pattern);
                 }
@@ -160,7 +166,11 @@ impl<B: Backend> Engine<B> {
     }
 
     fn claim_matching(&mut self, queue: u32, pattern: Pattern) -> Result<Option<(Message, Status)>> {
-        let Some((envelope, claim)) = self.backend.claim(pattern)? else { return Ok(None) };
+        Ok(self.claim_in_order(pattern)?.map(|claimed| self.adopt(queue, claimed)))
+    }
+
+    /// Gives a message that has been taken out of matching its handle.
+    pub(super) fn adopt(&mut self, queue: u32, (envelope, claim): (Envelope, Claim)) -> (Message, Status) {
         self.queues.traffic(queue).taken += 1;
         let (request, status) =
             (self.requests.take(Kind::Committed, State::Claimed, queue, 0), Status::of(envelope));
@@ -168,6 +178,6 @@ impl<B: Backend> Engine<B> {
         let slot = self.requests.slot(request.token());
         (slot.status, slot.account) = (status, account);
         self.requests.extra(request.token()).claim = Some(claim);
-        Ok(Some((Message(request), status)))
+        (Message(request), status)
     }
 }

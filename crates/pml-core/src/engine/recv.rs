@@ -51,7 +51,7 @@ impl<B: Backend> Engine<B> {
         {
             state.traffic.taken += 1;
             // SAFETY: the caller's promise.
-            unsafe { self.post_recv(queue, buffer, pattern, account) }?
+            unsafe { self.post_recv::<true>(queue, buffer, pattern, account) }?
         } else {
             // SAFETY: the caller's promise.
             unsafe { self.post_recv_apart(queue, buffer, source, tag) }?
@@ -74,11 +74,14 @@ impl<B: Backend> Engine<B> {
         self.check_source(queue.index, pattern)?;
         self.queues.traffic(queue.index).taken += 1;
         // SAFETY: the caller's promise.
-        unsafe { self.post_recv(queue, buffer, pattern, self.requests.ledger.named(queue.index, pattern)) }
+        unsafe {
+            self.post_recv::<false>(queue, buffer, pattern, self.requests.ledger.named(queue.index, pattern))
+        }
     }
 
+    /// A queue that is on the short path has no message set aside.
     #[inline(always)]
-    unsafe fn post_recv(
+    unsafe fn post_recv<const SHORT: bool>(
         &mut self,
         queue: Queue,
         buffer: Buffer,
@@ -88,8 +91,11 @@ impl<B: Backend> Engine<B> {
         let request = self.requests.take_with(Kind::Recv, State::Pending, queue.index, |slot| {
             slot.describe_recv(pattern, buffer.len(), account);
         });
+        let op = RecvOp { buffer, token: request.token() };
         // SAFETY: the caller's promise.
-        match unsafe { self.backend.recv(pattern, RecvOp { buffer, token: request.token() }) } {
+        match unsafe {
+            if SHORT { self.backend.recv(pattern, op) } else { self.receive_in_order(pattern, op) }
+        } {
             Ok(()) => Ok(request),
             Err(error) => Err(self.take_back(queue, request, boxed(|| error))),
         }

@@ -9,6 +9,7 @@ use super::buffered::Lease;
 use super::ledger::{Account, Ledger};
 use super::persistent::Plan;
 use super::queues::Route;
+use super::self_sends::SelfSend;
 use super::throttle::{Receipt, StandIn};
 use super::{Mode, Remote};
 use crate::backend::{Claim, Envelope, MatchBits, Outcome, Pattern, Peer, Token};
@@ -176,6 +177,7 @@ pub(super) struct Extra {
     pub(super) error: Option<Error>,
     /// It is a wildcard receive that has been cancelled for the death of this rank and all the others.
     pub(super) given_up: Option<Rank>,
+    pub(super) to_self: Option<SelfSend>,
     /// Its queue has been closed and waits for it.
     pub(super) holds_queue: bool,
 }
@@ -187,6 +189,8 @@ pub(crate) struct Requests {
     growth: usize,
     /// Special requests that have just finished, for the engine to follow up.
     pub(super) finished: Vec<Token>,
+    /// How many sends are pending.
+    pub(super) unfinished_sends: usize,
     /// The full lengths of all the messages that receives have consumed.
     pub(super) bytes_taken: u64,
     /// Active messages, as the fabric delivered them. They are here for `Events` to reach.
@@ -205,6 +209,7 @@ impl Requests {
             free: NONE,
             growth: config.requests_growth,
             finished: Vec::new(),
+            unfinished_sends: 0,
             bytes_taken: 0,
             arrivals: VecDeque::new(),
             fragments: Fragments::new(max_active, config.active_window),
@@ -324,7 +329,10 @@ impl Requests {
         let slot = &mut self.slots[token.index()];
         debug_assert_eq!(slot.state, State::Pending, "a backend finished {token:?} twice");
         match outcome {
-            Outcome::Done => (slot.state, slot.status) = (State::Done, Status::EMPTY),
+            Outcome::Done => {
+                self.unfinished_sends -= usize::from(slot.kind == Kind::Send);
+                (slot.state, slot.status) = (State::Done, Status::EMPTY);
+            }
             Outcome::Received(envelope) => {
                 self.bytes_taken = self.bytes_taken.wrapping_add(envelope.len as u64);
                 (slot.state, slot.status) = (State::Done, Status::of(envelope));
@@ -345,6 +353,7 @@ impl Requests {
     fn came_to_nothing(&mut self, token: Token, error: Option<Error>) {
         let slot = self.slots[token.index()];
         if slot.kind == Kind::Send {
+            self.unfinished_sends -= 1;
             self.ledger.refund(slot.account, slot.status.bytes());
         }
         self.extra(token).error = error;

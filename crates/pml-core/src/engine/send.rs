@@ -4,9 +4,9 @@ use super::ledger::Account;
 use super::queues::Route;
 use super::requests::{Kind, NO_QUEUE, Owner, State};
 use super::{Engine, Queue, Request};
-use crate::backend::{Backend, Buffer, Posted, SendOp, Token};
+use crate::backend::{Backend, Buffer, MatchBits, Posted, SendOp, Token};
 use crate::error::boxed;
-use crate::{Dest, Error, Result, Status, Tag};
+use crate::{Dest, Error, Peer, Result, Status, Tag};
 
 /// What a send waits for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -93,8 +93,11 @@ impl<B: Backend> Engine<B> {
             let op = SendOp { blocking: BLOCKING, ..route.send(data, mode, token) };
             // SAFETY: the caller's promise.
             return match unsafe { self.backend.send(op) } {
-                Ok(Posted::Done) => Ok(None),
-                Ok(Posted::Pending) => Ok(Some(self.pending_send(queue.index, route, data.len(), mode))),
+                Ok(Posted::Done) => {
+                    self.sent_at_once(route);
+                    Ok(None)
+                }
+                Ok(Posted::Pending) => Ok(Some(self.sent_later(queue.index, route, data.len(), mode))),
                 Err(error) => Err(self.unsend(queue.index, route.account, data.len(), boxed(|| error))),
             };
         }
@@ -123,7 +126,34 @@ impl<B: Backend> Engine<B> {
         let Some(route) = self.queue(queue)?.route(dest, tag)? else { return Ok(None) };
         // SAFETY: the caller's promise.
         let posted = unsafe { self.post_any_send::<BLOCKING>(queue.index, route, data, mode, None)? };
-        Ok((posted == Posted::Pending).then(|| self.pending_send(queue.index, route, data.len(), mode)))
+        if posted == Posted::Done {
+            self.sent_at_once(route);
+        }
+        Ok((posted == Posted::Pending).then(|| self.sent_later(queue.index, route, data.len(), mode)))
+    }
+
+    /// Follows a send of the program's that has finished in its own call.
+    #[inline(always)]
+    pub(super) fn sent_at_once(&mut self, route: Route) {
+        if self.requests.unfinished_sends != 0 {
+            self.advance_other_sends(route.peer, route.bits);
+        }
+    }
+
+    /// A program that only makes such calls never waits, and nothing else would move its long sends.
+    #[cold]
+    #[inline(never)]
+    fn advance_other_sends(&mut self, peer: Peer, bits: MatchBits) {
+        self.note_send(peer, bits, None);
+        self.poll();
+    }
+
+    /// Follows one that has not, and gives its request.
+    #[inline(always)]
+    fn sent_later(&mut self, queue: u32, route: Route, len: usize, mode: Mode) -> Request {
+        let request = self.pending_send(queue, route, len, mode);
+        self.note_send(route.peer, route.bits, Some(request.token()));
+        request
     }
 
     /// Checks, counts and posts a send of any kind, whose request is `own` or else the next.
@@ -189,6 +219,7 @@ impl<B: Backend> Engine<B> {
     /// Takes the slot whose token a send that did not finish at once was given.
     #[inline(always)]
     pub(super) fn pending_send(&mut self, queue: u32, route: Route, len: usize, mode: Mode) -> Request {
+        self.requests.unfinished_sends += 1;
         self.requests
             .take_with(Kind::Send, State::Pending, queue, |slot| slot.describe_send(route, len, mode))
     }

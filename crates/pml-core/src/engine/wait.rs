@@ -129,7 +129,9 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Asks that an operation move no message. It must still be completed, and its status then says
-    /// whether it was cancelled. A send that has left needs its receiver to keep calling in.
+    /// whether it was cancelled. A send to this engine itself that has not matched is cancelled within the
+    /// call. Any other that has left needs its receiver to keep calling in, and one that a matched probe has
+    /// taken finishes only when its message is received or discarded.
     pub fn cancel(&mut self, request: Request) -> Result<()> {
         self.requests.state(request)?;
         self.cancel_any(request)
@@ -146,6 +148,7 @@ impl<B: Backend> Engine<B> {
                 self.poll();
                 Ok(())
             }
+            Kind::Send if self.can_withdraw(request) => self.withdraw(request),
             Kind::Send => self.backend.cancel_send(request.token()),
             Kind::Recv => self.backend.cancel_recv(request.token()),
             Kind::Committed | Kind::Transfer => Ok(()),

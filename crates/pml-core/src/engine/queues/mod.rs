@@ -58,7 +58,7 @@ pub(super) struct QueueState {
     max_tag: Tag,
     peers: Arc<[Peer]>,
     /// The same, for the short path, which charges the ledger and looks for no death. So it has none if
-    /// the queue is internal, or once a member has died.
+    /// the queue is internal, once a member has died, and while a message is set aside.
     unchecked: Arc<[Peer]>,
     first_dead: Option<Rank>,
     pub(super) traffic: Traffic,
@@ -226,6 +226,17 @@ impl Queues {
                     .extend((state.internal && state.first_dead.is_none()).then(|| state.incoming.context()));
                 state.first_dead.get_or_insert(rank);
             }
+        }
+    }
+
+    pub(super) fn leave_short_path(&mut self, index: u32) {
+        self.states[index as usize].unchecked = Arc::default();
+    }
+
+    /// Puts back those that [`leave_short_path`](Self::leave_short_path) took off it.
+    pub(super) fn resume_short_path(&mut self) {
+        for state in self.states.iter_mut().filter(|state| !state.internal && state.first_dead.is_none()) {
+            state.unchecked = state.peers.clone();
         }
     }
 
