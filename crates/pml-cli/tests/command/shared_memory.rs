@@ -1,15 +1,14 @@
 //! The embedded provider's memory: private, nameless, and happy in a container.
 
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+
 use std::process::Child;
 
 use libtest_mimic::Trial;
 
 use crate::harness::{needing, tests};
 use crate::run::{assert_all_end, signal, spawn};
-use crate::{PML, expect, limited, outcome};
+use crate::{PML, expect, limited};
 
 fn lingering_job() -> (Child, Vec<i32>) {
     spawn(&["run", "-n", "2", "--", std::env::current_exe().unwrap().to_str().unwrap()], "linger", 2)
@@ -27,23 +26,24 @@ fn all_shared_memory_is_nameless_so_a_kill_leaves_no_file() {
     kill(launcher, &ranks);
     let shared: Vec<&str> = maps.lines().filter(|line| line.contains(" rw-s ")).collect();
     assert!(
-        shared.len() >= 2 && shared.iter().all(|line| line.ends_with("/memfd:pml-portals4 (deleted)")),
+        shared.len() >= 2 && shared.iter().all(|line| line.ends_with("/SYSV00000000 (deleted)")),
         "{shared:#?}"
     );
 }
 
-fn another_user_cannot_open_it() {
+/// The permissions of the System V segments that a process has made.
+fn segments_of(process: i32) -> Vec<String> {
+    let table = std::fs::read_to_string("/proc/sysvipc/shm").unwrap();
+    let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<&str>>());
+    rows.filter(|row| row[4] == process.to_string()).map(|row| row[2].into()).collect()
+}
+
+fn it_is_its_users_alone_and_ends_with_the_job() {
     let (launcher, ranks) = lingering_job();
-    let mut descriptors =
-        std::fs::read_dir(format!("/proc/{}/fd", ranks[0])).unwrap().map(|entry| entry.unwrap().path());
-    let segment: PathBuf = descriptors
-        .find(|path| std::fs::read_link(path).unwrap().to_string_lossy().contains("pml-portals4"))
-        .unwrap();
-    assert_eq!(segment.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    let read_as = |user| outcome(limited("head").args(["-c", "0"]).arg(&segment).current_dir("/").uid(user));
-    let (ours, nobodys) = (read_as(0), read_as(65534));
+    let before = segments_of(ranks[0]);
     kill(launcher, &ranks);
-    assert!(ours.0 == Some(0) && nobodys.1.contains("Permission denied"), "{ours:?} {nobodys:?}");
+    // The first digit says that it is marked for removal.
+    assert_eq!((before, segments_of(ranks[0])), (vec!["1600".into()], vec![]));
 }
 
 /// What Docker's default profile does to the two calls.
@@ -81,11 +81,11 @@ fn sixty_four_ranks_talk_in_a_container() {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let mut trials = tests![all_shared_memory_is_nameless_so_a_kill_leaves_no_file];
-    trials.extend(
-        tests![another_user_cannot_open_it, sixty_four_ranks_talk_in_a_container]
-            .into_iter()
-            .map(|trial| needing("root", *crate::HAS_NAMESPACES, trial)),
-    );
+    let mut trials = tests![
+        all_shared_memory_is_nameless_so_a_kill_leaves_no_file,
+        it_is_its_users_alone_and_ends_with_the_job
+    ];
+    let container = tests![sixty_four_ranks_talk_in_a_container];
+    trials.extend(container.into_iter().map(|trial| needing("root", *crate::HAS_NAMESPACES, trial)));
     trials
 }

@@ -12,7 +12,6 @@
 //! If either copy fails, for whatever reason, the get is asked again and answered through the ring.
 
 use std::sync::atomic::{Ordering, fence};
-use std::time::{Duration, Instant};
 
 use rustix::process::{PTracer, set_ptracer};
 
@@ -26,9 +25,6 @@ use crate::{Event, EventKind, Get, Process, Result};
 /// From these lengths on, two system calls beat the ring: between cores that share no cache, and any.
 const WORTH_IT_IF_FAR: usize = 40 << 10;
 const WORTH_IT: usize = 256 << 10;
-/// No process id comes round again this soon.
-const TRUSTED_FOR: Duration = Duration::from_millis(10);
-
 /// How far a get has come with its direct copy.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Direct {
@@ -38,57 +34,11 @@ pub(super) enum Direct {
     Read(usize),
 }
 
-/// Whether the kernel lets us into a process's memory.
-#[derive(Clone, Copy)]
-pub(super) enum Access {
-    Untried,
-    Granted(Instant),
-    Refused,
-}
-
-type Call = unsafe extern "C" fn(
-    libc::pid_t,
-    *const libc::iovec,
-    libc::c_ulong,
-    *const libc::iovec,
-    libc::c_ulong,
-    libc::c_ulong,
-) -> isize;
-
 fn first_half(len: usize) -> usize {
     len / 2 / 64 * 64
 }
 
 impl Claimed {
-    /// # Safety
-    ///
-    /// `ours` must have `len` bytes for `call` to use.
-    unsafe fn copy(&self, call: Call, ours: *mut u8, theirs: u64, len: usize) -> bool {
-        let [ours, theirs] =
-            [ours, theirs as *mut u8].map(|at| libc::iovec { iov_base: at.cast(), iov_len: len });
-        // SAFETY: the caller's promise. The kernel checks the other side.
-        unsafe { call(self.pid as libc::pid_t, &ours, 1, &theirs, 1, 0) == len as isize }
-    }
-
-    /// Also makes sure that the process id is still that of the segment's owner.
-    fn has_access(&mut self) -> bool {
-        match self.access {
-            Access::Granted(when) if when.elapsed() < TRUSTED_FOR => return true,
-            Access::Refused => return false,
-            Access::Untried | Access::Granted(_) => {}
-        }
-        let (header, mut nonce, now) = (self.header.header(), 0_u64, Instant::now());
-        // SAFETY: the nonce has room for itself.
-        let is_granted =
-            unsafe { self.copy(libc::process_vm_readv, (&raw mut nonce).cast(), header.address, 8) }
-                && nonce == header.nonce;
-        if !is_granted {
-            tracing::debug!(pid = self.pid, "long messages go through the ring: its memory cannot be read");
-        }
-        self.access = if is_granted { Access::Granted(now) } else { Access::Refused };
-        is_granted
-    }
-
     fn is_open(&self) -> bool {
         self.header.header().closed.load(Ordering::SeqCst) == 0
     }
@@ -107,7 +57,7 @@ impl Embedded {
 
     pub(super) fn offer(&mut self, get: &Get) -> Result<Direct> {
         let fits = self.copies_directly && get.packer.is_none() && get.len >= WORTH_IT_IF_FAR;
-        Ok(if fits && self.ring_to(get.target)?.is_some_and(Claimed::has_access) {
+        Ok(if fits && self.ring_to(get.target)?.is_some_and(|ring| ring.memory.has_access()) {
             Direct::Offered
         } else {
             Direct::No
@@ -119,7 +69,7 @@ impl Embedded {
         // SAFETY: the entry has that much.
         let start = unsafe { memory.at_hand(len) }.filter(|_| address != 0 && self.copies_directly);
         let is_worth_it = |ring: &mut Claimed| {
-            len >= if ring.producer.is_far() { WORTH_IT_IF_FAR } else { WORTH_IT } && ring.has_access()
+            len >= if ring.producer.is_far() { WORTH_IT_IF_FAR } else { WORTH_IT } && ring.memory.has_access()
         };
         let (Some(start), true) = (start, self.ring_to(to)?.is_some_and(is_worth_it)) else {
             return Ok(false);
@@ -134,8 +84,7 @@ impl Embedded {
             ring.producer.set_writing(true);
             let theirs = address.wrapping_add(half as u64);
             // SAFETY: the entry has that much, and is only read.
-            let written = ring.is_open()
-                && unsafe { ring.copy(libc::process_vm_writev, start.add(half), theirs, len - half) };
+            let written = ring.is_open() && unsafe { ring.memory.write(start.add(half), theirs, len - half) };
             ring.producer.set_writing(false);
             written
         });
@@ -148,15 +97,14 @@ impl Embedded {
         let Some(Question::Get(get, direct @ Direct::Offered)) = outbound.questions.front_mut() else {
             return Ok(None);
         };
-        let is_read = |ring: &Claimed| {
+        let is_read = |ring: &mut Claimed| {
             // SAFETY: the get's memory has that much.
-            let is_copied =
-                unsafe { ring.copy(libc::process_vm_readv, get.start, loan.word, first_half(loan.len)) };
+            let is_copied = unsafe { ring.memory.read(get.start, loan.word, first_half(loan.len)) };
             // If the target has closed meanwhile, what we read may have been reused.
             fence(Ordering::SeqCst);
             is_copied && ring.is_open()
         };
-        if loan.len <= get.len && outbound.ring.as_ref().is_some_and(is_read) {
+        if loan.len <= get.len && outbound.ring.as_mut().is_some_and(is_read) {
             *direct = Direct::Read(loan.len);
         }
         self.transmit(from, Transfer::without_data(Frame { kind: kind::RETURN, ..Frame::default() }))

@@ -12,11 +12,13 @@ mod frame;
 mod inbound;
 mod memory;
 mod outbound;
+mod peer_memory;
 mod ring;
 mod segment;
 mod table;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use bell::Bell;
 use rustc_hash::FxHashMap;
@@ -51,6 +53,7 @@ pub struct Embedded {
     /// It may be fewer than the rings, since a process can die between signing one and saying so.
     signatures_seen: usize,
     copies_directly: bool,
+    armed_since: Instant,
 }
 
 // SAFETY: the pointers inside are to shared memory that it owns, and to memory that the callers of
@@ -71,6 +74,7 @@ impl Embedded {
             inbound: Vec::new(),
             signatures_seen: 0,
             copies_directly: false,
+            armed_since: Instant::now(),
             segment,
         };
         provider.number(provider.segment.identity());
@@ -261,7 +265,7 @@ unsafe impl Provider for Embedded {
         if !self.congested.is_empty() {
             return Armed::Unable;
         }
-        let bell = Bell::arm(&self.segment);
+        let bell = Bell::arm(&self.segment, &mut self.armed_since);
         let busy = !self.table.events.is_empty()
             || self.has_newcomers()
             || self.inbound.iter().any(Inbound::has_input);

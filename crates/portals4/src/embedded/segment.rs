@@ -1,37 +1,37 @@
 //! A process's shared memory: a header page, then a ring for each process that talks to it.
 //!
-//! It is a `memfd`, so it has no name to leave behind, takes nothing from `/dev/shm`, and uses
-//! memory only where it has been touched. Others open it through `/proc/<pid>/fd`, which the kernel
-//! allows to the same user alone.
+//! It is a System V segment that is marked for removal as soon as it is attached, so it ends with its last user,
+//! takes nothing from `/dev/shm`, and uses memory only where it has been touched. Linux lets the same user
+//! attach it by its id all the same. A `memfd` would have to be opened through `/proc`, which user namespaces
+//! and undumpable processes forbid, and counts against the file-size limit.
 
-use std::io::ErrorKind;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io::{self, ErrorKind};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags};
-use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::param::page_size;
-use rustix::process::{self, DumpableBehavior};
+use rustix::process::{Pid, test_kill_process};
+use rustix::{fs, mm};
 
-use super::direct::Access;
+use super::peer_memory::PeerMemory;
 use super::ring::{Consumer, Geometry, Producer};
 use crate::{Error, Result};
 
 /// The version of everything in shared memory.
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 
 /// Where a segment is. This is the provider's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub(super) struct Identity {
-    /// The running kernel, and the namespace in which `pid` means something.
+    /// The running kernel, and the namespaces in which `pid` and `id` mean something.
     boot: [u8; 16],
-    namespace: u64,
-    /// Tells the segment from a later one with the same pid and descriptor.
+    namespaces: [u64; 2],
+    /// Tells the segment from a later one with the same id.
     nonce: u64,
+
     pub(super) pid: u32,
-    descriptor: u32,
+    id: i32,
 }
 
 impl Identity {
@@ -43,8 +43,8 @@ impl Identity {
             Ok(other) if other.boot != self.boot => {
                 refuse("reaches only this host, and the peer is on another")
             }
-            Ok(other) if other.namespace != self.namespace => {
-                refuse("cannot reach a peer in another PID namespace")
+            Ok(other) if other.namespaces != self.namespaces => {
+                refuse("cannot reach a peer in another PID or IPC namespace")
             }
             Ok(other) => Ok(other),
         }
@@ -54,9 +54,9 @@ impl Identity {
 /// The start of a segment. Only the atomics change once the address is out.
 #[repr(C)]
 pub(super) struct Header {
-    pub(super) nonce: u64,
+    nonce: u64,
     /// Where its owner has it mapped.
-    pub(super) address: u64,
+    address: u64,
     rings: u32,
     /// Rings claimed, and rings whose claimant has also signed them.
     claimed: AtomicU32,
@@ -77,13 +77,23 @@ unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
 
+fn succeeded<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
+    if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
 impl Mapping {
-    fn new(file: &OwnedFd, offset: usize, len: usize) -> rustix::io::Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
+    /// All of segment `id`, which has `len` bytes.
+    fn attach(id: i32, len: usize) -> io::Result<Self> {
         // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start =
-            unsafe { mm::mmap(std::ptr::null_mut(), len, access, MapFlags::SHARED, file, offset as u64)? };
-        Ok(Self { start: NonNull::new(start.cast()).expect("the kernel does not map page zero"), len })
+        let start = succeeded(unsafe { libc::shmat(id, std::ptr::null(), 0) } as isize)?;
+        Ok(Self { start: NonNull::new(start as *mut u8).expect("the kernel does not map page zero"), len })
+    }
+
+    /// Gives up the pages from `offset` on.
+    fn split_off(&mut self, offset: usize) -> Self {
+        let len = std::mem::replace(&mut self.len, offset) - offset;
+        // SAFETY: the offset is within the mapping, or at its end.
+        Self { start: unsafe { self.start.add(offset) }, len }
     }
 
     /// Only for a mapping of a segment's start.
@@ -106,7 +116,6 @@ pub(super) struct Segment {
     pub(super) mapping: Mapping,
     identity: Identity,
     rings: usize,
-    _file: OwnedFd,
 }
 
 /// The shape of each of `rings` rings, and how far apart they are.
@@ -117,33 +126,32 @@ fn layout(rings: usize) -> (Geometry, usize) {
 
 impl Segment {
     pub(super) fn create(rings: usize) -> Result<Self> {
-        // The kernel closes such a process's /proc/<pid>/fd to everyone but root.
-        if process::dumpable_behavior() != Ok(DumpableBehavior::Dumpable) && !process::geteuid().is_root() {
-            return Err(Error::Unavailable(
-                "peers cannot open the memory of a process that is not dumpable, such as a setuid one".into(),
-            ));
-        }
-        Self::try_create(rings)
-            .map_err(|error| Error::Unavailable(format!("cannot create shared memory: {error}")))
+        Self::try_create(rings).map_err(|error| {
+            let is_limited = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::InvalidInput);
+            let hint = if is_limited { "; `ipcs -lm` shows this host's limits" } else { "" };
+            Error::Unavailable(format!("cannot create shared memory: {error}{hint}"))
+        })
     }
 
-    fn try_create(rings: usize) -> std::io::Result<Self> {
+    fn try_create(rings: usize) -> io::Result<Self> {
         let len = page_size() + rings * layout(rings).1;
-        let file = fs::memfd_create("pml-portals4", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
-        fs::ftruncate(&file, len as u64)?;
-        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        let mapping = Mapping::new(&file, 0, len)?;
+        // SAFETY: neither call touches our memory.
+        let (id, mapping) = unsafe {
+            let id = succeeded(libc::shmget(libc::IPC_PRIVATE, len, libc::SHM_NORESERVE | 0o600))?;
+            let mapping = Mapping::attach(id, len);
+            libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
+            (id, mapping?)
+        };
 
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().replace('-', "");
         let mut nonce = [0; 8];
         rustix::rand::getrandom(&mut nonce, rustix::rand::GetRandomFlags::empty())?;
         let identity = Identity {
-            boot: u128::from_str_radix(&boot, 16).map_err(std::io::Error::other)?.to_ne_bytes(),
-            namespace: fs::stat("/proc/self/ns/pid")?.st_ino,
+            boot: u128::from_str_radix(&boot, 16).map_err(io::Error::other)?.to_ne_bytes(),
+            namespaces: [fs::stat("/proc/self/ns/pid")?.st_ino, fs::stat("/proc/thread-self/ns/ipc")?.st_ino],
             nonce: u64::from_ne_bytes(nonce),
             pid: std::process::id(),
-            descriptor: file.as_raw_fd() as u32,
+            id,
         };
         let zero = || AtomicU32::new(0);
         let header = Header {
@@ -157,7 +165,7 @@ impl Segment {
         };
         // SAFETY: the mapping is at least a page, and nobody else has it yet.
         unsafe { mapping.start.cast().write(header) };
-        Ok(Self { mapping, identity, rings, _file: file })
+        Ok(Self { mapping, identity, rings })
     }
 
     /// The longest put that arrives in one piece.
@@ -197,15 +205,17 @@ impl Segment {
 pub(super) struct Claimed {
     pub(super) producer: Producer,
     pub(super) header: Mapping,
-    pub(super) pid: u32,
-    pub(super) access: Access,
+    pub(super) memory: PeerMemory,
     _ring: Mapping,
 }
 
-/// From the moment that a process begins to exit, its descriptors look like root's, and cannot be opened.
+/// Whether a process has begun to exit. Where `/proc` hides other processes, that is seen only once it is gone.
 pub(super) fn has_lost_its_memory(pid: u32) -> bool {
+    let is_gone = |_| {
+        Pid::from_raw(pid as i32).is_none_or(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
+    };
     std::fs::read_to_string(format!("/proc/{pid}/statm"))
-        .map_or_else(|error| error.kind() == ErrorKind::NotFound, |sizes| sizes.starts_with("0 "))
+        .map_or_else(is_gone, |sizes| sizes.starts_with("0 "))
 }
 
 impl Claimed {
@@ -213,7 +223,12 @@ impl Claimed {
     pub(super) fn new(ours: Identity, theirs: Identity) -> Result<Option<Self>> {
         match Self::try_new(ours, theirs) {
             Ok(claimed) => Ok(Some(claimed)),
-            Err(error) if error.kind() == ErrorKind::NotFound || has_lost_its_memory(theirs.pid) => Ok(None),
+            Err(error)
+                if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EIDRM))
+                    || has_lost_its_memory(theirs.pid) =>
+            {
+                Ok(None)
+            }
             Err(error) => Err(Error::Failed(format!(
                 "cannot reach the shared memory of process {}: {error}",
                 theirs.pid
@@ -221,30 +236,36 @@ impl Claimed {
         }
     }
 
-    fn try_new(ours: Identity, theirs: Identity) -> std::io::Result<Self> {
-        let gone = || std::io::Error::from(ErrorKind::NotFound);
-        let path = format!("/proc/{}/fd/{}", theirs.pid, theirs.descriptor);
-        // The descriptor may be anything by now, and opening some things has effects.
-        if !std::fs::read_link(&path)?.to_string_lossy().starts_with("/memfd:pml-portals4") {
-            return Err(gone());
-        }
-        let file = fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
-        let len = fs::fstat(&file)?.st_size as usize;
-        let mapping = Mapping::new(&file, 0, page_size())?;
+    fn try_new(ours: Identity, theirs: Identity) -> io::Result<Self> {
+        let gone = || io::Error::from_raw_os_error(libc::EIDRM);
+        // SAFETY: zero is a valid description, and the call only fills it in.
+        let about = unsafe {
+            let mut about: libc::shmid_ds = std::mem::zeroed();
+            succeeded(libc::shmctl(theirs.id, libc::IPC_STAT, &mut about)).map(|_| about)?
+        };
+        // The id may be another segment's by now.
+        let len =
+            Some(about.shm_segsz).filter(|&len| len >= page_size() && about.shm_cpid as u32 == theirs.pid);
+        let len = len.ok_or_else(gone)?;
+        let mut mapping = Mapping::attach(theirs.id, len)?;
+        let mut rings = mapping.split_off(page_size());
         let header = mapping.header();
-        if len < page_size() || header.nonce != theirs.nonce {
+        // Others keep a segment alive after its owner has closed it.
+        if header.nonce != theirs.nonce || header.closed.load(Ordering::SeqCst) != 0 {
             return Err(gone());
         }
 
         let (geometry, stride) = layout(header.rings as usize);
         let offset = page_size() + header.claimed.fetch_add(1, Ordering::Relaxed) as usize * stride;
         if offset + stride > len {
-            return Err(std::io::Error::other(format!("all its {} rings are taken", header.rings)));
+            return Err(io::Error::other(format!("all its {} rings are taken", header.rings)));
         }
-        let ring = Mapping::new(&file, offset, stride)?;
+        let mut ring = rings.split_off(offset - page_size());
+        drop(ring.split_off(stride));
         // SAFETY: the claim makes us the ring's only producer, and we keep it mapped.
         let producer = unsafe { Producer::new(ring.start, geometry, ours) };
         header.signed.fetch_add(1, Ordering::Release);
-        Ok(Self { producer, header: mapping, pid: theirs.pid, access: Access::Untried, _ring: ring })
+        let memory = PeerMemory::new(theirs.pid, header.address, header.nonce);
+        Ok(Self { producer, header: mapping, memory, _ring: ring })
     }
 }

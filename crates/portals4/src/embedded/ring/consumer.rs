@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 
 use super::copy::fetch;
-use super::{Chunk, Geometry, LINE, Ring, note_read, note_write};
+use super::{Chunk, Geometry, LINE, Ring, Signature, note_read, note_write};
 use crate::embedded::frame::{Frame, INLINE, kind};
 use crate::embedded::segment::Identity;
 
@@ -32,7 +32,7 @@ impl Consumer {
         geometry: Geometry,
     ) -> Option<(Self, Identity)> {
         let ring = Ring { control: start.cast(), geometry, cell: 0, byte: 0 };
-        let (signed, signature) = &ring.control().signature.0;
+        let Signature { signed, signature } = &ring.control().signature.0;
         // SAFETY: it was written before the flag, and never again.
         let identity = (signed.load(Ordering::Acquire) == 1).then(|| unsafe { signature.get().read() })?;
         note_read(signature.get(), 1);

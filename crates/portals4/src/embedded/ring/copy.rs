@@ -1,5 +1,7 @@
 //! Copying into a ring, in the way that suits the length and the distance to the reader.
 
+use std::mem::MaybeUninit;
+
 /// Copies a few bytes as two or three overlapping moves, which is shorter than a call.
 ///
 /// # Safety
@@ -7,19 +9,23 @@
 /// As for [`std::ptr::copy_nonoverlapping`].
 #[inline(always)]
 pub(in crate::embedded) unsafe fn copy_any(from: *const u8, to: *mut u8, len: usize) {
-    /// The first, the middle if there is one, and the last `T`.
+    /// The first, the middle if there is one, and the last `T`. A message may hold padding, which is no number.
     #[inline(always)]
     unsafe fn ends<T: Copy>(from: *const u8, to: *mut u8, len: usize, middle: Option<usize>) {
         // SAFETY: the caller has at least one `T`.
         unsafe {
-            let read = |at: usize| (at, from.add(at).cast::<T>().read_unaligned());
-            let write = |(at, part): (usize, T)| to.add(at).cast::<T>().write_unaligned(part);
-            let (first, middle, last) = (read(0), middle.map(read), read(len - size_of::<T>()));
-            write(first);
-            middle.map(write);
-            write(last);
+            let read = |at: usize| from.add(at).cast::<MaybeUninit<T>>().read_unaligned();
+            let write = |at: usize, part| to.add(at).cast::<MaybeUninit<T>>().write_unaligned(part);
+            let end = len - size_of::<T>();
+            let (first, last) = (read(0), read(end));
+            write(0, first);
+            if let Some(middle) = middle {
+                write(middle, read(middle));
+            }
+            write(end, last);
         }
     }
+
     // SAFETY: the caller's promise.
     unsafe {
         if len.wrapping_sub(8) <= 8 {
@@ -74,7 +80,7 @@ pub(super) fn take_over(_line: *const u8) {
 /// Stores that go straight to memory.
 #[cfg(target_arch = "x86_64")]
 pub(super) mod streaming {
-    use std::arch::x86_64::{__cpuid, __m256i, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+    use std::arch::x86_64::{__cpuid, _mm_sfence};
     use std::sync::LazyLock;
 
     use crate::embedded::ring::LINE;
@@ -95,9 +101,21 @@ pub(super) mod streaming {
         let whole = len / LINE * LINE;
         // SAFETY: the caller's promise.
         unsafe {
-            for at in (0..whole).step_by(size_of::<__m256i>()) {
-                _mm256_stream_si256(to.add(at).cast(), _mm256_loadu_si256(from.add(at).cast()));
+            for at in (0..whole).step_by(LINE) {
+                // The intrinsics would take a message's padding for numbers.
+                std::arch::asm!(
+                    "vmovdqu {low}, [{from}]",
+                    "vmovdqu {high}, [{from} + 32]",
+                    "vmovntdq [{to}], {low}",
+                    "vmovntdq [{to} + 32], {high}",
+                    from = in(reg) from.add(at),
+                    to = in(reg) to.add(at),
+                    low = out(ymm_reg) _,
+                    high = out(ymm_reg) _,
+                    options(nostack, preserves_flags),
+                );
             }
+            std::arch::x86_64::_mm256_zeroupper();
             from.add(whole).copy_to_nonoverlapping(to.add(whole), len - whole);
             // A release does not order these stores.
             _mm_sfence();

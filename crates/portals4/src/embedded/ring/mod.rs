@@ -45,11 +45,18 @@ struct Apart<T>(T);
 
 #[repr(C)]
 struct Control {
-    signature: Apart<(AtomicU32, UnsafeCell<Identity>)>,
+    signature: Apart<Signature>,
     /// The consumer's two positions: cells in the low half, bytes in the high.
     consumed: Apart<AtomicU64>,
     /// Whether the producer is in a [direct](super::direct) write to the consumer's own memory.
     writing: Apart<AtomicU32>,
+}
+
+/// Who writes to the ring.
+#[repr(C)]
+struct Signature {
+    signed: AtomicU32,
+    signature: UnsafeCell<Identity>,
 }
 
 #[repr(C, align(64))]

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use super::copy::{copy_any, copy_long, streaming, take_over};
 use super::distance::Distance;
-use super::{Cell, Chunk, Geometry, LINE, Ring, note_write};
+use super::{Cell, Chunk, Geometry, LINE, Ring, Signature, note_write};
 use crate::embedded::frame::{Frame, kind};
 use crate::embedded::segment::Identity;
 
@@ -40,7 +40,7 @@ impl Producer {
         identity: Identity,
     ) -> Self {
         let ring = Ring { control: start.cast(), geometry, cell: 0, byte: 0 };
-        let (signed, signature) = &ring.control().signature.0;
+        let Signature { signed, signature } = &ring.control().signature.0;
         note_write(signature.get(), 1);
         // SAFETY: the consumer reads it only after the flag.
         unsafe { signature.get().write(identity) };
