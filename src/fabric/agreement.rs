@@ -24,8 +24,12 @@ impl Fabric {
         for kind in allowed {
             let obstacle =
                 if kind == FabricKind::EmbeddedPortals { why_memory_is_not_shared(job)? } else { None };
+            #[cfg(feature = "ucx")]
+            let reads_neighbours = kind == FabricKind::Ucx && backend_ucx::reads_neighbours(job)?;
+            #[cfg(not(feature = "ucx"))]
+            let reads_neighbours = false;
             let opened = obstacle.map_or_else(
-                || Self::open(kind, config, job.placement()),
+                || Self::open_among(kind, config, job.placement(), reads_neighbours),
                 |why| Err(Error::Unavailable(why.into())),
             );
             match unanimous(job, opened)? {
@@ -54,12 +58,13 @@ fn why_memory_is_not_shared(job: &mut Job) -> Result<Option<&'static str>> {
     if job.local_size() < job.size() {
         return Ok(Some("it reaches one host, and the job spans several"));
     }
-    let namespaces =
-        exchange(job, &std::fs::read_link("/proc/self/ns/pid").unwrap_or_default().to_string_lossy())?;
+    let ours =
+        ["pid", "ipc"].map(|kind| std::fs::read_link(format!("/proc/self/ns/{kind}")).unwrap_or_default());
+    let namespaces = exchange(job, &format!("{ours:?}"))?;
     Ok(namespaces
         .iter()
         .any(|theirs| *theirs != namespaces[0])
-        .then_some("the ranks are in different PID namespaces"))
+        .then_some("the ranks are in different PID or IPC namespaces"))
 }
 
 fn exchange(job: &mut Job, text: &str) -> Result<Vec<String>> {

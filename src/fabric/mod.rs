@@ -31,8 +31,18 @@ pub struct Fabric(Builtin);
 impl Fabric {
     /// Opens one fabric, here alone, with `config`'s settings for it and room for its job. One that was
     /// not built in is [`Unavailable`](Error::Unavailable).
-    #[cfg_attr(not(any(feature = "portals4", feature = "ucx")), expect(unused_variables))]
     pub fn open(kind: FabricKind, config: &Config, placement: Placement) -> Result<Self> {
+        Self::open_among(kind, config, placement, true)
+    }
+
+    /// The same, for a rank that knows whether it `reads_neighbours`' memory.
+    #[cfg_attr(not(feature = "ucx"), expect(unused_variables))]
+    fn open_among(
+        kind: FabricKind,
+        config: &Config,
+        placement: Placement,
+        reads_neighbours: bool,
+    ) -> Result<Self> {
         match kind {
             #[cfg(feature = "portals4")]
             FabricKind::EmbeddedPortals => {
@@ -47,7 +57,7 @@ impl Fabric {
                     .map_err(|error| config.locate("portals4", &[], error))
             }
             #[cfg(feature = "ucx")]
-            FabricKind::Ucx => backend_ucx::Ucx::open(&config.settings.ucx, placement)
+            FabricKind::Ucx => backend_ucx::Ucx::open(&config.settings.ucx, placement, reads_neighbours)
                 .map(|backend| Self(backend.into()))
                 .map_err(|failure| config.locate("ucx", &failure.key, failure.error)),
             #[allow(unreachable_patterns, reason = "a build may have them all")]

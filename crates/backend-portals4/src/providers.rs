@@ -27,7 +27,10 @@ impl Portals4<System> {
         let logical = (config.addressing != crate::config::Addressing::Auto)
             .then_some(config.addressing == crate::config::Addressing::Logical);
         Self::on(
-            System::open(Sizing::wishes(config, ranks, 1 << 14), interface, logical).map_err(lift)?,
+            pml_core::float_env::shielded(|| {
+                System::open(Sizing::wishes(config, ranks, 1 << 14), interface, logical)
+            })
+            .map_err(lift)?,
             config,
             ranks,
         )

@@ -146,7 +146,11 @@ unsafe impl Backend for Ucx {
         let call = if op.is_synchronous() { self.ucp.ucp_tag_send_sync_nbx } else { self.tag_send };
         // SAFETY: the caller's promise.
         let result = unsafe {
-            let kind = if op.is_blocking() { Call::BlockingSend } else { Call::Send };
+            let kind = match (op.is_blocking(), op.is_synchronous()) {
+                (false, _) => Call::Send,
+                (true, false) => Call::BlockingSend,
+                (true, true) => Call::BlockingSynchronousSend,
+            };
             let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), kind);
             call(endpoint, start, count, op.bits().get(), parameters)
         };

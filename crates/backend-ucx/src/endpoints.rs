@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 use std::rc::Rc;
 
 use pml_core::backend::{Events, Outcome, Peer, Token};
+use pml_core::float_env::shielded;
 use pml_core::{Error, Result};
 use ucx_sys::*;
 
@@ -132,22 +133,29 @@ impl Endpoints {
             return Err(Error::PeerDied(peer));
         }
         crate::headroom::to_connect()?;
-        let mut parameters = ucp_ep_params_t {
-            field_mask: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS.into(),
+        // Without the mode the handler hears of less, but UCX would otherwise abort or hang on that too.
+        let parameters = ucp_ep_params_t {
+            field_mask: (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
+                | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
+                | UCP_EP_PARAM_FIELD_ERR_HANDLER)
+                .into(),
             address: remote.address.as_ptr().cast(),
+            err_mode: if remote.handles_errors {
+                UCP_ERR_HANDLING_MODE_PEER
+            } else {
+                UCP_ERR_HANDLING_MODE_NONE
+            },
+            err_handler: ucp_err_handler_t {
+                cb: Some(on_failure),
+                arg: Rc::as_ptr(failures).cast_mut().cast(),
+            },
             ..Default::default()
         };
-        if remote.handles_errors {
-            parameters.field_mask |=
-                u64::from(UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER);
-            parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-            parameters.err_handler =
-                ucp_err_handler_t { cb: Some(on_failure), arg: Rc::as_ptr(failures).cast_mut().cast() };
-        }
+
         let mut handle = null_mut();
         // SAFETY: the worker is live, and the address is another worker's.
         let (status, complaints) =
-            complaints_about(|| unsafe { ucp.ucp_ep_create(worker, &parameters, &mut handle) });
+            complaints_about(|| shielded(|| unsafe { ucp.ucp_ep_create(worker, &parameters, &mut handle) }));
         // The status is the same when no transport fits, which is no death.
         if status == UCS_ERR_UNREACHABLE && complaints.iter().any(|text| text.starts_with("connect(")) {
             return Err(Error::PeerDied(peer));

@@ -1,9 +1,12 @@
 //! UCX aborts, hangs or takes a peer for dead if it runs out of descriptors or memory. So we ask for them first.
 
 use std::os::fd::OwnedFd;
+use std::ptr::null_mut;
 
 use pml_core::{Error, Result};
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use rustix::process::{Resource, getrlimit};
 
 /// Over twice what UCX 1.22 takes with shared memory and one TCP device.
 const DESCRIPTORS: usize = 48;
@@ -21,6 +24,16 @@ fn descriptors(count: usize, purpose: &str) -> Result<()> {
         .map_err(|error| Error::Fabric(format!("UCX needs {count} file descriptors to {purpose}: {error}")))
 }
 
+/// The `posix` transport makes files of over 4 MiB, and the kernel kills a process that passes its limit.
+pub(crate) fn for_files() -> Result<()> {
+    match getrlimit(Resource::Fsize).current {
+        Some(limit @ ..0x50_0000) => Err(Error::Unavailable(format!(
+            "UCX's posix transport needs larger files than the limit of {limit} bytes: raise `ulimit -f`, or allow sysv in transports in [ucx]"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 pub(crate) fn to_connect() -> Result<()> {
     descriptors(TO_CONNECT, "connect")
 }
@@ -28,11 +41,11 @@ pub(crate) fn to_connect() -> Result<()> {
 /// `networked` is how many peers are to be reached through the network even if they are neighbours.
 pub(crate) fn to_start(networked: usize) -> Result<()> {
     descriptors(DESCRIPTORS + FOR_A_NEIGHBOUR * networked.min(MOST_NEIGHBOURS), "start")?;
-    let mut memory = Vec::<u8>::new();
-    memory.try_reserve_exact(MEMORY).map_err(|_| {
-        Error::Fabric(format!("cannot allocate the {} MiB that UCX needs to start", MEMORY >> 20))
-    })?;
-    // Or the compiler would leave the allocation out.
-    std::hint::black_box(memory);
-    Ok(())
+    // Not from the allocator, which might keep it.
+    // SAFETY: the mapping is new, and is removed unused.
+    unsafe {
+        mmap_anonymous(null_mut(), MEMORY, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE)
+            .and_then(|memory| munmap(memory, MEMORY))
+    }
+    .map_err(|_| Error::Fabric(format!("cannot allocate the {} MiB that UCX needs to start", MEMORY >> 20)))
 }

@@ -20,6 +20,9 @@ mod requests;
 mod sentinels;
 mod settings;
 mod signals;
+mod single_copy;
+mod transports;
+mod traps;
 mod worker;
 
 use std::ffi::c_void;
@@ -27,7 +30,7 @@ use std::rc::Rc;
 
 use pml_core::backend::{Description, Peer};
 use pml_core::bootstrap::Placement;
-use pml_core::{Error, Result};
+use pml_core::{Error, Result, float_env};
 use ucx_sys::{Ucp, ucp_ep_h, ucp_request_param_t, ucp_worker_h, ucs_status_ptr_t};
 
 use address::Whereabouts;
@@ -37,6 +40,7 @@ use inbox::Inbox;
 use memory::Memory;
 use requests::Requests;
 use sentinels::Sentinels;
+pub use single_copy::reads_neighbours;
 use worker::Worker;
 pub use worker::networks;
 
@@ -81,12 +85,24 @@ pub struct Ucx {
 unsafe impl Send for Ucx {}
 
 impl Ucx {
-    /// Loads UCX, if need be, and creates a context and a worker for this job.
-    pub fn open(config: &UcxConfig, placement: Placement) -> Result<Self, OpenError> {
+    /// Loads UCX, if need be, and creates a context and a worker for this job. `cma_works` is what
+    /// [`reads_neighbours`] says.
+    pub fn open(config: &UcxConfig, placement: Placement, cma_works: bool) -> Result<Self, OpenError> {
+        let has_traps = float_env::has_traps();
+        float_env::shielded(|| Self::start(config, placement, cma_works, has_traps))
+    }
+
+    fn start(
+        config: &UcxConfig,
+        placement: Placement,
+        cma_works: bool,
+        has_traps: bool,
+    ) -> Result<Self, OpenError> {
         let survives = config.survives_deaths(placement);
         headroom::to_start(if survives { placement.size as usize - 1 } else { 0 })?;
-        let ucp = library::load(config)?;
-        let worker = Worker::create(ucp, config, placement.size as usize, survives)?;
+        let ucp =
+            library::load(config).map(|tables| if has_traps { tables.shielded } else { tables.plain })?;
+        let worker = Worker::create(ucp, config, placement.size as usize, survives, cma_works)?;
         // SAFETY: the worker is live, and ends first.
         let inbox = unsafe { Inbox::of(ucp, worker.handle)? };
         let mut description = Description::new("ucx", "ucx-1");
@@ -96,6 +112,12 @@ impl Ucx {
             let why = "to survive deaths (survive_deaths, or --keep-going) UCX needs a network, such as tcp";
             let error = Error::Config(format!("{why}, and has only {}", description.transports.join(", ")));
             return Err(OpenError { error, key: vec!["transports".into()] });
+        }
+        let mut requests =
+            Requests::new(ucp, worker.request_size()?, datatypes::Generic::new(ucp)?, survives);
+        // Peer error mode leaves it out.
+        if !survives && description.transports.iter().any(|name| name.starts_with("cma/")) {
+            requests.expect_cma(worker.has_own_thresholds);
         }
         Ok(Self {
             ucp,
@@ -108,7 +130,7 @@ impl Ucx {
             inbox,
             unreachable: Vec::new(),
             whereabouts: Whereabouts::ours(survives),
-            requests: Requests::new(ucp, worker.request_size()?, datatypes::Generic::new(ucp)?, survives),
+            requests,
             turns: 0,
             is_stopped: false,
             address: worker.address()?,

@@ -13,13 +13,21 @@ use crate::{UcxConfig, log};
 
 /// UCX patches `munmap` for its registration cache, so it can never be unloaded. Nor can two
 /// versions be loaded side by side: their inner libraries have the same names.
-static LOADED: Mutex<Option<(PathBuf, &'static Ucp)>> = Mutex::new(None);
+static LOADED: Mutex<Option<(PathBuf, Tables)>> = Mutex::new(None);
+
+/// UCX's functions.
+#[derive(Clone, Copy)]
+pub(crate) struct Tables {
+    pub(crate) plain: &'static Ucp,
+    /// For a program that [traps](crate::traps).
+    pub(crate) shielded: &'static Ucp,
+}
 
 /// Loads the library that `config` names, unless this process has it already.
-pub(crate) fn load(config: &UcxConfig) -> Result<&'static Ucp> {
+pub(crate) fn load(config: &UcxConfig) -> Result<Tables> {
     let mut loaded = LOADED.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     let path = &config.library;
-    if let Some((first, ucp)) = &*loaded {
+    if let Some((first, tables)) = &*loaded {
         let clash = || {
             format!(
                 "one process can load one UCX: this one has {}, so it cannot have {}",
@@ -27,18 +35,21 @@ pub(crate) fn load(config: &UcxConfig) -> Result<&'static Ucp> {
                 path.display()
             )
         };
-        return if first == path { Ok(ucp) } else { Err(Error::Config(clash())) };
+        return if first == path { Ok(*tables) } else { Err(Error::Config(clash())) };
     }
 
     let dispositions = Dispositions::save();
-    // SAFETY: the library is UCX, whose functions the bindings describe.
-    let ucp = unsafe { Ucp::new(path) }.map_err(|error| {
+    let open = || {
+        // SAFETY: the library is UCX, whose functions the bindings describe.
+        unsafe { Ucp::new(path) }.map(|ucp| Box::leak(Box::new(ucp))).map_err(|error| {
         let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
         Error::Unavailable(format!(
             "cannot load UCX ({cause}): install it (apt install libucx0, or conda-forge's ucx), or see library in [ucx]"
         ))
-    })?;
-    let ucp: &'static Ucp = Box::leak(Box::new(ucp));
+    })
+    };
+    let (ucp, shielded): (&'static Ucp, _) = (open()?, open()?);
+    crate::traps::shield(shielded, ucp);
     dispositions.restore(ucp);
 
     let (mut major, mut minor, mut patch) = (0, 0, 0);
@@ -51,8 +62,7 @@ pub(crate) fn load(config: &UcxConfig) -> Result<&'static Ucp> {
     }
     // SAFETY: the handler has the type that UCX calls, and lives for ever.
     unsafe { ucp.ucs_log_push_handler(log::to_tracing) };
-    *loaded = Some((path.clone(), ucp));
-    Ok(ucp)
+    Ok(loaded.insert((path.clone(), Tables { plain: ucp, shielded })).1)
 }
 
 pub(crate) fn version(ucp: &Ucp) -> String {

@@ -3,6 +3,8 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
+use std::mem::ManuallyDrop;
+
 use pml_core::{Error, Result};
 use ucx_sys::{ucs_log_func_rc_t, ucs_log_level_t, va_list};
 
@@ -11,15 +13,16 @@ unsafe extern "C" {
 }
 
 thread_local! {
-    static COMPLAINTS: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+    /// It has no destructor, and so still works in an exit handler.
+    static COMPLAINTS: ManuallyDrop<RefCell<Option<Vec<String>>>> = const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
 /// Runs `action`, and returns the warnings and errors that it made UCX log instead of logging them.
 /// They say why a call failed far better than its status does.
 pub(crate) fn complaints_about<T>(action: impl FnOnce() -> T) -> (T, Vec<String>) {
-    COMPLAINTS.set(Some(Vec::new()));
+    COMPLAINTS.with(|complaints| complaints.replace(Some(Vec::new())));
     let value = action();
-    (value, COMPLAINTS.take().unwrap_or_default())
+    (value, COMPLAINTS.with(|complaints| complaints.take()).unwrap_or_default())
 }
 
 /// Adds `complaints` to a failure, or logs them after a success.
@@ -49,12 +52,11 @@ pub(crate) unsafe extern "C" fn to_tracing(
         vsnprintf(buffer.as_mut_ptr(), buffer.len(), format, arguments);
         CStr::from_ptr(buffer.as_ptr()).to_string_lossy()
     };
-    let collect = |complaints: &RefCell<Option<Vec<String>>>| {
+    let collect = |complaints: &ManuallyDrop<RefCell<Option<Vec<String>>>>| {
         complaints.borrow_mut().as_mut().map(|list| list.push(text.to_string()))
     };
     match level {
-        ..=ucx_sys::UCS_LOG_LEVEL_WARN if COMPLAINTS.try_with(collect).is_ok_and(|taken| taken.is_some()) => {
-        }
+        ..=ucx_sys::UCS_LOG_LEVEL_WARN if COMPLAINTS.with(collect).is_some() => {}
         ucx_sys::UCS_LOG_LEVEL_ERROR => tracing::error!(target: "ucx", "{text}"),
         ucx_sys::UCS_LOG_LEVEL_WARN => tracing::warn!(target: "ucx", "{text}"),
         ucx_sys::UCS_LOG_LEVEL_DIAG | ucx_sys::UCS_LOG_LEVEL_INFO | ucx_sys::UCS_LOG_LEVEL_PRINT => {

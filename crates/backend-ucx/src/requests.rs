@@ -21,10 +21,13 @@ use ucx_sys::*;
 
 use crate::datatypes::{Described, Generic};
 use crate::library::{failure, means_death};
+use crate::single_copy;
 
 /// How many requests are allocated at a time.
 const CHUNK: usize = 64;
 
+/// Left to itself, UCX sends eagerly up to at least 5 KiB.
+const ALWAYS_EAGER: usize = 4 << 10;
 /// A status of our own, for a receive that was cancelled because we asked.
 const WITHDRAWN: ucs_status_t = 2;
 /// Another, for a tagged send that UCP has.
@@ -79,8 +82,12 @@ pub(crate) struct Requests {
     /// A copy of one of those, with a datatype or a flag.
     laid_out: ucp_request_param_t,
     generic: Generic,
-    /// No send of up to this length goes by rendezvous.
-    longest_eager: usize,
+    /// The longest send that needs no more than its parameters: a blocking standard one, and any other.
+    plain_blocking: usize,
+    plain: usize,
+    /// Whether a longer one may be read by a neighbour, and the last one that was found readable.
+    has_cma: bool,
+    last_readable: Option<Token>,
     /// Whether an endpoint has failed, or been closed by force.
     any_severed: bool,
     ucp: &'static Ucp,
@@ -90,6 +97,7 @@ pub(crate) struct Requests {
 pub(crate) enum Call {
     Send,
     BlockingSend,
+    BlockingSynchronousSend,
     Recv,
 }
 
@@ -130,7 +138,10 @@ impl Requests {
             },
             laid_out: send,
             generic,
-            longest_eager: 0,
+            plain_blocking: usize::MAX,
+            plain: Limits::LONGEST_BUFFERED,
+            has_cma: false,
+            last_readable: None,
             any_severed: false,
             ucp,
         };
@@ -138,6 +149,23 @@ impl Requests {
         let spare = requests.table.pop().expect("it has just grown");
         requests.set_spare(spare);
         requests
+    }
+
+    /// Has each send that may go by rendezvous checked for whether its receiver could read it.
+    pub(crate) fn expect_cma(&mut self, has_own_thresholds: bool) {
+        self.has_cma = true;
+        (self.plain_blocking, self.plain) =
+            if has_own_thresholds { (0, 0) } else { (Limits::LONGEST_BUFFERED - 1, ALWAYS_EAGER) };
+    }
+
+    /// Asking takes a system call, so a run of sends asks once: the answer stands until its first has finished.
+    fn is_readable(&mut self, token: Token) -> bool {
+        // SAFETY: the table holds only our requests.
+        let is_pending = |&request: &*mut Request| unsafe { (*request).status } == SENDING;
+        if !self.last_readable.and_then(|last| self.table.get(last.index())).is_some_and(is_pending) {
+            self.last_readable = single_copy::is_readable().then_some(token);
+        }
+        self.last_readable.is_some()
     }
 
     #[inline(always)]
@@ -173,32 +201,50 @@ impl Requests {
     /// The buffer's layout must live until the operation finishes.
     #[inline(always)]
     pub(crate) unsafe fn prepare(&mut self, token: Token, buffer: Buffer, call: Call) -> Arguments {
-        let parameters = match call {
-            Call::Send => &self.send,
-            Call::BlockingSend => &self.blocking,
+        let (parameters, plain) = match call {
+            Call::Send => (&self.send, self.plain),
+            Call::BlockingSend => (&self.blocking, self.plain_blocking),
+            Call::BlockingSynchronousSend => (&self.blocking, self.plain),
             Call::Recv => {
                 let request = self.get(token);
                 // SAFETY: the request is this operation's.
                 unsafe { ((*request).status, (*request).received) = (UCS_INPROGRESS, true) };
                 self.recv.request = request.cast();
-                &self.recv
+                (&self.recv, usize::MAX)
             }
         };
-        let request = parameters.request.cast::<Request>();
-        // Over TCP, UCX would send megabytes eagerly. This flag has it choose rendezvous from 256 KiB on.
-        let is_long = call == Call::Send && buffer.len() > Limits::LONGEST_BUFFERED;
-        let mut op_attr_mask = parameters.op_attr_mask | if is_long { UCP_OP_ATTR_FLAG_FAST_CMPL } else { 0 };
-        let Described(start, count, datatype) = match buffer.contiguous() {
-            Some(start) if !is_long => return (start.cast(), buffer.len(), parameters),
-            Some(start) => Described(start.cast(), buffer.len(), 0),
-            // SAFETY: the request is this operation's, and the caller promises the layout.
-            None => unsafe {
-                op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-                (*request).buffer = buffer;
-                self.generic.describe(&raw mut (*request).buffer)
-            },
+        match buffer.contiguous() {
+            Some(start) if buffer.len() <= plain => (start.cast(), buffer.len(), parameters),
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.prepare_apart(token, buffer, call) },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`prepare`](Self::prepare), which has given a receive its request.
+    #[inline(never)]
+    unsafe fn prepare_apart(&mut self, token: Token, buffer: Buffer, call: Call) -> Arguments {
+        self.laid_out = match call {
+            Call::Send => self.send,
+            Call::BlockingSend | Call::BlockingSynchronousSend => self.blocking,
+            Call::Recv => self.recv,
         };
-        self.laid_out = ucp_request_param_t { op_attr_mask, datatype, ..*parameters };
+        // Over TCP, UCX would send megabytes eagerly. This flag has it choose rendezvous from 256 KiB on.
+        if call == Call::Send && buffer.len() > Limits::LONGEST_BUFFERED {
+            self.laid_out.op_attr_mask |= UCP_OP_ATTR_FLAG_FAST_CMPL;
+        }
+        if let Some(start) = buffer.contiguous().filter(|_| !self.has_cma || self.is_readable(token)) {
+            return (start.cast(), buffer.len(), &self.laid_out);
+        }
+        let request = self.laid_out.request.cast::<Request>();
+        // SAFETY: the request is this operation's, and the caller promises the layout.
+        let Described(start, count, datatype) = unsafe {
+            (*request).buffer = buffer;
+            self.generic.describe(&raw mut (*request).buffer)
+        };
+        self.laid_out.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+        self.laid_out.datatype = datatype;
         (start, count, &self.laid_out)
     }
 
@@ -269,7 +315,7 @@ impl Requests {
     /// The receives that have yet to complete, and the sends that may have told their receiver an address.
     pub(crate) fn exposed(&self) -> Vec<Token> {
         let is_exposed = |request: &&Request| match request.status {
-            SENDING => request.buffer.contiguous().is_some() && request.buffer.len() > self.longest_eager,
+            SENDING => request.buffer.contiguous().is_some() && !request.buffer.is_empty(),
             status => status == UCS_INPROGRESS,
         };
         // SAFETY: the table holds only our requests, and no UCP call is under way.

@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use pml_core::Result;
 use pml_core::backend::Peer;
+use pml_core::float_env::shielded;
 use ucx_sys::*;
 
 use crate::UcxConfig;
@@ -49,7 +50,8 @@ impl Sentinels {
                 let worker = match &mut self.worker {
                     Some(worker) => worker,
                     none => none.insert(
-                        Worker::create(ucp, &self.config, 1, false).map_err(|refusal| refusal.error)?,
+                        shielded(|| Worker::create(ucp, &self.config, 1, false, true))
+                            .map_err(|refusal| refusal.error)?,
                     ),
                 };
                 self.handles.insert(peer, endpoints.connect(ucp, worker.handle, peer, &self.failures)?);

@@ -10,12 +10,14 @@ use crate::alarm::Alarm;
 use crate::config::Override;
 use crate::library::{Owned, check, printed};
 use crate::log::{complaints_about, explained};
-use crate::settings::{configure, refused};
-use crate::{OpenError, UcxConfig};
+use crate::settings::{configure, in_effect, refused, suggest};
+use crate::{OpenError, UcxConfig, transports};
 
 pub(crate) struct Worker {
     ucp: &'static Ucp,
     pub(crate) handle: ucp_worker_h,
+    /// Whether it has been told from which length to use rendezvous.
+    pub(crate) has_own_thresholds: bool,
     alarm: Option<Arc<Alarm>>,
     /// In the order of their release.
     _worker: Owned<ucp_worker>,
@@ -28,9 +30,16 @@ impl Worker {
         config: &UcxConfig,
         ranks: usize,
         survives: bool,
+        cma_works: bool,
     ) -> Result<Self, OpenError> {
         let overrides = config.overrides();
         let settings = configure(ucp, &config.presets(survives), &overrides)?;
+        let transports = transports::narrowed(&in_effect(ucp, &settings, "TLS"), cma_works);
+        suggest(ucp, &settings, "TLS", &transports);
+        let names_posix = transports.trim_start_matches('^').split(',').any(|name| name == "posix");
+        if names_posix != transports.starts_with('^') {
+            crate::headroom::for_files()?;
+        }
         let (worker, mut complaints) =
             complaints_about(|| Self::from_settings(ucp, &settings, ranks, config.wakeups));
 
@@ -47,7 +56,9 @@ impl Worker {
             ));
         }
         // What is left of such a complaint is about our presets.
-        complaints.retain(|text| !text.starts_with("invalid configuration"));
+        complaints.retain(|text| {
+            !(text.starts_with("invalid configuration") || worker.is_ok() && transports::is_about_ours(text))
+        });
         explained(worker, &complaints).map_err(|error| {
             Error::Unavailable(format!("{error}; see options, transports and devices in [ucx]")).into()
         })
@@ -86,7 +97,10 @@ impl Worker {
 
         // SAFETY: the worker is live.
         let alarm = wakeups.then(|| unsafe { Alarm::new(ucp, worker.0) }).transpose()?.map(Arc::new);
-        Ok(Self { ucp, handle: worker.0, alarm, _worker: worker, context })
+        let thresholds = ["RNDV_THRESH", "RNDV_SEND_NBR_THRESH"].map(|name| in_effect(ucp, settings, name));
+        let has_own_thresholds =
+            !(thresholds[0].split(',').all(|part| part.ends_with("auto")) && thresholds[1] == "256K");
+        Ok(Self { ucp, handle: worker.0, has_own_thresholds, alarm, _worker: worker, context })
     }
 
     pub(crate) fn context(&self) -> ucp_context_h {

@@ -20,6 +20,7 @@ mod dump;
 mod engine;
 mod envelope;
 mod error;
+pub mod float_env;
 mod idle;
 mod limits;
 mod neighbours;

@@ -73,6 +73,12 @@ pub const UCS_LOG_LEVEL_TRACE_POLL: ucs_log_level_t = 11;
 pub const UCS_LOG_LEVEL_LAST: ucs_log_level_t = 12;
 pub const UCS_LOG_LEVEL_PRINT: ucs_log_level_t = 13;
 pub type ucs_log_level_t = ::std::os::raw::c_uint;
+pub const UCS_CONFIG_PRINT_CONFIG: ucs_config_print_flags_t = 1;
+pub const UCS_CONFIG_PRINT_HEADER: ucs_config_print_flags_t = 2;
+pub const UCS_CONFIG_PRINT_DOC: ucs_config_print_flags_t = 4;
+pub const UCS_CONFIG_PRINT_HIDDEN: ucs_config_print_flags_t = 8;
+pub const UCS_CONFIG_PRINT_COMMENT_DEFAULT: ucs_config_print_flags_t = 16;
+pub type ucs_config_print_flags_t = ::std::os::raw::c_uint;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct ucs_sock_addr {
@@ -612,6 +618,12 @@ pub struct Ucp {
         name: *const ::std::os::raw::c_char,
         value: *const ::std::os::raw::c_char,
     ) -> ucs_status_t,
+    pub ucp_config_print: unsafe extern "C" fn(
+        config: *const ucp_config_t,
+        stream: *mut FILE,
+        title: *const ::std::os::raw::c_char,
+        print_flags: ucs_config_print_flags_t,
+    ),
     pub ucp_get_version: unsafe extern "C" fn(
         major_version: *mut ::std::os::raw::c_uint,
         minor_version: *mut ::std::os::raw::c_uint,
@@ -773,6 +785,7 @@ impl Ucp {
         let ucp_config_read = unsafe { __library.get(b"ucp_config_read\0") }.map(|sym| *sym)?;
         let ucp_config_release = unsafe { __library.get(b"ucp_config_release\0") }.map(|sym| *sym)?;
         let ucp_config_modify = unsafe { __library.get(b"ucp_config_modify\0") }.map(|sym| *sym)?;
+        let ucp_config_print = unsafe { __library.get(b"ucp_config_print\0") }.map(|sym| *sym)?;
         let ucp_get_version = unsafe { __library.get(b"ucp_get_version\0") }.map(|sym| *sym)?;
         let ucp_get_version_string = unsafe { __library.get(b"ucp_get_version_string\0") }.map(|sym| *sym)?;
         let ucp_init_version = unsafe { __library.get(b"ucp_init_version\0") }.map(|sym| *sym)?;
@@ -825,6 +838,7 @@ impl Ucp {
             ucp_config_read,
             ucp_config_release,
             ucp_config_modify,
+            ucp_config_print,
             ucp_get_version,
             ucp_get_version_string,
             ucp_init_version,
@@ -889,6 +903,15 @@ impl Ucp {
         value: *const ::std::os::raw::c_char,
     ) -> ucs_status_t {
         unsafe { (self.ucp_config_modify)(config, name, value) }
+    }
+    pub unsafe fn ucp_config_print(
+        &self,
+        config: *const ucp_config_t,
+        stream: *mut FILE,
+        title: *const ::std::os::raw::c_char,
+        print_flags: ucs_config_print_flags_t,
+    ) {
+        unsafe { (self.ucp_config_print)(config, stream, title, print_flags) }
     }
     pub unsafe fn ucp_get_version(
         &self,

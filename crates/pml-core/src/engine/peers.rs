@@ -116,7 +116,7 @@ impl<B: Backend> Engine<B> {
             let _span = tracing::debug_span!("connect", fabric = description.name).entered();
             // SAFETY: each has our dialect and a true checksum.
             unsafe { self.backend.connect(&new)? };
-            tracing::debug!(peers = new.len(), "added");
+            tracing::debug!(fabric = description.name, "added {} peers", new.len());
         }
         for ((identity, same_host, watch), (peer, _)) in identities.into_iter().zip(new) {
             self.peers.by_name.insert(identity.name, peer);

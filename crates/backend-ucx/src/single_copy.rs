@@ -1,0 +1,48 @@
+//! Whether neighbours may reach into each other's memory, as UCX's `cma` transport does.
+//!
+//! The kernel refuses that between user namespaces, and to all but root if the target is not dumpable. UCX tries
+//! it only on itself, and when a later copy is refused it aborts or loses the endpoint.
+
+use std::io::IoSliceMut;
+
+use pml_core::Result;
+use pml_core::bootstrap::Job;
+use rustix::process::{DumpableBehavior, PTracer, dumpable_behavior, set_ptracer};
+
+/// Says whether this rank can read each of its neighbours. Every rank must call it.
+///
+/// UCX uses a transport only if both sides have it, so the ranks need not agree.
+pub fn reads_neighbours(job: &mut Job) -> Result<bool> {
+    // UCX lifts Yama's rule too, but only as it starts. It fails where there is no such rule.
+    let _ = set_ptracer(PTracer::Any);
+    let (pid, host) = (std::process::id(), job.host());
+    // Never freed, since a neighbour may look at any time. It holds its own address.
+    let mark: &mut usize = Box::leak(Box::new(0));
+    *mark = std::ptr::from_mut(mark).expose_provenance();
+    let offers = job.exchange(format!("{pid} {mark} {host}").as_bytes())?;
+    Ok(offers.iter().all(|offer| {
+        let offer = String::from_utf8_lossy(offer);
+        match offer.splitn(3, ' ').collect::<Vec<&str>>()[..] {
+            [pid, mark, theirs] if theirs == host => pid
+                .parse()
+                .ok()
+                .zip(mark.parse().ok())
+                .is_some_and(|(pid, mark)| read(pid, mark) == Some(mark)),
+            _ => true,
+        }
+    }))
+}
+
+fn read(pid: libc::pid_t, address: usize) -> Option<usize> {
+    let mut word = [0; size_of::<usize>()];
+    let ours = IoSliceMut::new(&mut word);
+    let theirs = libc::iovec { iov_base: address as *mut _, iov_len: ours.len() };
+    // SAFETY: an `IoSliceMut` is an iovec, and the kernel checks the other side.
+    let len = unsafe { libc::process_vm_readv(pid, (&raw const ours).cast(), 1, &theirs, 1, 0) };
+    (len == word.len() as isize).then(|| usize::from_ne_bytes(word))
+}
+
+/// A process can give this up at any time, and nothing but a system call tells.
+pub(crate) fn is_readable() -> bool {
+    dumpable_behavior() == Ok(DumpableBehavior::Dumpable)
+}
