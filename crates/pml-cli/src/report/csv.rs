@@ -46,13 +46,7 @@ pub(super) fn render(summary: &Summary) -> Result<Vec<u8>> {
             let (number, is_depth) = (row.scale.number(), matches!(row.scale, Scale::Depth(_)));
             writer.serialize(Line {
                 job,
-                hosts: inert(
-                    &run.machines
-                        .iter()
-                        .map(|machine| machine.host.as_str())
-                        .collect::<Vec<&str>>()
-                        .join(" "),
-                ),
+                hosts: inert(&run.hosts().join(" ")),
                 series: inert(&series.name),
                 library: inert(&series.library),
                 transport: inert(&series.transport),

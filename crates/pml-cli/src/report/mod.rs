@@ -2,6 +2,7 @@
 
 mod csv;
 mod html;
+mod limits;
 mod plot;
 mod results;
 mod summary;
@@ -10,8 +11,9 @@ mod table;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use self::limits::{Intake, MOST_SERIES};
 pub(crate) use self::results::{Figure, Machine, Results, Run, Scale, Series};
 use self::summary::Summary;
 use crate::output;
@@ -44,15 +46,22 @@ pub(crate) struct Outputs {
 }
 
 pub(crate) fn main(Arguments { files, outputs }: &Arguments) -> Result<ExitCode> {
-    let mut runs = Vec::new();
+    let (mut runs, mut intake, mut columns) = (Vec::new(), Intake::default(), 0);
     for path in files {
-        for run in Results::read(path).with_context(|| path.display().to_string())?.runs {
+        for run in Results::read(path, &mut intake).with_context(|| path.display().to_string())?.runs {
             // A merged file may be given beside one of its parts.
             if !runs.contains(&run) {
+                columns += run.series.len().max(1);
+                ensure!(
+                    columns <= MOST_SERIES,
+                    "{}: a report may have at most {MOST_SERIES} series",
+                    path.display()
+                );
                 runs.push(run);
             }
         }
     }
+
     outputs.check(files)?;
     outputs.publish(&Results::of(runs)).map(|()| ExitCode::SUCCESS)
 }
@@ -69,7 +78,8 @@ impl Outputs {
 
     /// Writes the files and prints the table. One that fails does not stop the others.
     pub(crate) fn publish(&self, results: &Results) -> Result<()> {
-        let summary = Summary::of(results);
+        let summary = Summary::of(results)?;
+        let table = table::render(&summary)?;
         let write = |path: &Option<PathBuf>, render: &dyn Fn() -> Result<Vec<u8>>| {
             path.as_deref().map_or(Ok(()), |path| output::write(path, &render()?))
         };
@@ -77,9 +87,7 @@ impl Outputs {
             write(&self.json, &|| Ok(serde_json::to_vec(results)?)),
             write(&self.csv, &|| csv::render(&summary)),
             write(&self.html, &|| Ok(html::render(&summary)?.into())),
-            output::for_people(&self.paths())
-                .write_all(table::render(&summary).as_bytes())
-                .map_err(Into::into),
+            output::for_people(&self.paths()).write_all(table.as_bytes()).map_err(Into::into),
         ];
         outcomes.into_iter().collect()
     }

@@ -6,6 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::limits::{Intake, LONGEST_NAME, NOT_RESULTS};
+
 const FORMAT: &str = "pml-bench/1";
 
 #[derive(Serialize, Deserialize)]
@@ -110,23 +112,49 @@ impl fmt::Display for Machine {
     }
 }
 
+impl Run {
+    pub(super) fn hosts(&self) -> Vec<&str> {
+        self.machines.iter().map(|machine| machine.host.as_str()).collect()
+    }
+
+    /// These stand in many lines of an output.
+    fn check_names(&self) -> Result<()> {
+        let check = |what: &str, name: &str| {
+            ensure!(
+                name.len() <= LONGEST_NAME,
+                "{what} has {} bytes, and may have at most {LONGEST_NAME}",
+                name.len()
+            );
+            Ok(())
+        };
+        check("a job's list of hosts", &self.hosts().join(" "))?;
+        for Series { name, library, transport, unpaired, figures, .. } in &self.series {
+            let headings = [name, library, transport].into_iter().chain(unpaired);
+            headings.into_iter().try_for_each(|heading| check("a series' name or description", heading))?;
+            let mut labels = figures.iter().flat_map(|figure| [&figure.measure, &figure.unit]);
+            labels.try_for_each(|label| check("a figure's measure or unit", label))?;
+        }
+        Ok(())
+    }
+}
+
 impl Results {
     pub(crate) fn of(runs: Vec<Run>) -> Self {
         Self { format: FORMAT.into(), runs }
     }
 
-    pub(super) fn read(path: &Path) -> Result<Self> {
+    pub(super) fn read(path: &Path, intake: &mut Intake) -> Result<Self> {
         #[derive(Deserialize)]
         struct Label {
             format: String,
         }
-        let text = std::fs::read_to_string(path)?;
-        let text = text.trim_start_matches('\u{feff}');
-        let Label { format } = serde_json::from_str(text).context("it is not the JSON of `pml bench`")?;
+        let text = &intake.read(path)?;
+        let Label { format } = serde_json::from_str(text).context(NOT_RESULTS)?;
         ensure!(format == FORMAT, "its format is {format:?}, and this version reads {FORMAT:?}");
         let results: Self = serde_json::from_str(text)?;
         ensure!(results.runs.iter().any(|run| !run.series.is_empty()), "it has no series");
         for run in &results.runs {
+            run.check_names()?;
             for Series { name, against, figures, .. } in &run.series {
                 ensure!(
                     against.is_none_or(|place| place < run.series.len()),

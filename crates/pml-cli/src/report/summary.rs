@@ -1,5 +1,10 @@
 //! Medians and ratios, in rows and columns. Every output is drawn from this.
 
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::{Result, ensure};
+
+use super::limits::MOST_CELLS;
 use super::results::{Figure, Results, Run, Scale, Series};
 
 /// A median and its quartiles.
@@ -63,7 +68,7 @@ pub(super) struct Summary<'a> {
 }
 
 impl<'a> Summary<'a> {
-    pub(super) fn of(Results { runs, .. }: &'a Results) -> Self {
+    pub(super) fn of(Results { runs, .. }: &'a Results) -> Result<Self> {
         let mut columns = Vec::new();
         for (job, run) in (1..).zip(runs) {
             let first = columns.len();
@@ -77,19 +82,27 @@ impl<'a> Summary<'a> {
                 });
             }
         }
-        let key = |figure: &'a Figure| (figure.measure.as_str(), figure.unit.as_str(), figure.scale);
-        let all: Vec<_> = columns.iter().flat_map(|column| &column.series.figures).map(key).collect();
-        let mut keys = all.clone();
-        keys.sort_by_cached_key(|&(measure, unit, scale)| {
-            (all.iter().position(|first| (first.0, first.1) == (measure, unit)), scale)
-        });
-        keys.dedup();
+        // By the place of the measure's first figure, and then by size.
+        let (mut measures, mut figures) = (HashMap::new(), BTreeMap::<_, HashMap<usize, &[f64]>>::new());
+        for (place, column) in columns.iter().enumerate() {
+            for Figure { measure, scale, unit, samples } in &column.series.figures {
+                let (name, next) = ((measure.as_str(), unit.as_str()), measures.len());
+                let key = (*measures.entry(name).or_insert(next), *scale, name);
+                figures.entry(key).or_default().entry(place).or_insert(samples);
+            }
+        }
+        let (rows, series) = (figures.len(), columns.len());
+        ensure!(
+            rows * series <= MOST_CELLS,
+            "{rows} rows of {series} series are too many: a report may have at most {MOST_CELLS} cells"
+        );
 
-        let row = |wanted @ (measure, unit, scale): (&'a str, &'a str, Scale)| {
-            let samples = |place: usize| {
-                Some(&columns[place].series.figures.iter().find(|&figure| key(figure) == wanted)?.samples)
-            };
-            let spread = |place: usize| Spread::of(samples(place)?.iter().copied());
+        let row = |((_, scale, (measure, unit)), by_column): (_, HashMap<usize, &[f64]>)| {
+            let samples = |place: usize| by_column.get(&place).copied();
+            let spreads: Vec<_> =
+                (0..series).map(|place| Spread::of(samples(place)?.iter().copied())).collect();
+            let spread = |place: usize| spreads[place];
+
             let ratio = |place: usize| match columns[place].against? {
                 // A share may well be zero.
                 _ if unit == "%" => None,
@@ -106,7 +119,7 @@ impl<'a> Summary<'a> {
                 .collect();
             Row { measure, scale, unit, cells }
         };
-        Self { runs, rows: keys.into_iter().map(row).collect(), columns }
+        Ok(Self { runs, rows: figures.into_iter().map(row).collect(), columns })
     }
 
     pub(super) fn title(&self, place: usize) -> String {
@@ -144,14 +157,13 @@ impl<'a> Summary<'a> {
     /// Where and how each job ran, and what it left out.
     pub(super) fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        for (job, Run { version, started, machines, notes: own, .. }) in (1..).zip(self.runs) {
-            let hosts: Vec<&str> = machines.iter().map(|machine| machine.host.as_str()).collect();
+        for (job, run @ Run { version, started, machines, notes: own, .. }) in (1..).zip(self.runs) {
             let mut kinds: Vec<String> = machines.iter().map(ToString::to_string).collect();
             kinds.dedup();
             let job = if self.runs.len() > 1 { format!("Job {job}: ") } else { String::new() };
             notes.push(format!(
                 "{job}Two ranks, on {} ({}); pml {version}, {started}.",
-                hosts.join(" and "),
+                run.hosts().join(" and "),
                 kinds.join("; ")
             ));
             notes.extend(own.iter().cloned());

@@ -168,6 +168,41 @@ fn a_file_as_an_editor_saves_it_is_read_and_a_wrong_one_is_named() {
     }
 }
 
+fn input_past_a_limit_is_refused_in_little_memory() {
+    let figure = |measure: String| json!({ "measure": measure, "bytes": 8, "unit": "s", "samples": [1] });
+    let series = |name: &str, figures: Vec<Value>| json!({ "name": name, "figures": figures });
+    let file = |series: Vec<Value>| {
+        let run = json!({ "version": "", "started": "", "machines": [], "series": series });
+        json!({ "format": "pml-bench/1", "runs": [run] }).to_string()
+    };
+    let each_its_own_row =
+        |count: usize| (0..count).map(|row| series("", vec![figure(row.to_string())])).collect();
+    let rows = (0..150).map(|row| figure(format!("{row}{}", "\n".repeat(500)))).collect();
+    let mut tall = vec![series(&"x".repeat(500), vec![]); 500];
+    tall.push(series("", rows));
+    let one = file(each_its_own_row(1));
+
+    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("large.json");
+    let refuses = |path: &std::path::Path, limit: &str| {
+        expect(limited("prlimit").args(["--data=100000000", PML, "report"]).arg(path), 1, &[limit]);
+    };
+    refuses("/dev/zero".as_ref(), "at most 16 MiB");
+    for (text, limit) in [
+        (file(vec![series(&"x\n".repeat(20_000), vec![])]), "at most 512"),
+        (file(each_its_own_row(3000)), "at most 512 series"),
+        (file(each_its_own_row(500)), "at most 100000 cells"),
+        (file(tall), "at most 8000000"),
+        (
+            one.replace("\"series\":[", &format!("\"series\":[{}", "{},".repeat(5_000_000))),
+            "200000 other values",
+        ),
+        (one.replace("[1]", &format!("[{}1]", "1,".repeat(8_000_000))), "1000000 numbers"),
+    ] {
+        std::fs::write(&path, text).unwrap();
+        refuses(&path, limit);
+    }
+}
+
 pub(crate) fn trials() -> Vec<Trial> {
     let mut trials = tests![
         no_rank_goes_on_while_the_other_needs_its_calls,
@@ -177,6 +212,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_ratio_is_the_median_of_the_rounds_ratios,
         separate_jobs_merge_unpaired_and_other_hardware_is_flagged,
         names_stay_text,
+        input_past_a_limit_is_refused_in_little_memory,
         a_file_as_an_editor_saves_it_is_read_and_a_wrong_one_is_named,
     ];
     let on_ucx = tests![every_measure_has_fifteen_rounds_beside_the_bare_fabrics];
