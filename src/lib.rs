@@ -78,7 +78,7 @@ pub mod testing {
 
 /// How the ranks of a job find each other.
 pub mod bootstrap {
-    pub use pml_bootstrap::{Solo, detect};
+    pub use pml_bootstrap::{Solo, abort, detect, disconnect};
     pub use pml_core::bootstrap::{Bootstrap, Job, Placement};
 }
 

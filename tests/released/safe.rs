@@ -22,6 +22,8 @@ has! {
     open_with => fn(&Config, Box<dyn Bootstrap>) -> Result<Pml<Fabric, Shared>>;
     log_to_stderr => fn() -> Result<()>;
     detect => fn() -> Result<Box<dyn Bootstrap>>;
+    abort => fn(i32) -> !;
+    disconnect => fn();
     || Box::new(Solo::default()) => fn() -> Box<dyn Bootstrap>;
     testing::on_ranks => fn(usize, Duration, fn() -> Result<()>);
     [Access::READ, Access::WRITE, Access::READ_WRITE] => [Access; 3];

@@ -1,7 +1,9 @@
 //! Rank, size, address exchange and fence, from whichever launcher started this process; and a
 //! launcher of our own, for the ranks of one host.
 
+mod abort;
 pub mod launch;
+mod lifeline;
 mod pmi;
 mod pmix;
 mod session;
@@ -10,8 +12,10 @@ pub mod testing;
 
 use std::env;
 
+pub use abort::abort;
 use pml_core::bootstrap::Bootstrap;
 use pml_core::{Error, Result};
+pub use session::disconnect;
 use session::{Launcher, Member};
 pub use solo::Solo;
 

@@ -1,11 +1,14 @@
 //! A process's one connection to its launcher, which any number of jobs share.
 
+use std::os::fd::BorrowedFd;
 use std::sync::{Mutex, PoisonError};
-use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use pml_core::bootstrap::Bootstrap;
-use pml_core::{Error, Rank, Result};
+use pml_core::{Error, Rank, Result, float_env};
+
+use crate::abort::{self, Messenger};
+use crate::lifeline::Lifeline;
 
 /// The longest that a fence leaves the fabric without progress.
 const LONGEST_NAP: Duration = Duration::from_millis(10);
@@ -41,8 +44,16 @@ pub(crate) trait Launcher: Send {
     fn leave_fence(&mut self, within: Duration) -> Result<bool>;
 
     fn finalize(&mut self);
-
-    fn abort(&mut self, code: i32);
+    /// Whether [`resume`](Self::resume) can undo that.
+    fn can_resume(&self) -> bool {
+        false
+    }
+    fn resume(&mut self) -> Result<()> {
+        Ok(())
+    }
+    fn messenger(&self) -> Messenger;
+    /// What hangs up when the launcher has gone. It is never closed.
+    fn lifeline(&self) -> BorrowedFd<'static>;
 }
 
 static SESSION: Mutex<Option<Session>> = Mutex::new(None);
@@ -52,17 +63,86 @@ struct Session {
     /// Jobs begun, and those of them that have not finished in good order.
     begun: u32,
     unfinished: u32,
-    /// The thread that began the last.
-    thread: ThreadId,
+    /// The thread that began the last, and the process: a forked child has only a copy of all this.
+    thread: libc::pthread_t,
+    process: u32,
+    /// While any job is unfinished.
+    lifeline: Option<Lifeline>,
+    is_finalized: bool,
+    /// Whether no job is to follow those that are under way.
+    is_leaving: bool,
 }
 
-/// A connection cannot be opened again once it has been finalized, so that waits for the process's
-/// exit. If a job is unfinished it is left out, which tells the launcher that this rank failed.
-extern "C" fn say_goodbye() {
-    if let Ok(mut session) = SESSION.try_lock()
-        && let Some(session) = session.as_mut().filter(|session| session.unfinished == 0)
-    {
-        session.launcher.finalize();
+impl Session {
+    fn open(connect: crate::Connect, thread: libc::pthread_t) -> Result<Self> {
+        let launcher = float_env::shielded(connect)?;
+        abort::set_messenger(launcher.messenger());
+        if !launcher.can_resume() {
+            // SAFETY: the function is sound to call at any time.
+            unsafe { libc::atexit(disconnect_at_exit) };
+        }
+        let process = std::process::id();
+        Ok(Self {
+            launcher,
+            begun: 0,
+            unfinished: 0,
+            thread,
+            process,
+            lifeline: None,
+            is_finalized: false,
+            is_leaving: false,
+        })
+    }
+
+    fn begin_job(&mut self) -> Result<()> {
+        if self.is_finalized {
+            if !self.launcher.can_resume() {
+                return Err(problem("this process has disconnected from it, and it takes no rank back"));
+            }
+            self.launcher.resume()?;
+            self.is_finalized = false;
+        }
+        abort::set_connected(true);
+        if self.lifeline.is_none() {
+            // A process that can have no thread is still told of the launcher's death by its next fence.
+            self.lifeline = Lifeline::watch(self.launcher.lifeline()).ok();
+        }
+        (self.begun, self.unfinished) = (self.begun + 1, self.unfinished + 1);
+        Ok(())
+    }
+
+    /// A launcher takes a rank that ends without finalizing for a failure. Most cannot be spoken to afterwards,
+    /// so they are told only once no job can follow.
+    fn finalize_if_idle(&mut self) {
+        if self.unfinished == 0 && self.process == std::process::id() {
+            self.lifeline = None;
+            if (self.is_leaving || self.launcher.can_resume())
+                && !std::mem::replace(&mut self.is_finalized, true)
+            {
+                abort::set_connected(false);
+                self.launcher.finalize();
+            }
+        }
+    }
+
+    fn leave(&mut self) {
+        self.is_leaving = true;
+        self.finalize_if_idle();
+    }
+}
+
+/// Tells the launcher that this process will start no further instance, once the last has been finalized.
+///
+/// Another launcher than `pml run` otherwise hears that as the process exits, and takes a rank that calls
+/// `exec` or `_exit` for one that has failed. An MPI calls this in its finalize.
+pub fn disconnect() {
+    SESSION.lock().unwrap_or_else(PoisonError::into_inner).as_mut().map(Session::leave);
+}
+
+extern "C" fn disconnect_at_exit() {
+    // Whoever holds the lock is in mid-job.
+    if let Ok(mut session) = SESSION.try_lock() {
+        session.as_mut().map(Session::leave);
     }
 }
 
@@ -79,26 +159,22 @@ pub(crate) struct Member {
 
 impl Member {
     pub(crate) fn join(connect: crate::Connect) -> Result<Self> {
-        let thread = thread::current().id();
+        // SAFETY: it only names this thread, and needs no thread-local storage of Rust's.
+        let thread = unsafe { libc::pthread_self() };
         let mut session = SESSION.lock().unwrap_or_else(PoisonError::into_inner);
         let session = match &mut *session {
             Some(session) => session,
-            closed => {
-                let session =
-                    closed.insert(Session { launcher: connect()?, begun: 0, unfinished: 0, thread });
-                // SAFETY: the function is sound to call at any time.
-                unsafe { libc::atexit(say_goodbye) };
-                session
-            }
+            closed => closed.insert(Session::open(connect, thread)?),
         };
+
         // The launcher has one barrier, and could not tell two threads' fences apart.
         if session.unfinished > 0 && session.thread != thread {
             return Err(problem(
                 "another thread has an instance open on it: start one for each thread with `Comm::into_bootstrap`",
             ));
         }
-        (session.thread, session.begun, session.unfinished) =
-            (thread, session.begun + 1, session.unfinished + 1);
+        session.begin_job()?;
+        session.thread = thread;
         Ok(Self { seat: session.launcher.seat(), job: session.begun })
     }
 
@@ -145,13 +221,18 @@ impl Bootstrap for Member {
     }
 
     fn finish(&mut self) -> Result<()> {
-        in_session(|session| session.unfinished -= 1);
+        in_session(|session| {
+            session.unfinished -= 1;
+            session.finalize_if_idle();
+        });
         Ok(())
     }
 
     fn abort(&mut self, code: i32) -> ! {
-        in_session(|session| session.launcher.abort(code));
-        // Our exit ends the job too, should the launcher not have heard.
-        std::process::exit(code)
+        abort::abort(code)
+    }
+
+    fn abort_function(&self) -> Option<fn(i32) -> !> {
+        Some(abort::abort)
     }
 }

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use pml_core::bootstrap::Bootstrap;
 use pml_core::{Error, Rank, Result};
 
+use crate::abort::exit_at_once;
+
 /// The bootstrap of a process that no launcher started.
 #[derive(Debug, Default)]
 pub struct Solo(HashMap<String, Vec<u8>>);
@@ -34,6 +36,10 @@ impl Bootstrap for Solo {
     }
 
     fn abort(&mut self, code: i32) -> ! {
-        std::process::exit(code)
+        exit_at_once(code)
+    }
+
+    fn abort_function(&self) -> Option<fn(i32) -> !> {
+        Some(exit_at_once)
     }
 }

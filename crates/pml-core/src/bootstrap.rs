@@ -48,6 +48,12 @@ pub trait Bootstrap: Send + 'static {
 
     /// Ends the whole job with exit code `code`.
     fn abort(&mut self, code: i32) -> !;
+
+    /// The same, for a caller that cannot wait for whoever has the bootstrap.
+    #[doc(hidden)]
+    fn abort_function(&self) -> Option<fn(i32) -> !> {
+        None
+    }
 }
 
 /// What a fabric needs to know of a job before it is opened.

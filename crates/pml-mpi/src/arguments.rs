@@ -159,9 +159,3 @@ pub(crate) fn count(count: impl Into<Wide>) -> Result<usize> {
 pub(crate) fn or_undefined<Int: TryFrom<usize> + From<c_int>>(value: Option<usize>) -> Int {
     value.and_then(|value| value.try_into().ok()).unwrap_or(UNDEFINED.into())
 }
-
-/// A result for a query that fails when it does not fit.
-pub(crate) fn narrow<Int: TryFrom<usize>>(value: usize) -> Result<Int> {
-    let too_large = |_| crate::failure::failure!(ERR_VALUE_TOO_LARGE, "{value} needs the function's _c form");
-    value.try_into().map_err(too_large)
-}

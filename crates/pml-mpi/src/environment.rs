@@ -3,8 +3,8 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, ThreadId};
 
+use pml::Rank;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use crate::abi::*;
@@ -13,19 +13,53 @@ use crate::export::{export, symbols};
 use crate::failure::{Result, ensure, failure};
 use crate::instance::{self, Either, either, instance};
 use crate::state::{CONCURRENT, State, state};
-use crate::{comm, datatype, group, short};
+use crate::{comm, datatype, errhandler, group, short};
 
-/// The thread level, and the thread that chose it.
-static STARTED: OnceLock<(c_int, ThreadId)> = OnceLock::new();
+/// What any thread may ask at any time, and so must not be found through the instance.
+pub(crate) struct Started {
+    level: c_int,
+    main_thread: libc::pthread_t,
+    pub(crate) rank: Rank,
+    fabric: String,
+}
+
+static STARTED: OnceLock<Started> = OnceLock::new();
 static FINALIZED: AtomicBool = AtomicBool::new(false);
+
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it only names this thread.
+    unsafe { libc::pthread_self() }
+}
+
+/// What C's standard output keeps back is lost when the launcher kills this rank. So it keeps nothing where
+/// the launcher joins a line's pieces, and otherwise only an unfinished line.
+fn unbuffer_output(ranks: u32) {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    let mode = match std::env::var_os("PML_JOINS_LINES") {
+        Some(_) => libc::_IONBF,
+        None if ranks > 1 => libc::_IOLBF,
+        None => return,
+    };
+    // SAFETY: glibc lets a stream that is in use change its mode.
+    unsafe {
+        libc::fflush(stdout);
+        libc::setvbuf(stdout, std::ptr::null_mut(), mode, 0);
+    }
+}
 
 fn init(level: c_int) -> Result<()> {
     ensure!(STARTED.get().is_none(), ERR_OTHER, "MPI has been initialized already");
+
     let started = match level {
         THREAD_SINGLE | THREAD_FUNNELED | THREAD_SERIALIZED => Either::Alone(pml::init()?),
         THREAD_MULTIPLE => Either::Shared(pml::init_shared()?),
         _ => return Err(failure!(ERR_ARG, "{level} is no thread level")),
     };
+    let (rank, size, fabric) =
+        either!(&started, pml => (pml.world().rank(), pml.world().size(), pml.description()));
+    unbuffer_output(size);
     // SAFETY: this is init.
     unsafe {
         if let Either::Alone(pml) = &started {
@@ -37,7 +71,8 @@ fn init(level: c_int) -> Result<()> {
     datatype::predefine();
     group::predefine();
     comm::predefine()?;
-    STARTED.get_or_init(|| (level, thread::current().id()));
+    let fabric = format!(" on {} {}", fabric.name, fabric.version);
+    STARTED.get_or_init(|| Started { level, main_thread: this_thread(), rank, fabric });
     Ok(())
 }
 
@@ -50,17 +85,17 @@ fn finalize() -> Result<()> {
     };
     let ended = instance.map(|instance| either!(instance, pml => pml.finalize()));
     // Only now, because unfinished operations may have needed what the tables hold.
-    drop(state(|state| {
-        let errors = std::mem::replace(&mut state.errors, State::EMPTY.errors);
-        std::mem::replace(state, State { errors, ..State::EMPTY })
-    }));
+    drop(state(|state| std::mem::replace(state, State::EMPTY)));
+    errhandler::forget_communicators();
+    pml::bootstrap::disconnect();
+
     CONCURRENT.store(true, Ordering::Relaxed);
     FINALIZED.store(true, Ordering::Release);
     Ok(ended.transpose().map(drop)?)
 }
 
-fn started() -> Result<(c_int, ThreadId)> {
-    instance().map(|_| *STARTED.wait())
+pub(crate) fn started() -> Result<&'static Started> {
+    STARTED.get().filter(|_| !FINALIZED.load(Ordering::Acquire)).ok_or_else(instance::not_running)
 }
 
 fn seconds(time: Timespec) -> f64 {
@@ -81,7 +116,7 @@ export! {
     }
 
     fn Abort(_comm: Handle, code: c_int) {
-        instance::abort(code)
+        pml::bootstrap::abort(code)
     }
 
     fn Initialized(flag: Ref<c_int>) {
@@ -93,11 +128,11 @@ export! {
     }
 
     fn Query_thread(provided: Ref<c_int>) {
-        provided.set(started()?.0)
+        provided.set(started()?.level)
     }
 
     fn Is_thread_main(flag: Ref<c_int>) {
-        flag.set(started()?.1 == thread::current().id())
+        flag.set(started()?.main_thread == this_thread())
     }
 
     fn Get_version(version: Ref<c_int>, subversion: Ref<c_int>) {
@@ -109,8 +144,7 @@ export! {
     }
 
     fn Get_library_version(version: Ref<c_char>, len: Ref<c_int>) {
-        let fabric = STARTED.get().and(instance::current()).map(|instance| either!(instance, pml => pml.description()));
-        let fabric = fabric.map_or(String::new(), |fabric| format!(" on {} {}", fabric.name, fabric.version));
+        let fabric = started().map_or("", |started| &started.fabric);
         let text = format!("fabric-pml {}{fabric}, which is not a whole MPI", env!("CARGO_PKG_VERSION"));
         version.set_text(&text, MAX_LIBRARY_VERSION_STRING, len)
     }

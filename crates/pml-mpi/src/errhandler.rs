@@ -3,26 +3,49 @@
 //! A function returns its error's class as the code, so that programs may compare either. The string
 //! for that code has the cause, until the thread's next error.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ffi::{c_char, c_int};
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::abi::*;
 use crate::arguments::{Argument, Ref};
+use crate::environment::started;
 use crate::export::export;
 use crate::failure::{Failure, Result, ensure, failure};
-use crate::instance::instance;
-use crate::state::{FIRST_HANDLE, State, state};
+use crate::state::{FIRST_HANDLE, state};
 
 type Function = unsafe extern "C" fn(*mut Handle, *mut c_int, ...);
 
 impl Argument for Option<Function> {}
 
-/// The program's own handlers, classes and codes. They are never removed.
-pub(crate) struct Errors {
+/// All that an error needs if it is on no communicator. Any thread may raise or look up one at any time, so
+/// this has a lock of its own at every thread level.
+struct Errors {
+    /// The program's own handlers, and the class and string of each code above `MPI_ERR_LASTCODE`. They are
+    /// never removed.
     handlers: Vec<Function>,
-    /// The class and the string of each code above `MPI_ERR_LASTCODE`.
     codes: Vec<(c_int, String)>,
+    /// The handlers that the program has chosen for these two.
+    of_self: Option<Handle>,
+    of_world: Option<Handle>,
+}
+
+fn errors() -> MutexGuard<'static, Errors> {
+    static ERRORS: Mutex<Errors> =
+        Mutex::new(Errors { handlers: Vec::new(), codes: Vec::new(), of_self: None, of_world: None });
+    ERRORS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub(crate) fn last_code() -> c_int {
+    errors().last_code()
+}
+
+/// Follows finalize.
+pub(crate) fn forget_communicators() {
+    let errors = &mut *errors();
+    (errors.of_self, errors.of_world) = (None, None);
 }
 
 /// Whose handler takes a request's error: a communicator's, or the one that it had when it was freed.
@@ -49,21 +72,26 @@ impl Blame {
 
     /// An error on no communicator is `MPI_COMM_SELF`'s. Before MPI 4 it was the world's, and still is
     /// for a program that has set no handler on the former.
-    fn resolve(self, state: &State) -> (Handle, Handle) {
+    fn resolve(self) -> (Handle, Handle) {
         let comm = Handle(self.0 as u32 as usize);
-        let chosen = |comm: Handle| Some((comm, state.comms.get(comm).ok()?.handler?));
-        match self.0 >> 32 {
-            0 if state.comms.get(comm).is_ok() => chosen(comm),
-            0 => chosen(COMM_SELF).or(chosen(COMM_WORLD)),
-            handler => Some((comm, Handle(handler as usize))),
+        if let handler @ 1.. = self.0 >> 32 {
+            return (comm, Handle(handler as usize));
         }
-        .unwrap_or((comm, ERRORS_ARE_FATAL))
+        // With no communicator, the call may be one that must not touch the state.
+        let entry = (comm.0 > COMM_NULL.0)
+            .then(|| state(|state| state.comms.get(comm).ok().map(|entry| entry.handler)));
+        let chosen = match entry.flatten() {
+            Some(handler) => Some(comm).zip(handler),
+            None => {
+                let errors = errors();
+                Some(COMM_SELF).zip(errors.of_self).or(Some(COMM_WORLD).zip(errors.of_world))
+            }
+        };
+        chosen.unwrap_or((comm, ERRORS_ARE_FATAL))
     }
 }
 
 impl Errors {
-    pub(crate) const NONE: Self = Self { handlers: Vec::new(), codes: Vec::new() };
-
     fn function(&self, handler: Handle) -> Option<Function> {
         self.handlers.get(handler.0.checked_sub(FIRST_HANDLE)?).copied()
     }
@@ -78,7 +106,7 @@ impl Errors {
         Ok(())
     }
 
-    pub(crate) fn last_code(&self) -> c_int {
+    fn last_code(&self) -> c_int {
         ERR_LASTCODE + self.codes.len() as c_int
     }
 
@@ -103,8 +131,9 @@ impl Errors {
 }
 
 thread_local! {
-    /// The code of the thread's last error, and its function and cause.
-    static LAST: RefCell<(c_int, String)> = const { RefCell::new((-1, String::new())) };
+    /// The code of the thread's last error, and its function and cause, padded with NULs. It has no destructor,
+    /// and so still works in an exit handler.
+    static LAST: Cell<(c_int, [u8; MAX_ERROR_STRING])> = const { Cell::new((-1, [0; MAX_ERROR_STRING])) };
 }
 
 /// Runs a function's body, and gives its return code. No panic gets past it.
@@ -125,22 +154,23 @@ pub(crate) fn code(function: &str, comm: Handle, result: Result<()>) -> c_int {
 #[expect(clippy::boxed_local, reason = "the short path need not unpack it")]
 fn raise(function: &str, comm: Handle, failure: Box<Failure>) -> c_int {
     let Failure { code, detail, blame } = *failure;
-    let ((mut comm, handler), own) = state(|state| {
-        let (comm, handler) = blame.unwrap_or(Blame::on(comm)).resolve(state);
-        ((comm, handler), state.errors.function(handler))
-    });
-    // An exit handler may call in when the thread's storage has gone.
-    let _ = LAST.try_with(|last| last.replace((code, format!("{function}: {detail}"))));
+    let (mut comm, handler) = blame.unwrap_or(Blame::on(comm)).resolve();
+    let (own, mut cause) = (errors().function(handler), [0; MAX_ERROR_STRING]);
+    // An error only says that it has been cut short.
+    let _ = write!(&mut cause[..], "{function}: {detail}");
+    LAST.set((code, cause));
+
     match own {
         // SAFETY: the program gave it to us for this.
         Some(own) => unsafe { own(&mut comm, &mut code.clone()) },
         None if handler == ERRORS_RETURN => {}
         None => {
-            let class = state(|state| state.errors.describe(code)).map_or(code.to_string(), |(_, name)| name);
-            let rank = instance().map_or(String::new(), |instance| format!(" on rank {}", instance.rank()));
-            // One write, so that ranks do not mix their lines.
-            eprint!("{}", format!("{function} failed{rank}: {detail} ({class})\n").as_str());
-            crate::instance::abort(code.clamp(1, 125));
+            let class = errors().describe(code).map_or(code.to_string(), |(_, name)| name);
+            let rank = started().map_or(String::new(), |started| format!(" on rank {}", started.rank));
+            // One write, so that ranks do not mix their lines, and past any lock on the stream.
+            let line = format!("{function} failed{rank}: {detail} ({class})\n");
+            let _ = rustix::io::write(rustix::stdio::stderr(), line.as_bytes());
+            pml::bootstrap::abort(code.clamp(1, 125));
         }
     }
     code
@@ -149,24 +179,30 @@ fn raise(function: &str, comm: Handle, failure: Box<Failure>) -> c_int {
 export! {
     fn Comm_create_errhandler(function: Option<Function>, errhandler: Ref<Handle>) {
         let function = function.ok_or_else(|| failure!(ERR_ARG, "the function is a null pointer"))?;
-        let index = state(|State { errors: Errors { handlers, .. }, .. }| {
-            handlers.iter().position(|&known| std::ptr::fn_addr_eq(known, function)).unwrap_or_else(|| {
-                handlers.push(function);
-                handlers.len() - 1
-            })
+        let handlers = &mut errors().handlers;
+        let index = handlers.iter().position(|&known| std::ptr::fn_addr_eq(known, function)).unwrap_or_else(|| {
+            handlers.push(function);
+            handlers.len() - 1
         });
         errhandler.set(Handle(FIRST_HANDLE + index))
     }
 
     fn Errhandler_free(errhandler: Ref<Handle>) {
-        state(|state| state.errors.check(errhandler.get()))?;
+        errors().check(errhandler.get())?;
         errhandler.set(ERRHANDLER_NULL)
     }
 
     fn Comm_set_errhandler(comm: Handle, errhandler: Handle) on comm {
         state(|state| {
-            let entry = state.comms.get_mut(comm)?;
-            state.errors.check(errhandler).map(|()| entry.handler = Some(errhandler))
+            let (entry, mut errors) = (state.comms.get_mut(comm)?, errors());
+            errors.check(errhandler)?;
+            entry.handler = Some(errhandler);
+            match comm {
+                COMM_SELF => errors.of_self = entry.handler,
+                COMM_WORLD => errors.of_world = entry.handler,
+                _ => {}
+            }
+            Ok(())
         })
     }
 
@@ -181,36 +217,29 @@ export! {
     }
 
     fn Error_class(code: c_int, class: Ref<c_int>) {
-        class.set(state(|state| state.errors.describe(code))?.0)
+        class.set(errors().describe(code)?.0)
     }
 
     fn Error_string(code: c_int, string: Ref<c_char>, len: Ref<c_int>) {
-        let (_, mut text) = state(|state| state.errors.describe(code))?;
-        if let Ok((last, cause)) = LAST.try_with(|last| last.borrow().clone())
-            && last == code
-            && code < ERR_LASTCODE
-        {
-            text = format!("{text} in {cause}");
+        let ((_, mut text), (last, cause)) = (errors().describe(code)?, LAST.get());
+        if last == code && code < ERR_LASTCODE {
+            text = format!("{text} in {}", String::from_utf8_lossy(&cause).trim_end_matches('\0'));
         }
         string.set_text(&text, MAX_ERROR_STRING, len)
     }
 
     fn Add_error_class(class: Ref<c_int>) {
-        class.set(state(|State { errors, .. }| {
-            errors.codes.push((errors.last_code() + 1, String::new()));
-            errors.last_code()
-        }))
+        let errors = &mut *errors();
+        errors.codes.push((errors.last_code() + 1, String::new()));
+        class.set(errors.last_code())
     }
-
     fn Add_error_code(class: c_int, code: Ref<c_int>) {
-        state(|State { errors, .. }| {
-            ensure!(errors.describe(class)?.0 == class, ERR_ARG, "{class} is a code, and no class");
-            errors.codes.push((class, String::new()));
-            code.set(errors.last_code())
-        })
+        let errors = &mut *errors();
+        ensure!(errors.describe(class)?.0 == class, ERR_ARG, "{class} is a code, and no class");
+        errors.codes.push((class, String::new()));
+        code.set(errors.last_code())
     }
-
     fn Add_error_string(code: c_int, string: Ref<c_char>) {
-        state(|state| state.errors.own(code).map(|(_, text)| *text = string.text()))
+        errors().own(code).map(|(_, text)| *text = string.text())
     }
 }

@@ -1,10 +1,10 @@
 //! The process's one instance of the messaging layer, which is shared only if the program asks.
 
 use pml::raw::{Engine, Request};
-use pml::{Fabric, Pml, Rank, Shared, Status};
+use pml::{Fabric, Pml, Shared, Status};
 
 use crate::abi::*;
-use crate::failure::{Result, failure};
+use crate::failure::{Failure, Result, failure};
 use crate::state::Global;
 
 /// Something of an unshared instance, or its twin of a shared one.
@@ -43,25 +43,15 @@ pub(crate) unsafe fn replace(instance: Option<Instance>) -> Option<Instance> {
     unsafe { INSTANCE.get().replace(instance) }
 }
 
-#[inline(always)]
-pub(crate) fn current() -> Option<&'static Instance> {
-    // SAFETY: it changes only between calls. An unshared one is used by one thread at a time.
-    unsafe { (*INSTANCE.get()).as_ref() }
-}
-
 #[inline]
 pub(crate) fn instance() -> Result<&'static Instance> {
-    current().ok_or_else(|| failure!(ERR_OTHER, "MPI has not been initialized, or has been finalized"))
+    // SAFETY: it changes only between calls. An unshared one is used by one thread at a time.
+    unsafe { (*INSTANCE.get()).as_ref() }.ok_or_else(not_running)
 }
 
-/// Ends the job, or this process if there is none.
-pub(crate) fn abort(code: i32) -> ! {
-    // SAFETY: it only writes out what the program has printed.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-    match current() {
-        Some(instance) => either!(instance, pml => pml.abort(code)),
-        None => std::process::exit(code),
-    }
+#[cold]
+pub(crate) fn not_running() -> Box<Failure> {
+    failure!(ERR_OTHER, "MPI has not been initialized, or has been finalized")
 }
 
 impl Instance {
@@ -83,9 +73,5 @@ impl Instance {
     /// If the fabric has failed, so has every request, and completing it will say so.
     pub(crate) fn progress(&self) {
         let _ = either!(self, pml => pml.progress());
-    }
-
-    pub(crate) fn rank(&self) -> Rank {
-        either!(self, pml => pml.world().rank())
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use slab::Slab;
 
 use crate::abi::*;
-use crate::errhandler::Errors;
+
 use crate::failure::{Failure, Result, failure};
 use crate::point_to_point::{Attachment, Matched};
 use crate::{comm, datatype, group, request};
@@ -87,7 +87,6 @@ pub(crate) struct State {
     pub(crate) requests: Table<request::Entry>,
     pub(crate) messages: Table<Matched>,
     pub(crate) attachment: Option<Attachment>,
-    pub(crate) errors: Errors,
 }
 
 impl State {
@@ -98,7 +97,6 @@ impl State {
         requests: Table::new("request", ERR_REQUEST, REQUEST_NULL),
         messages: Table::new("message", ERR_REQUEST, MESSAGE_NULL),
         attachment: None,
-        errors: Errors::NONE,
     };
 }
 

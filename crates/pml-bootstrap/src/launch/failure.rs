@@ -10,7 +10,7 @@ use std::time::Duration;
 #[non_exhaustive]
 pub enum Failure {
     /// A rank's program could not be run.
-    #[error("cannot start {0:?}: {1}")]
+    #[error("cannot start {0:?}: {1}{hint}", hint = hint(.1))]
     Start(std::ffi::OsString, io::Error),
     /// A rank exited with an error, or was killed.
     #[error("rank {0} failed ({1})")]
@@ -30,9 +30,19 @@ pub enum Failure {
     /// What another launcher of the same job said of its rank.
     #[error("{0}")]
     Relayed(String),
+    /// What the ranks printed could not be passed on.
+    #[error("cannot write the ranks' output: {0}")]
+    Output(io::Error),
     /// The launcher ran out of something.
-    #[error("cannot run the job: {0}")]
+    #[error("cannot run the job: {0}{hint}", hint = hint(.0))]
     Launcher(#[from] io::Error),
+}
+
+fn hint(error: &io::Error) -> &'static str {
+    match error.raw_os_error() {
+        Some(libc::EMFILE) => "; it takes four for each rank, so raise the hard limit (`ulimit -Hn`)",
+        _ => "",
+    }
 }
 
 impl Failure {
@@ -46,7 +56,11 @@ impl Failure {
             }
             Self::Aborted(_, code) => *code,
             Self::TimedOut(_) => 124,
-            Self::Unfinished(_) | Self::Malformed(..) | Self::Relayed(_) | Self::Launcher(_) => 1,
+            Self::Unfinished(_)
+            | Self::Malformed(..)
+            | Self::Relayed(_)
+            | Self::Output(_)
+            | Self::Launcher(_) => 1,
         };
         (code as u8).max(1)
     }

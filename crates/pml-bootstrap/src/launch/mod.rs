@@ -1,11 +1,15 @@
 //! Starting the ranks of a job on this host, and seeing them to their end.
 
 mod cores;
+mod descriptors;
 mod failure;
 mod group;
+mod lines;
+mod output;
 mod stage;
 mod terminal;
 
+use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -17,6 +21,7 @@ use std::time::{Duration, Instant};
 pub use failure::Failure;
 use group::Groups;
 pub use group::Signaller;
+use output::Relay;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, waitid};
@@ -37,12 +42,25 @@ pub struct Plan {
     pub bind: bool,
     /// Whether the others go on when a rank fails. An abort still ends them.
     pub keep_going: bool,
+    /// What becomes of the ranks' standard output and standard error.
+    pub output: Output,
+}
+
+/// What becomes of the ranks' standard output and standard error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Output {
+    /// They go where the ranks' commands say.
+    Direct,
+    /// They go to ours, in whole lines.
+    Lines,
+    /// The same, each line after its rank's number.
+    Labelled,
 }
 
 impl Plan {
     /// Bound ranks, which all end when one fails.
     pub fn of(ranks: usize) -> Self {
-        Self { ranks, bind: true, keep_going: false }
+        Self { ranks, bind: true, keep_going: false, output: Output::Direct }
     }
 }
 
@@ -59,6 +77,9 @@ pub struct Launch {
     /// First: it kills the ranks, which are then reaped.
     groups: Groups,
     ranks: Vec<Rank>,
+    /// After them: it passes on their last words. And our own way through it to standard error.
+    relay: Option<Relay>,
+    stderr: Option<File>,
     server: Server,
     /// The rank of the first of them.
     first: usize,
@@ -74,13 +95,23 @@ impl Launch {
 
     /// Starts some of the ranks. The server numbers them from zero.
     fn start_part(
-        Plan { ranks: size, bind, keep_going }: Plan,
+        Plan { ranks: size, bind, keep_going, output }: Plan,
         part: Range<usize>,
         server: Server,
         mut command: impl FnMut() -> Command,
     ) -> Result<Self, Failure> {
-        let mut launch =
-            Self { ranks: Vec::new(), server, groups: Groups::new()?, first: part.start, keep_going };
+        descriptors::raise_limit(part.len());
+        let relay =
+            (output != Output::Direct).then(|| Relay::new(size, output == Output::Labelled)).transpose()?;
+        let mut launch = Self {
+            ranks: Vec::new(),
+            relay,
+            stderr: None,
+            server,
+            groups: Groups::new()?,
+            first: part.start,
+            keep_going,
+        };
         let mut shares = if bind { cores::shares(size) } else { Vec::new() }.into_iter();
         for rank in part {
             let (ours, theirs) = UnixStream::pair()?;
@@ -89,8 +120,8 @@ impl Launch {
                 .env("PMI_RANK", rank.to_string())
                 .env("PMI_SIZE", size.to_string())
                 .env("PMI_FD", theirs.as_raw_fd().to_string());
-            let relay = rank == 0 && io::stdin().is_terminal();
-            command.stdin(if relay {
+            launch.relay.as_mut().map(|relay| relay.attach(&mut command)).transpose()?;
+            command.stdin(if rank == 0 && io::stdin().is_terminal() {
                 Stdio::piped()
             } else if rank == 0 {
                 Stdio::inherit()
@@ -114,7 +145,13 @@ impl Launch {
             let exit = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).map_err(io::Error::from)?;
             launch.ranks.push(Rank { child, exit, socket: Some(ours), exited: false });
         }
+        launch.stderr = launch.relay.as_mut().map(Relay::start).transpose()?;
         Ok(launch)
+    }
+
+    /// This process's standard error, for lines that must not fall into one of a rank's.
+    pub fn stderr(&self) -> io::Result<File> {
+        self.stderr.as_ref().map_or(rustix::stdio::stderr(), File::as_fd).try_clone_to_owned().map(File::from)
     }
 
     /// Sends signals to all the ranks, from any thread.
@@ -123,12 +160,16 @@ impl Launch {
     }
 
     /// Serves the ranks until all have exited. `tell` hears of each failure as it happens, and the
-    /// first is returned. Unless the plan is to keep going, that one ends the other ranks.
+    /// first is returned. That one ends the other ranks, unless the plan is to keep going or its rank had
+    /// finalized.
     pub fn wait(mut self, timeout: Option<Duration>, mut tell: impl FnMut(&Failure)) -> Result<(), Failure> {
         let (start, mut outcome) = (Instant::now(), Ok(()));
         while let Err(failure) = self.serve(start, timeout, |_| false) {
-            let is_survived =
-                self.keep_going && matches!(failure, Failure::Rank(..) | Failure::Unfinished(_));
+            let is_survived = match failure {
+                Failure::Rank(rank, _) => self.keep_going || self.server.has_finalized(rank - self.first),
+                Failure::Unfinished(_) => self.keep_going,
+                _ => false,
+            };
             if !is_survived {
                 self.outwait(GRACE[0]);
                 self.signaller().send(Signal::TERM.as_raw());
@@ -140,7 +181,10 @@ impl Launch {
                 break;
             }
         }
-        outcome
+        let Self { groups, ranks, relay, .. } = self;
+        drop((groups, ranks));
+        let relayed = relay.map_or(Ok(()), |mut relay| relay.finish());
+        relayed.map_err(Failure::Output).and(outcome)
     }
 
     /// Serves the ranks for a while, whatever further failures there are.

@@ -1,8 +1,8 @@
 //! A rank's side of PMI-1.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read};
-use std::os::fd::{BorrowedFd, FromRawFd, RawFd};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::str::FromStr;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{SendFlags, send};
 
 use super::{LONGEST_LINE, NOT_FOUND, field};
+use crate::abort::Messenger;
 use crate::session::{Launcher, Seat, problem};
 
 /// MPICH's mpiexec silently cuts a value at 1,023 characters, and Slurm a request at 1,024.
@@ -25,7 +26,9 @@ pub(crate) struct Client {
     socket: BufReader<UnixStream>,
     seat: Seat,
     store: String,
-    /// Whether the launcher is `pml run`, which answers `get_all`, and what that last brought.
+    /// Whether the launcher is `pml run`, which takes a rank back after it has finalized.
+    resumes: bool,
+    /// Whether it answers `get_all`, and what that last brought.
     gets_all: bool,
     prefetched: BTreeMap<String, String>,
 }
@@ -58,15 +61,25 @@ impl Client {
 
     fn greet(socket: UnixStream, rank: Rank, size: u32) -> Result<Self> {
         let (socket, seat) = (BufReader::new(socket), Seat { rank, size, keeps_going: false });
-        let mut client =
-            Self { socket, seat, store: String::new(), gets_all: false, prefetched: BTreeMap::new() };
-        let reply = client.ask("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")?;
-        [client.gets_all, client.seat.keeps_going] =
-            ["get_all", "keeps_going"].map(|key| field(&reply, key) == Some("1"));
+        let mut client = Self {
+            socket,
+            seat,
+            store: String::new(),
+            resumes: false,
+            gets_all: false,
+            prefetched: BTreeMap::new(),
+        };
+        let reply = client.init()?;
+        [client.resumes, client.gets_all, client.seat.keeps_going] =
+            ["resumes", "get_all", "keeps_going"].map(|key| field(&reply, key) == Some("1"));
         let reply = client.ask("cmd=get_my_kvsname", "my_kvsname")?;
         client.store =
             field(&reply, "kvsname").ok_or_else(|| problem(format!("no name in {reply:?}")))?.into();
         Ok(client)
+    }
+
+    fn init(&mut self) -> Result<String> {
+        self.ask("cmd=init pmi_version=1 pmi_subversion=1", "response_to_init")
     }
 
     fn say(&mut self, request: &str) -> Result<()> {
@@ -83,7 +96,7 @@ impl Client {
     fn hear(&mut self, expected: &str) -> Result<String> {
         let mut line = String::new();
         match self.socket.by_ref().take(LONGEST_LINE as u64).read_line(&mut line) {
-            Err(error) if error.kind() == std::io::ErrorKind::ConnectionReset => Err(problem("it has gone")),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionReset => Err(problem("it has gone")),
             Err(error) => Err(problem(format!("cannot read its {expected}: {error}"))),
             Ok(0) => Err(problem("it has gone")),
             Ok(_)
@@ -179,14 +192,32 @@ impl Launcher for Client {
         let _ = self.ask("cmd=finalize", "finalize_ack");
     }
 
-    fn abort(&mut self, code: i32) {
-        let _ = self.say(&format!("cmd=abort exitcode={code}"));
+    fn can_resume(&self) -> bool {
+        self.resumes
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        self.init().map(drop)
+    }
+
+    fn messenger(&self) -> Messenger {
+        let socket = self.lifeline();
+        Box::new(move |code| {
+            let mut line = io::Cursor::new([0; 32]);
+            // It fits, and there is nobody to tell of a failure.
+            let _ = writeln!(line, "cmd=abort exitcode={code}");
+            let _ = send(socket, &line.get_ref()[..line.position() as usize], SendFlags::NOSIGNAL);
+        })
+    }
+
+    fn lifeline(&self) -> BorrowedFd<'static> {
+        // SAFETY: the session keeps its launcher for ever.
+        unsafe { BorrowedFd::borrow_raw(self.socket.get_ref().as_raw_fd()) }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
     use std::net::Shutdown;
 
     use proptest::collection::vec;

@@ -1,7 +1,8 @@
 //! PMI-1: a line of `key=value` words for each request, and one for each reply.
 //!
-//! Our server offers two extras in its `response_to_init`. With `keeps_going=1`, fences leave out the
-//! dead. With `get_all=1`, `cmd=get_all prefix=P` is answered by a `get_all_result` line for every key
+//! Our server offers three extras in its `response_to_init`. With `resumes=1`, a rank that has finalized
+//! may send `init` again. With `keeps_going=1`, fences leave out the dead.
+//! With `get_all=1`, `cmd=get_all prefix=P` is answered by a `get_all_result` line for every key
 //! that starts so, and one with no key, which spares a rank a round trip for each of its peers.
 
 mod client;

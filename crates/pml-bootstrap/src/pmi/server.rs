@@ -49,6 +49,10 @@ impl Server {
         matches!(self.ranks[rank].0, Phase::Running | Phase::Fencing)
     }
 
+    pub(crate) fn has_finalized(&self, rank: usize) -> bool {
+        self.ranks[rank].0 == Phase::Finalized
+    }
+
     pub(crate) fn is_fencing(&self) -> bool {
         self.ranks.iter().any(|(phase, _)| *phase == Phase::Fencing)
     }
@@ -101,7 +105,7 @@ impl Server {
                 self.ranks[rank].0 = Phase::Running;
                 let keeps_going = u8::from(self.keeps_going);
                 format!(
-                    "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0 get_all=1 keeps_going={keeps_going}"
+                    "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0 resumes=1 get_all=1 keeps_going={keeps_going}"
                 )
             }
             "get_maxes" => "cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024".into(),

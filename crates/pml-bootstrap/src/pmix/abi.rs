@@ -95,7 +95,32 @@ impl Info {
 
 type Callback = unsafe extern "C" fn(Status, *mut c_void);
 
+/// Its arguments are the handler's id, the event, its source, two arrays with their lengths, and the last step.
+type EventHandler = unsafe extern "C" fn(
+    usize,
+    Status,
+    *const Proc,
+    *mut Info,
+    usize,
+    *mut Info,
+    usize,
+    Option<EventDone>,
+    *mut c_void,
+);
+pub(super) type EventDone =
+    unsafe extern "C" fn(Status, *mut Info, usize, Option<Callback>, *mut c_void, *mut c_void);
+
 pub(super) struct Pmix {
+    /// With no callback, it waits until the handler has been registered.
+    pub(super) register_event_handler: unsafe extern "C" fn(
+        *const Status,
+        usize,
+        *const Info,
+        usize,
+        EventHandler,
+        *const c_void,
+        *mut c_void,
+    ) -> Status,
     pub(super) init: unsafe extern "C" fn(*mut Proc, *mut Info, usize) -> Status,
     pub(super) finalize: unsafe extern "C" fn(*const Info, usize) -> Status,
     pub(super) abort: unsafe extern "C" fn(c_int, *const c_char, *mut Proc, usize) -> Status,
@@ -115,6 +140,7 @@ impl Pmix {
         unsafe {
             let library = Box::leak(Box::new(Library::open(Some("libpmix.so.2"), RTLD_NOW | RTLD_GLOBAL)?));
             Ok(Self {
+                register_event_handler: *library.get(b"PMIx_Register_event_handler")?,
                 init: *library.get(b"PMIx_Init")?,
                 finalize: *library.get(b"PMIx_Finalize")?,
                 abort: *library.get(b"PMIx_Abort")?,

@@ -3,13 +3,18 @@
 mod abi;
 
 use std::ffi::{CStr, CString, c_void};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
 use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 use pml_core::{Rank, Result};
 
 use self::abi::*;
+use crate::abort::Messenger;
 use crate::session::{Launcher, Seat, problem};
 
 pub(crate) struct Client {
@@ -32,6 +37,25 @@ unsafe extern "C" fn on_fence(status: Status, fence: *mut c_void) {
     let _ = unsafe { Box::from_raw(fence.cast::<Fence>()) }.ended.send(status);
 }
 
+/// Our end of a connection that stands for PMIx's, and the end that is shut when that is lost.
+static LIFELINE: OnceLock<(UnixStream, UnixStream)> = OnceLock::new();
+
+unsafe extern "C" fn on_loss(
+    _: usize,
+    _: Status,
+    _: *const Proc,
+    _: *mut Info,
+    _: usize,
+    _: *mut Info,
+    _: usize,
+    done: Option<EventDone>,
+    argument: *mut c_void,
+) {
+    LIFELINE.get().map(|(_, theirs)| theirs.shutdown(Shutdown::Both));
+    // SAFETY: PMIx has passed both for this.
+    done.inspect(|done| unsafe { done(SUCCESS, null_mut(), 0, None, null_mut(), argument) });
+}
+
 fn c_key(key: &str) -> Result<CString> {
     CString::new(key).map_err(|_| problem(format!("the key {key:?} holds a NUL")))
 }
@@ -48,6 +72,13 @@ impl Client {
         // SAFETY: it only fills in our name.
         let status = unsafe { (client.pmix.init)(&mut client.ours, null_mut(), 0) };
         client.check("PMIx_Init", status)?;
+        let ends = UnixStream::pair().map_err(|error| problem(format!("cannot watch it: {error}")))?;
+        LIFELINE.get_or_init(|| ends);
+        let losses = [ERR_LOST_CONNECTION, ERR_UNREACH];
+        // SAFETY: the codes are copied. If it fails, the loss is noticed in the next fence.
+        unsafe {
+            (client.pmix.register_event_handler)(losses.as_ptr(), 2, null(), 0, on_loss, null(), null_mut())
+        };
         let size = client.fetch(RANK_WILDCARD, "pmix.job.size")?.try_into().map(u32::from_ne_bytes);
         client.size = size
             .ok()
@@ -125,8 +156,13 @@ impl Launcher for Client {
         unsafe { (self.pmix.finalize)(null(), 0) };
     }
 
-    fn abort(&mut self, code: i32) {
+    fn messenger(&self) -> Messenger {
+        let abort = self.pmix.abort;
         // SAFETY: the message is static, and no names means the whole job.
-        unsafe { (self.pmix.abort)(code, c"aborted by the program".as_ptr(), null_mut(), 0) };
+        Box::new(move |code| _ = unsafe { abort(code, c"aborted by the program".as_ptr(), null_mut(), 0) })
+    }
+
+    fn lifeline(&self) -> BorrowedFd<'static> {
+        LIFELINE.wait().0.as_fd()
     }
 }

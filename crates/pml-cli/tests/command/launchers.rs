@@ -1,12 +1,16 @@
 //! Jobs that other launchers start.
 
+use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use libtest_mimic::Trial;
 
+use crate::endings::{ABORTING, FINALIZING, LATE_FINALIZES};
 use crate::harness::{needing, test, tests};
-use crate::{HAS_NAMESPACES, PML, expect, job, limited, outcome, pml};
+use crate::mpi::{library, needing_mpich};
+use crate::run::{assert_all_end, signal};
+use crate::{HAS_NAMESPACES, PML, expect, job, limited, long, outcome, pml};
 
 #[derive(Clone, Copy)]
 struct Launcher {
@@ -62,6 +66,37 @@ fn starts_one_world_and_ends_it_on_an_abort(launcher: Launcher) {
     let (code, text) = outcome(&mut launcher.playing("abort"));
     // Slurm gives that of a rank that it killed.
     assert!(matches!(code, Some(42 | 137 | 143)), "{code:?}: {text}");
+}
+
+/// Runs a shell's `script`, in which `$@` starts three ranks on our MPI library.
+fn scripted(launcher: Launcher, script: &str, program: &Path) -> Command {
+    // Slurm's cluster is started once, around the script.
+    let (around, start) = launcher.words.split_at(if launcher.words[0] == "sh" { 2 } else { 0 });
+    let mut command = isolated(&[around, &["sh", "-c", script, "sh"], start, &["3", "env"]].concat());
+    command.arg(format!("LD_PRELOAD={}", library().display())).arg(program);
+    command
+}
+
+fn lets_a_c_program_finalize_at_any_point(launcher: Launcher) {
+    let script = format!(r#"for scenario in {}; do "$@" $scenario || exit; done"#, LATE_FINALIZES.join(" "));
+    let text = expect(&mut scripted(launcher, &script, &FINALIZING), 0, &[]);
+    assert_eq!(text.matches("finalized\n").count(), LATE_FINALIZES.len(), "{text}");
+}
+
+fn leaves_no_rank_behind_when_it_is_killed(launcher: Launcher) {
+    let mut job = scripted(launcher, r#""$@" orphan; read over"#, &ABORTING);
+    let mut job = job.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let lines = BufReader::new(job.stdout.as_mut().unwrap()).lines().take(3);
+    let ranks: Vec<i32> =
+        lines.map(|line| line.unwrap().rsplit(' ').next().unwrap().parse().unwrap()).collect();
+    let status = std::fs::read_to_string(format!("/proc/{}/status", ranks[0])).unwrap();
+    signal(
+        status.lines().find_map(|line| line.strip_prefix("PPid:")).unwrap().trim().parse().unwrap(),
+        libc::SIGKILL,
+    );
+    assert_all_end(&ranks);
+    drop(job.stdin.take());
+    job.wait().unwrap();
 }
 
 fn runs_the_suite_and_the_benchmark_as_its_ranks(launcher: Launcher) {
@@ -127,6 +162,17 @@ pub(crate) fn trials() -> Vec<Trial> {
             test(format!("launchers::{}::{name}", launcher.name), move || body(launcher))
         };
         trials.extend(bodies.map(trial).map(|trial| installed(launcher.program, trial)));
+        let in_c = [
+            (
+                "lets_a_c_program_finalize_at_any_point",
+                lets_a_c_program_finalize_at_any_point as fn(Launcher),
+            ),
+            ("leaves_no_rank_behind_when_it_is_killed", leaves_no_rank_behind_when_it_is_killed),
+        ];
+        // Slurm speaks the same two protocols, and takes longer.
+        let is_due = long() || !launcher.name.starts_with("slurm");
+        let in_c = in_c.map(trial).map(needing_mpich).map(|trial| needing("--long", is_due, trial));
+        trials.extend(in_c.map(|trial| installed(launcher.program, trial)));
     }
     trials
 }

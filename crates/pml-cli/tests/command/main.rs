@@ -1,11 +1,13 @@
 //! The `pml` command, and whole jobs in real processes.
 
 mod bench;
+mod confinement;
 mod conformance;
 mod crowds;
 mod deaths;
 mod departures;
 mod direct;
+mod endings;
 mod fabrics;
 mod floods;
 #[path = "../../../../tests/harness/mod.rs"]
@@ -13,6 +15,7 @@ mod harness;
 mod hosts;
 mod launchers;
 mod mpi;
+mod output;
 mod payload;
 mod portals;
 mod reports;
@@ -116,15 +119,18 @@ fn main() {
     }
     let trials = [
         bench::trials(),
+        confinement::trials(),
         conformance::trials(),
         crowds::trials(),
         deaths::trials(),
         departures::trials(),
         direct::trials(),
+        endings::trials(),
         floods::trials(),
         hosts::trials(),
         launchers::trials(),
         mpi::trials(),
+        output::trials(),
         portals::trials(),
         reports::trials(),
         run::trials(),

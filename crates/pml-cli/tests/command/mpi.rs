@@ -20,7 +20,7 @@ fn mpich() -> PathBuf {
     std::env::var_os("PML_TEST_MPICH").expect("PML_TEST_MPICH is not set").into()
 }
 
-fn library() -> PathBuf {
+pub(crate) fn library() -> PathBuf {
     Path::new(PML).with_file_name("libmpi_abi.so")
 }
 
@@ -44,7 +44,7 @@ fn compile(source: &Path) -> PathBuf {
     program
 }
 
-fn program(name: &str) -> PathBuf {
+pub(crate) fn program(name: &str) -> PathBuf {
     compile(Path::new(&format!("crates/pml-mpi/tests/{name}.c")))
 }
 
@@ -165,13 +165,11 @@ fn a_call_that_fails_halfway_leaves_nothing_behind() {
     expect(&mut on_ours(&program("recovery"), "4", "portals4"), 0, &["the end"]);
 }
 
-fn aborting_ends_the_ranks_that_wait(config: &str) {
-    let body = r#"int rank;
-        MPI_Init(NULL, NULL);
-        MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-        if (rank == 1) printf("last words"), MPI_Abort(MPI_COMM_WORLD, 42);
-        return MPI_Barrier(MPI_COMM_WORLD);"#;
-    expect(&mut on_ours(&generated("abort", body), "3", config), 42, &["last words", "rank 1 aborted"]);
+fn extreme_counts_and_types_work_and_so_do_queries_from_any_thread() {
+    let program = program("extremes");
+    for scenario in ["counts", "nesting", "any-thread"] {
+        expect(on_ours(&program, "1", "portals4").arg(scenario), 0, &[]);
+    }
 }
 
 fn the_library_is_found_in_a_prefix_with_any_name() {
@@ -196,13 +194,12 @@ pub(crate) fn trials() -> Vec<Trial> {
         we_export_the_headers_functions_and_no_others,
         a_function_that_we_lack_fails_with_its_name,
         a_call_that_fails_halfway_leaves_nothing_behind,
+        extreme_counts_and_types_work_and_so_do_queries_from_any_thread,
         the_library_is_found_in_a_prefix_with_any_name,
     ];
     let fabrics =
         [("portals4", "", true), ("ucx", "ucx", *HAS_UCX), ("portals4-system", "portals4", *HAS_PORTALS)];
     for (config, needs, present) in fabrics {
-        let name = format!("mpi::aborting_ends_the_ranks_that_wait::{config}");
-        trials.push(needing(needs, present, test(name, move || aborting_ends_the_ranks_that_wait(config))));
         trials.extend(PROGRAMS.map(|name| {
             let trial = test(format!("mpi::{name}_prints_what_mpich_does::{config}"), move || {
                 same_output(&program(name), "5", config);
@@ -210,6 +207,9 @@ pub(crate) fn trials() -> Vec<Trial> {
             needing(needs, present, trial)
         }));
     }
-    let present = std::env::var_os("PML_TEST_MPICH").is_some();
-    trials.into_iter().map(|trial| needing("mpich", present, trial)).collect()
+    trials.into_iter().map(needing_mpich).collect()
+}
+
+pub(crate) fn needing_mpich(trial: Trial) -> Trial {
+    needing("mpich", std::env::var_os("PML_TEST_MPICH").is_some(), trial)
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use libtest_mimic::Trial;
 
-use crate::harness::tests;
-use crate::{PML, config_file, expect, job, limited, pml};
+use crate::harness::{needing, tests};
+use crate::{HAS_NAMESPACES, HAS_UCX, PML, config_file, expect, job, limited, pml};
 
 fn shell(ranks: &str, script: &str) -> Command {
     pml(&["run", "-n", ranks, "--", "sh", "-c", script])
@@ -111,6 +111,32 @@ fn signals_are_forwarded() {
     assert_eq!(launcher.wait().unwrap().code(), Some(0));
 }
 
+fn a_second_interrupt_ends_ranks_that_ignore_the_first() {
+    let script = "trap 'echo $$' INT; echo $$; while :; do sleep 0.1; done";
+    let (mut launcher, ids) = spawn(&["run", "-n", "2", "--", "sh", "-c", script], "", 2);
+    signal(launcher.id() as i32, libc::SIGINT);
+    assert_eq!(BufReader::new(launcher.stdout.as_mut().unwrap()).lines().take(2).count(), 2);
+    std::thread::sleep(Duration::from_millis(200));
+    signal(launcher.id() as i32, libc::SIGINT);
+    assert_all_end(&ids);
+    assert_eq!(launcher.wait().unwrap().code(), Some(130));
+}
+
+fn it_raises_its_descriptor_limit_for_a_large_job() {
+    let mut command = limited("prlimit");
+    command.args(["--nofile=256:4096", PML, "run", "-n", "512", "sh", "-c", "ulimit -n"]);
+    assert_eq!(expect(&mut command, 0, &[]), "2176\n".repeat(512));
+}
+
+fn a_start_that_is_killed_leaves_no_file() {
+    let script = r#"mount -t tmpfs none /dev/shm
+        for delay in 01 02 03 05 08 13; do timeout -s KILL 0.$delay "$0" run -n 16 --config config/ucx.toml "$1"; done
+        sleep 0.5; echo "files: $(ls -A /dev/shm)""#;
+    let mut command = limited("unshare");
+    command.args(["--mount", "--ipc", "sh", "-c", script, PML]).arg(std::env::current_exe().unwrap());
+    expect(command.env("PML_TEST_ROLE", "linger"), 0, &["files: \n"]);
+}
+
 fn no_rank_or_child_of_one_outlives_the_launcher() {
     for ending in [libc::SIGKILL, libc::SIGTERM] {
         let (mut launcher, ids) = spawn(
@@ -191,7 +217,7 @@ fn no_launcher_is_a_world_of_one_and_a_foreign_one_is_an_error() {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    tests![
+    let mut trials = tests![
         output_and_arguments_pass_through_and_rank_0_reads_the_input,
         ranks_get_cores_of_their_own_only_when_there_are_enough,
         a_failing_rank_is_named_and_ends_the_rest,
@@ -204,5 +230,10 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_fabric_that_one_rank_lacks_fails_them_all,
         auto_logs_what_it_chose_and_why,
         no_launcher_is_a_world_of_one_and_a_foreign_one_is_an_error,
-    ]
+        a_second_interrupt_ends_ranks_that_ignore_the_first,
+        it_raises_its_descriptor_limit_for_a_large_job,
+    ];
+    let killed = tests![a_start_that_is_killed_leaves_no_file].into_iter();
+    trials.extend(killed.map(|trial| needing("root", *HAS_NAMESPACES, needing("ucx", *HAS_UCX, trial))));
+    trials
 }

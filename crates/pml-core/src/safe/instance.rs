@@ -23,6 +23,7 @@ use crate::{Activity, Context, CoreConfig, Dump, Limits, Report, Result};
 #[must_use = "an instance must be finalized"]
 pub struct Pml<B: Backend, S: Sharing = Unshared> {
     pub(super) world: Comm<B, S>,
+    abort: Option<fn(i32) -> !>,
 }
 
 impl<B: Backend, S: Sharing> Pml<B, S> {
@@ -39,7 +40,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         // Nobody may send to a rank that does not know it yet.
         job.bootstrap.fence(&mut || drop(engine.progress()))?;
 
-        let rank = job.rank();
+        let (rank, abort) = (job.rank(), job.bootstrap.abort_function());
         let handle = Handle::new(Instance {
             engine,
 
@@ -48,7 +49,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
             hook: Hook::default(),
             lookout: Lookout::new(),
         });
-        Ok(Self { world: Comm::open(handle, Context::WORLD, rank, peers)? })
+        Ok(Self { world: Comm::open(handle, Context::WORLD, rank, peers)?, abort })
     }
 
     /// The communicator of all the job's ranks.
@@ -131,8 +132,10 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         })
     }
 
-    /// Ends every rank of the job at once, with exit code `code`.
+    /// Ends every rank of the job at once, with exit code `code`. Under a launcher, or none, it runs no exit
+    /// handler, and may be called whatever other threads are doing, and from a handler.
     pub fn abort(&self, code: i32) -> ! {
+        self.abort.inspect(|abort| abort(code));
         self.world.handle.enter(|instance| instance.job.bootstrap.abort(code))
     }
 }

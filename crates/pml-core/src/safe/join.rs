@@ -136,6 +136,10 @@ impl<B: Backend> Bootstrap for Through<B> {
     fn abort(&mut self, code: i32) -> ! {
         self.comm.handle.enter(|instance| instance.job.bootstrap.abort(code))
     }
+
+    fn abort_function(&self) -> Option<fn(i32) -> !> {
+        self.comm.handle.enter(|instance| instance.job.bootstrap.abort_function())
+    }
 }
 
 fn next_entry<'a>(rest: &mut &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {

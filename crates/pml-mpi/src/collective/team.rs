@@ -5,7 +5,7 @@
 use pml::raw::{Buffer, Queue, Request};
 use pml::{Mode, Result, Tag};
 
-use crate::instance::{Instance, current};
+use crate::instance::Instance;
 
 /// Up to this size of block, an all-to-all is better off with few messages than with few copies.
 const BRUCK: usize = 256;
@@ -30,7 +30,7 @@ struct Node {
 }
 
 fn instance() -> Result<&'static Instance> {
-    current().ok_or(pml::Error::Finalized)
+    crate::instance::instance().map_err(|_| pml::Error::Finalized)
 }
 
 impl Team {

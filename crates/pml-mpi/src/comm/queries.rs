@@ -28,7 +28,7 @@ fn attribute(of: Handle, key: c_int, value: Ref<*mut c_int>, flag: Ref<c_int>) -
         IO => ANY_SOURCE,
         HOST => PROC_NULL,
         WTIME_IS_GLOBAL => 0,
-        LASTUSEDCODE => state(|state| state.errors.last_code()),
+        LASTUSEDCODE => crate::errhandler::last_code(),
         // A library that cannot spawn need not set these.
         APPNUM | UNIVERSE_SIZE => return flag.set(false),
         _ => return Err(failure!(ERR_KEYVAL, "{key} is no predefined attribute's key")),

@@ -124,7 +124,7 @@ impl Pack for Data {
     fn pack(&self, offset: usize, packed: &mut [u8]) {
         let mut to = packed.as_mut_ptr();
         // SAFETY: the runs are the program's, and add up to the slice.
-        self.map.walk(0, offset, packed.len(), &mut |at, len| unsafe {
+        self.map.walk(offset, packed.len(), |at, len| unsafe {
             to.copy_from(self.base.at(at), len);
             to = to.add(len);
         });
@@ -139,7 +139,7 @@ impl Unpack for Data {
     fn unpack(&mut self, offset: usize, packed: &[u8]) {
         let mut from = packed.as_ptr();
         // SAFETY: as for `pack`.
-        self.map.walk(0, offset, packed.len(), &mut |at, len| unsafe {
+        self.map.walk(offset, packed.len(), |at, len| unsafe {
             from.copy_to(self.base.at(at), len);
             from = from.add(len);
         });

@@ -1,5 +1,6 @@
 //! Where a datatype's bytes lie, in the order in which they are sent.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::abi::Wide;
@@ -69,41 +70,87 @@ impl Map {
         }
     }
 
-    /// Shows `visit` the displacement and length of each run of the `len` bytes from `offset` on.
-    pub(super) fn walk(
-        &self,
-        base: Wide,
-        mut offset: usize,
-        mut len: usize,
-        visit: &mut impl FnMut(Wide, usize),
-    ) {
-        let base = base + self.start;
-        let mut enter = |part: &Self, base: Wide, offset: usize, len: usize| {
-            let len = len.min(part.size - offset);
-            match part.form {
-                Form::Run => visit(base + part.start + offset as Wide, len),
-                _ => part.walk(base, offset, len, visit),
-            }
-            len
-        };
-        match &self.form {
-            Form::Run => _ = enter(self, base - self.start, offset, len),
-            Form::Repeat(stride, inner) => {
-                let mut index = (offset / inner.size) as Wide;
-                offset %= inner.size;
-                while len > 0 {
-                    len -= enter(inner, base + index * stride, std::mem::take(&mut offset), len);
-                    index += 1;
+    /// Shows `visit` the displacement and length of each run of the `len` bytes from `offset` on. A program can
+    /// nest types deeper than any stack, so this keeps its own.
+    pub(super) fn walk(&self, mut offset: usize, mut len: usize, mut visit: impl FnMut(Wide, usize)) {
+        if matches!(self.form, Form::Run) {
+            return visit(self.start + offset as Wide, len);
+        }
+        let (mut level, mut above) = (Level::enter(self, 0, &mut offset), Vec::new());
+        while len > 0 {
+            match level.next() {
+                Some((part @ Self { form: Form::Run, .. }, base)) => {
+                    let run = len.min(part.size - offset);
+                    visit(base + part.start + std::mem::take(&mut offset) as Wide, run);
+                    len -= run;
                 }
+                Some((part, base)) => {
+                    above.push(std::mem::replace(&mut level, Level::enter(part, base, &mut offset)))
+                }
+                None => level = above.pop().expect("the bytes are within the map"),
             }
+        }
+    }
+}
+
+/// A walk's place among the parts of one map.
+struct Level<'a> {
+    form: &'a Form,
+    base: Wide,
+    left: Range<usize>,
+}
+
+impl<'a> Level<'a> {
+    /// Starts at the part that has byte `offset`, and makes that an offset into the part.
+    #[inline]
+    fn enter(map: &'a Map, base: Wide, offset: &mut usize) -> Self {
+        let (left, passed) = match &map.form {
+            Form::Run => (0..0, 0),
+            Form::Repeat(_, inner) => {
+                (*offset / inner.size..map.size / inner.size, *offset - *offset % inner.size)
+            }
+            Form::List(parts) if *offset == 0 => (0..parts.len(), 0),
             Form::List(parts) => {
-                let mut index = parts.partition_point(|&(end, _)| end <= offset);
-                while len > 0 {
-                    let (end, part) = &parts[index];
-                    len -= enter(part, base, offset.saturating_sub(end - part.size), len);
-                    index += 1;
-                }
+                let index = parts.partition_point(|&(end, _)| end <= *offset);
+                (index..parts.len(), parts[index].0 - parts[index].1.size)
             }
+        };
+        *offset -= passed;
+        Self { form: &map.form, base: base + map.start, left }
+    }
+
+    /// The next part, and the displacement that its own counts from.
+    #[inline(always)]
+    fn next(&mut self) -> Option<(&'a Map, Wide)> {
+        match (self.left.next()?, self.form) {
+            (index, Form::Repeat(stride, inner)) => Some((inner, self.base + index as Wide * stride)),
+            (index, Form::List(parts)) => Some((&parts[index].1, self.base)),
+            (_, Form::Run) => None,
+        }
+    }
+}
+
+impl Form {
+    /// Moves out the forms that only this one holds, so that dropping it does not recurse.
+    fn unnest(&mut self, into: &mut Vec<Self>) {
+        let mut take = |map: &mut Map| {
+            if !matches!(map.form, Self::Run) {
+                into.push(std::mem::take(&mut map.form));
+            }
+        };
+        match self {
+            Self::Run => {}
+            Self::Repeat(_, inner) => Arc::get_mut(inner).into_iter().for_each(take),
+            Self::List(parts) => Arc::get_mut(parts).into_iter().flatten().for_each(|(_, map)| take(map)),
+        }
+    }
+}
+
+impl Drop for Form {
+    #[inline]
+    fn drop(&mut self) {
+        if !matches!(self, Self::Run) {
+            super::drop_nested(self, Self::unnest);
         }
     }
 }

@@ -56,6 +56,16 @@ fn product(one: impl TryInto<Wide>, other: Wide) -> Result<Wide> {
     one.try_into().ok().and_then(|one| one.checked_mul(other)).ok_or_else(too_large)
 }
 
+/// Drops what is nested in `outer` one at a time, since a program can nest types deeper than any stack.
+#[inline(never)]
+fn drop_nested<T>(outer: &mut T, unnest: fn(&mut T, &mut Vec<T>)) {
+    let mut nested = Vec::new();
+    unnest(outer, &mut nested);
+    while let Some(mut next) = nested.pop() {
+        unnest(&mut next, &mut nested);
+    }
+}
+
 impl Span {
     /// Moves each end, and checks that the extent still fits.
     fn moved(self, lower: Wide, upper: Wide) -> Result<Self> {

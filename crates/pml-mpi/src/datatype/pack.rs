@@ -2,9 +2,9 @@
 
 use pml::{Pack, Unpack};
 
-use super::{Data, Datatype, inspect, product};
+use super::{Data, Datatype, inspect};
 use crate::abi::*;
-use crate::arguments::{self, Array, Memory, Ref, narrow};
+use crate::arguments::{self, Array, Memory, Ref, or_undefined};
 use crate::comm::endpoint;
 use crate::export::export;
 use crate::failure::{Result, ensure};
@@ -12,7 +12,7 @@ use crate::failure::{Result, ensure};
 /// The `len` bytes at `position` of a buffer of `size`, with `position` moved past them.
 fn advance<Int>(position: &Ref<Int>, len: usize, size: Int) -> Result<std::ops::Range<usize>>
 where
-    Int: Copy + Into<Wide> + TryFrom<usize>,
+    Int: Copy + Into<Wide> + TryFrom<usize> + From<std::ffi::c_int>,
 {
     let (start, size) = (position.get().into(), size.into());
     ensure!(start >= 0, ERR_ARG, "the position {start} is negative");
@@ -22,7 +22,7 @@ where
         "{len} bytes at position {start} do not lie within {size}"
     );
     let end = start as usize + len;
-    position.set(narrow::<Int>(end)?).map(|()| start as usize..end)
+    position.set(or_undefined::<Int>(Some(end))).map(|()| start as usize..end)
 }
 
 export! {
@@ -42,6 +42,6 @@ export! {
 
     fn Pack_size | Pack_size_c(count: Int, of: Handle, comm: Handle, size: Ref<Int>) on comm {
         endpoint(comm)?;
-        size.set(narrow::<Int>(product(arguments::count(count)?, inspect(of, Datatype::size)? as Wide)? as usize)?)
+        size.set(or_undefined::<Int>(arguments::count(count)?.checked_mul(inspect(of, Datatype::size)?)))
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int};
 
 use super::{Datatype, Envelope, Span, inspect};
 use crate::abi::*;
-use crate::arguments::{Ref, narrow, or_undefined};
+use crate::arguments::{Ref, or_undefined};
 use crate::export::export;
 use crate::failure::{Result, ensure};
 use crate::state::state;
@@ -39,7 +39,7 @@ export! {
         let Envelope(constructor, [small, wide, large, types]) = envelope(of)?;
         ensure!(large == 0, ERR_TYPE, "a datatype with large counts needs MPI_Type_get_envelope_c");
         let mut counts = [(integers, small), (addresses, wide), (datatypes, types)].into_iter();
-        counts.try_for_each(|(place, count)| place.set(narrow::<c_int>(count)?)).and(combiner.set(constructor))
+        counts.try_for_each(|(place, count)| place.set(or_undefined::<c_int>(Some(count)))).and(combiner.set(constructor))
     }
 
     fn Type_get_envelope_c(

@@ -42,22 +42,39 @@ impl Signature {
     }
 
     /// Measures the first `amount` of endless repeats in the other way.
-    fn convert(&self, amount: usize, from: Measure, to: Measure) -> Option<usize> {
-        if amount == 0 {
-            return Some(0);
+    fn convert(&self, mut amount: usize, from: Measure, to: Measure) -> Option<usize> {
+        let (mut signature, mut total) = (self, 0_usize);
+        while amount > 0 {
+            let Some(parts) = &signature.parts else {
+                let element = Self::element(signature.bytes.checked_div(signature.elements)?);
+                let whole = amount.is_multiple_of(from(&element)).then(|| amount / from(&element))?;
+                return total.checked_add(whole.checked_mul(to(&element))?);
+            };
+            let unit: usize = parts.iter().map(from).sum();
+            total = total.checked_add((amount / unit).checked_mul(parts.iter().map(to).sum())?)?;
+            amount %= unit;
+            // It ends inside one of the parts.
+            for part in parts.iter() {
+                signature = part;
+                let Some(rest) = amount.checked_sub(from(part)) else { break };
+                (amount, total) = (rest, total.checked_add(to(part))?);
+            }
         }
-        let Some(parts) = &self.parts else {
-            let element = Self::element(self.bytes.checked_div(self.elements)?);
-            return (amount / from(&element))
-                .checked_mul(to(&element))
-                .filter(|_| amount.is_multiple_of(from(&element)));
-        };
-        let unit: usize = parts.iter().map(from).sum();
-        let (whole, mut rest) = ((amount / unit).checked_mul(parts.iter().map(to).sum())?, amount % unit);
-        parts.iter().try_fold(whole, |total, part| {
-            let taken = rest.min(from(part));
-            rest -= taken;
-            total.checked_add(part.convert(taken, from, to)?)
-        })
+        Some(total)
+    }
+
+    /// Moves out the signatures that only this one holds, so that dropping it does not recurse.
+    fn unnest(&mut self, into: &mut Vec<Self>) {
+        let parts = self.parts.as_mut().and_then(Arc::get_mut).into_iter().flatten();
+        into.extend(parts.filter(|part| part.parts.is_some()).map(std::mem::take));
+    }
+}
+
+impl Drop for Signature {
+    #[inline]
+    fn drop(&mut self) {
+        if self.parts.is_some() {
+            super::drop_nested(self, Self::unnest);
+        }
     }
 }

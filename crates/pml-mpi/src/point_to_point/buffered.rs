@@ -3,7 +3,7 @@
 use pml::raw::Buffer;
 
 use crate::abi::*;
-use crate::arguments::{Memory, Ref, narrow};
+use crate::arguments::{Memory, Ref, or_undefined};
 use crate::export::export;
 use crate::failure::ensure;
 use crate::instance::{either, instance};
@@ -29,7 +29,7 @@ export! {
 
     fn Buffer_detach | Buffer_detach_c(buffer: Ref<usize>, size: Ref<Int>) {
         let (address, bytes) = state(|state| state.attachment).unwrap_or_default();
-        size.set(narrow::<Int>(bytes)?)?;
+        size.set(or_undefined::<Int>(Some(bytes)))?;
         either!(instance()?, pml => pml.detach());
         state(|state| state.attachment = None);
         buffer.set(address)

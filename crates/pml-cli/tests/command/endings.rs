@@ -1,0 +1,60 @@
+//! How C programs end, under our launcher. [`launchers`](crate::launchers) has the others.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use libtest_mimic::Trial;
+
+use crate::fabrics::{Fabric, each_of};
+use crate::mpi::{needing_mpich, program};
+use crate::{expect, pml};
+
+pub(crate) static FINALIZING: LazyLock<PathBuf> = LazyLock::new(|| program("finalizing"));
+pub(crate) static ABORTING: LazyLock<PathBuf> = LazyLock::new(|| program("aborting"));
+pub(crate) const LATE_FINALIZES: [&str; 6] =
+    ["atexit", "early-atexit", "destructor", "thread", "fork", "exec"];
+
+fn job(fabric: &Fabric, program: &Path, scenario: &str) -> Command {
+    let mut command = pml(&["run", "--mpi", "--config", &fabric.config, "-n", "3", "--"]);
+    // It saves UCX 1.22 most of its start.
+    command.envs((fabric.name == "ucx-latest").then_some(("UCX_MEM_MMAP_HOOK_MODE", "reloc")));
+    command.arg(program).arg(scenario);
+    command
+}
+
+fn finalizing_works_at_any_point_and_frees_the_rank(fabric: &Fabric) {
+    for scenario in LATE_FINALIZES {
+        expect(&mut job(fabric, &FINALIZING, scenario), 0, &["finalized\n", "WARN pml::unreceived"]);
+    }
+}
+
+fn a_rank_that_fails_after_finalizing_lets_the_others_finish(fabric: &Fabric) {
+    let phrases = ["rank 1 failed (exit status: 3)", "rank 0 has written", "rank 2 has written"];
+    expect(&mut job(fabric, &FINALIZING, "fail"), 3, &phrases);
+}
+
+fn an_abort_runs_no_exit_handler_and_loses_no_output(fabric: &Fabric) {
+    let aborted = (7, "rank 0 aborted the job with code 7");
+    for (scenario, (code, phrase)) in [
+        ("signal", aborted),
+        ("locks", aborted),
+        ("finalize", aborted),
+        ("fatal", (6, "MPI_Send failed on rank 0: there is no rank 3")),
+        ("kill", (137, "SIGKILL")),
+    ] {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let text = expect(job(fabric, &ABORTING, scenario).env("LOG", log.path()), code, &[phrase]);
+        assert!((0..3).all(|rank| text.contains(&format!("rank {rank} is here"))), "{scenario}: {text}");
+        assert!(!text.contains("exit handler"), "{scenario}: {text}");
+        assert_eq!(std::fs::read_to_string(log).unwrap(), "so far", "{scenario}");
+    }
+}
+
+pub(crate) fn trials() -> Vec<Trial> {
+    each_of!(["portals4", "ucx", "ucx-latest"], finalizing_works_at_any_point_and_frees_the_rank)
+        .chain(each_of!(["portals4", "ucx"], an_abort_runs_no_exit_handler_and_loses_no_output))
+        .chain(each_of!(["portals4"], a_rank_that_fails_after_finalizing_lets_the_others_finish))
+        .map(needing_mpich)
+        .collect()
+}
