@@ -2,9 +2,6 @@
 //!
 //! Messages may then be lost or wrong, and the instance may end. It must not panic or leave a buffer.
 
-use std::fs::OpenOptions;
-use std::os::unix::fs::FileExt;
-
 use libtest_mimic::Trial;
 use pml::backend::Backend;
 use pml::bootstrap::Placement;
@@ -17,8 +14,34 @@ use crate::harness::tests;
 const GUARD: usize = 64;
 const LENS: [usize; 6] = [0, 8, 41, 3000, 20_000, 70_000];
 /// The first ring follows a segment's first page. After its control block come its cells.
-const CELLS: u64 = 384;
-const CELL: u64 = 64;
+const CELLS: usize = 384;
+const CELL: usize = 64;
+
+/// A provider's shared memory, as a peer can reach it.
+struct Segment(*mut u8);
+
+impl Segment {
+    /// The provider's address ends with the segment's id.
+    fn attach(address: &[u8]) -> Self {
+        // SAFETY: the kernel chooses the place.
+        let start =
+            unsafe { libc::shmat(i32::from_ne_bytes(*address.last_chunk().unwrap()), std::ptr::null(), 0) };
+        assert_ne!(start as isize, -1);
+        Self(start.cast())
+    }
+
+    fn word(&mut self, offset: usize) -> &mut [u8; 4] {
+        // SAFETY: these tests stay within the first ring, and the provider runs in their own thread.
+        unsafe { &mut *self.0.add(offset).cast() }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: it was attached there.
+        unsafe { libc::shmdt(self.0.cast()) };
+    }
+}
 
 /// The error that the damage caused, if it was noticed.
 fn run(seed: u64) -> Option<Error> {
@@ -31,11 +54,8 @@ fn run(seed: u64) -> Option<Error> {
 
     let fabrics =
         [0, 1].map(|_| Fabric::open(FabricKind::EmbeddedPortals, &config, Placement::first_of(2)).unwrap());
-    // The provider's address ends with the segment's descriptor.
-    let segments = fabrics.each_ref().map(|fabric| {
-        let descriptor = u32::from_ne_bytes(*fabric.address().last_chunk().unwrap());
-        OpenOptions::new().read(true).write(true).open(format!("/proc/self/fd/{descriptor}")).unwrap()
-    });
+    let mut segments = fabrics.each_ref().map(|fabric| Segment::attach(&fabric.address()));
+
     let mut engines = fabrics.map(|fabric| Engine::new(fabric, config.core()));
     let addresses = engines.each_ref().map(Engine::address);
     let ends = [0, 1].map(|rank| {
@@ -44,7 +64,7 @@ fn run(seed: u64) -> Option<Error> {
     });
 
     // SAFETY: this only gives a number.
-    let first_cell = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64 + CELLS;
+    let first_cell = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize + CELLS;
     let (mut noticed, mut unposted) = (None, buffers.iter_mut());
     for step in 0..200 {
         let rank = random.usize(..2);
@@ -69,16 +89,13 @@ fn run(seed: u64) -> Option<Error> {
         noticed = noticed.or(outcome.err());
 
         // One bit of the newest frame to the other side, past the stamp that announces it.
-        let (segment, mut cell) = (&segments[1 - rank], [0; CELL as usize]);
-        let is_written = |&index: &u64| {
-            segment.read_exact_at(&mut cell, first_cell + index * CELL).is_ok() && cell[..4] != [0; 4]
-        };
+        let segment = &mut segments[1 - rank];
+        let is_written = |&index: &usize| *segment.word(first_cell + index * CELL) != [0; 4];
         if let Some(newest) = (0..128).take_while(is_written).last().filter(|_| random.u8(..12) == 0) {
-            let (place, mut byte) = (first_cell + newest * CELL + random.u64(4..48), [0]);
-            segment.read_exact_at(&mut byte, place).unwrap();
-            segment.write_all_at(&[byte[0] ^ 1 << random.u8(..8)], place).unwrap();
+            segment.word(first_cell + newest * CELL + random.usize(4..48))[0] ^= 1 << random.u8(..8);
         }
     }
+
     drop(engines);
     assert!(data.iter().all(|&byte| byte == 7));
     assert!(buffers.iter().all(|buffer| {
@@ -98,7 +115,7 @@ fn damaged_frames_and_headers_give_an_error_or_nothing_and_never_a_panic() {
 
 fn a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one() {
     /// Where a segment counts the announcements.
-    const SIGNED: u64 = 24;
+    const SIGNED: usize = 24;
     let [mut ours, mut dying, mut living] =
         [(); 3].map(|()| Embedded::open(Limits { entries: 1, headers: 0, message: 8 }, 2).unwrap());
     let address = ours.address();
@@ -119,10 +136,8 @@ fn a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one() {
         unsafe { from.put(put) }.unwrap();
     };
     knock(&mut dying);
-    let descriptor = u32::from_ne_bytes(*address.last_chunk().unwrap());
-    let segment =
-        OpenOptions::new().read(true).write(true).open(format!("/proc/self/fd/{descriptor}")).unwrap();
-    segment.write_all_at(&[0; 4], SIGNED).unwrap();
+    *Segment::attach(&address).word(SIGNED) = [0; 4];
+
     assert!(!ours.progress().unwrap());
     let dead = ours.add_processes(&[&dying.address()]).unwrap()[0];
     ours.abandon(dead).unwrap();

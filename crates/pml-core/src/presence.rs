@@ -3,6 +3,7 @@
 //! Each binds an abstract socket, which has no file, under its name. Nothing is ever sent: connecting to a
 //! name is refused once its socket has been closed.
 
+use std::io::Write;
 use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
@@ -15,7 +16,9 @@ pub(crate) struct Presence {
 }
 
 fn address(name: u64) -> rustix::io::Result<SocketAddrUnix> {
-    SocketAddrUnix::new_abstract_name(format!("pml-{name:016x}").as_bytes())
+    let mut text = [0; 20];
+    write!(&mut text[..], "pml-{name:016x}").expect("it has just that room");
+    SocketAddrUnix::new_abstract_name(&text)
 }
 
 impl Presence {
