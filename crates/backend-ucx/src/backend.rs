@@ -205,6 +205,9 @@ unsafe impl Backend for Ucx {
             }
         }
         busy |= self.requests.report_completed(events);
+        if self.requests.copy_refused.get() {
+            return Err(crate::single_copy::refused());
+        }
         Ok(Activity::when(busy))
     }
 

@@ -77,6 +77,8 @@ impl UcxConfig {
         ];
         // Nothing ends a receive whose sender died between two eager fragments, so there must be just one.
         presets.extend(survives.then(|| ("RNDV_THRESH", "8000".into())));
+        // TCP would replace `cma` on one side only, once a neighbour has turned undumpable, and that crashes UCX 1.22.
+        presets.extend((!survives).then(|| ("TCP_PUT_ENABLE", "n".into())));
         presets.retain(|(name, _)| std::env::var_os(format!("UCX_{name}")).is_none());
         presets
     }

@@ -90,6 +90,8 @@ pub(crate) struct Requests {
     last_readable: Option<Token>,
     /// Whether an endpoint has failed, or been closed by force.
     any_severed: bool,
+    /// Whether the kernel has refused a single copy. UCX never tells the sender, which would wait for ever.
+    pub(crate) copy_refused: Cell<bool>,
     ucp: &'static Ucp,
 }
 
@@ -143,6 +145,7 @@ impl Requests {
             has_cma: false,
             last_readable: None,
             any_severed: false,
+            copy_refused: Cell::new(false),
             ucp,
         };
         requests.grow(Token::from_index(0));
@@ -367,6 +370,9 @@ impl Requests {
         &Request { token, status, received, info, .. }: &Request,
         mut events: Events<'_>,
     ) {
+        if status == UCS_ERR_IO_ERROR && self.has_cma {
+            self.copy_refused.set(true);
+        }
         let outcome = match status {
             WITHDRAWN => Outcome::Cancelled,
             // A card that matches tags itself cancels after the call.

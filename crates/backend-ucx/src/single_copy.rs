@@ -5,8 +5,8 @@
 
 use std::io::IoSliceMut;
 
-use pml_core::Result;
 use pml_core::bootstrap::Job;
+use pml_core::{Error, Result};
 use rustix::process::{DumpableBehavior, PTracer, dumpable_behavior, set_ptracer};
 
 /// Says whether this rank can read each of its neighbours. Every rank must call it.
@@ -45,4 +45,13 @@ fn read(pid: libc::pid_t, address: usize) -> Option<usize> {
 /// A process can give this up at any time, and nothing but a system call tells.
 pub(crate) fn is_readable() -> bool {
     dumpable_behavior() == Ok(DumpableBehavior::Dumpable)
+}
+
+/// This ends the instance, which is the only word that reaches the sender.
+#[cold]
+pub(crate) fn refused() -> Error {
+    Error::Fabric(
+        "UCX cannot copy a message from a neighbour's memory: if ranks turn undumpable in mid-send, set UCX_TLS=^cma"
+            .into(),
+    )
 }

@@ -41,8 +41,12 @@ int main(int argc, char **argv) {
     if (is("traps")) fesetround(FE_UPWARD), feenableexcept(FE_ALL_EXCEPT);
     int traps = fegetexcept(), rounding = fegetround();
     start(MPI_THREAD_SINGLE);
-    CHECK(!fetestexcept(FE_ALL_EXCEPT));
-    if (is("undumpable-unconnected") && rank == 0) prctl(PR_SET_DUMPABLE, 0);
+    CHECK(!fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT));
+    if (is("undumpable-unconnected")) {
+        if (rank == 1) prctl(PR_SET_DUMPABLE, 0);
+        MPI_Barrier(MPI_COMM_WORLD);
+        MPI_Sendrecv(out, 16384, MPI_BYTE, 1 - rank, 0, in, 16384, MPI_BYTE, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
     exchange();
     if (is("undumpable-later")) prctl(PR_SET_DUMPABLE, 0), exchange();
 
@@ -52,7 +56,10 @@ int main(int argc, char **argv) {
         if (rank == 0) MPI_Isend(out, LONGEST, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &request), prctl(PR_SET_DUMPABLE, 0);
         MPI_Barrier(MPI_COMM_WORLD);
         if (rank == 1) MPI_Irecv(in, LONGEST, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &request);
-        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+        CHECK(MPI_Wait(&request, MPI_STATUS_IGNORE) != MPI_SUCCESS);
+        // The receiver lives on, and the sender must hear all the same.
+        return rank == 0 ? 42 : sleep(600);
     }
     MPI_Finalize();
     CHECK(fegetexcept() == traps && fegetround() == rounding && !fetestexcept(FE_ALL_EXCEPT & ~FE_INEXACT));

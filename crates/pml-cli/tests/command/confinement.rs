@@ -31,7 +31,7 @@ fn each_rank_may_have_its_own_user_namespace(fabric: &Fabric) {
 }
 
 fn what_ucx_cannot_do_is_an_error_and_no_abort(fabric: &Fabric) {
-    expect(&mut job(fabric, &[], "undumpable-in-mid-send"), 16, &["MPI_Wait failed on rank 1"]);
+    expect(&mut job(fabric, &[], "undumpable-in-mid-send"), 42, &["UCX_TLS=^cma"]);
     expect(job(fabric, &[], "file-size").env("UCX_TLS", "self,posix"), 16, &["ulimit -f", "allow sysv"]);
 }
 
