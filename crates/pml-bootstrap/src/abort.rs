@@ -58,24 +58,42 @@ fn end(code: i32, last_step: fn()) -> ! {
     CODE.store(code, Ordering::SeqCst);
     set_alarm();
     c_streams::flush();
-    // There is nobody to tell of a failure.
-    let _ = std::io::stdout().flush();
+    flush_rusts_output();
+
     last_step();
     // Our exit ends the job too, should the launcher not have heard.
     // SAFETY: it only ends the process.
     unsafe { libc::_exit(code) }
 }
 
-fn set_alarm() {
-    extern "C" fn on_alarm(_: libc::c_int) {
-        // If this gets stuck too, the next alarm finds the launcher told.
-        // SAFETY: both calls are safe in a signal handler.
-        unsafe {
-            libc::alarm(PATIENCE_SECONDS);
-            tell_launcher();
-            libc::_exit(CODE.load(Ordering::SeqCst));
-        }
+/// Rust keeps back only an unfinished line. Another thread may hold its lock for ever, and flushing panics if this
+/// is a signal handler that has interrupted a print.
+fn flush_rusts_output() {
+    if !std::thread::panicking() {
+        std::panic::set_hook(Box::new(|_| on_alarm(0)));
     }
+    let soon = libc::timeval { tv_sec: 0, tv_usec: 200_000 };
+    let timer = libc::itimerval { it_interval: libc::timeval { tv_usec: 0, ..soon }, it_value: soon };
+    // SAFETY: it only brings the alarm forward, and then puts it back.
+    unsafe {
+        libc::setitimer(libc::ITIMER_REAL, &timer, std::ptr::null_mut());
+        // There is nobody to tell of a failure.
+        let _ = std::io::stdout().flush();
+        libc::alarm(PATIENCE_SECONDS);
+    }
+}
+
+extern "C" fn on_alarm(_: libc::c_int) {
+    // If this gets stuck too, the next alarm finds the launcher told.
+    // SAFETY: both calls are safe in a signal handler.
+    unsafe {
+        libc::alarm(PATIENCE_SECONDS);
+        tell_launcher();
+        libc::_exit(CODE.load(Ordering::SeqCst));
+    }
+}
+
+fn set_alarm() {
     // SAFETY: zero is a valid `sigaction`, with an empty set of signals.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

@@ -115,14 +115,27 @@ fn forward(mut signals: Signals, signaller: &Signaller, is_interrupted: &AtomicB
         if signal == SIGINT && first.get_or_insert_with(Instant::now).elapsed() > ECHO {
             is_interrupted.store(true, Ordering::SeqCst);
             signaller.send(SIGKILL);
-            // We are still here then only if our output is blocked.
-            std::thread::sleep(Duration::from_secs(2));
-            signal_hook::low_level::exit(INTERRUPTED.into());
+            leave_blocked_output(INTERRUPTED.into());
         }
         signaller.send(signal);
+        if matches!(signal, SIGHUP | SIGQUIT | SIGTERM) {
+            let signaller = signaller.clone();
+            std::thread::spawn(move || {
+                while !signaller.is_over() {
+                    std::thread::sleep(Duration::from_millis(100));
+                }
+                leave_blocked_output(128 + signal)
+            });
+        }
         if signal == SIGTSTP {
             // Stopping ourselves is what gives the shell its prompt back.
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     }
+}
+
+/// Follows the ranks' end. We are still here after a while only if our output is blocked.
+fn leave_blocked_output(code: i32) -> ! {
+    std::thread::sleep(Duration::from_secs(2));
+    signal_hook::low_level::exit(code)
 }

@@ -37,21 +37,26 @@ fn unbuffer_output(ranks: u32) {
     unsafe extern "C" {
         static stdout: *mut libc::FILE;
     }
-    let mode = match std::env::var_os("PML_JOINS_LINES") {
-        Some(_) => libc::_IONBF,
-        None if ranks > 1 => libc::_IOLBF,
-        None => return,
-    };
+    let is_joined = std::env::var_os("PML_JOINS_LINES").is_some();
     // SAFETY: glibc lets a stream that is in use change its mode.
     unsafe {
         libc::fflush(stdout);
-        libc::setvbuf(stdout, std::ptr::null_mut(), mode, 0);
+        if is_joined || ranks > 1 {
+            libc::setvbuf(
+                stdout,
+                std::ptr::null_mut(),
+                if is_joined { libc::_IONBF } else { libc::_IOLBF },
+                0,
+            );
+        }
     }
 }
 
 fn init(level: c_int) -> Result<()> {
     ensure!(STARTED.get().is_none(), ERR_OTHER, "MPI has been initialized already");
 
+    // A rank may be killed as it starts, before it knows the job's size.
+    unbuffer_output(1);
     let started = match level {
         THREAD_SINGLE | THREAD_FUNNELED | THREAD_SERIALIZED => Either::Alone(pml::init()?),
         THREAD_MULTIPLE => Either::Shared(pml::init_shared()?),

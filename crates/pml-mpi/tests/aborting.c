@@ -32,6 +32,9 @@ static void *finalize(void *nothing) {
 int main(int argc, char **argv) {
     pthread_t thread;
     scenario = argv[argc - 1];
+    if (is("early")) printf("rank %s starts", getenv("PMI_RANK"));
+    // The others are then still inside `MPI_Init`.
+    if (is("early") && atoi(getenv("PMI_RANK")) == 0) return sleep(1) + 7;
     start(MPI_THREAD_MULTIPLE);
     printf("rank %d is here", rank);
     if (is("orphan")) printf(" as %d\n", getpid());

@@ -60,7 +60,8 @@ int main(int argc, char **argv) {
     }
     if (is("early-atexit")) atexit(finish);
     begin(NULL);
-    if (is("atexit")) atexit(finish);
+    if (is("atexit") || is("last-thread")) atexit(finish);
+    if (is("last-thread")) pthread_exit(NULL);
     if (is("atexit") || is("early-atexit") || is("destructor")) return 0;
 
     finish();

@@ -9,9 +9,14 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// The keeper reads group ids from a pipe that only we hold, and kills the groups at its end. So the
-/// ranks and their children die with us, even of `SIGKILL`.
-const KEEPER: &str =
-    r#"trap '' HUP INT QUIT TERM; echo; g=; while read id; do g="$g -$id"; done; kill -KILL $g"#;
+/// ranks and their children die with us, even of `SIGKILL`. Unless it has read `ok`, it then removes the ranks'
+/// private System V segments: UCX marks its own for removal only a moment after making them.
+const KEEPER: &str = r#"trap '' HUP INT QUIT TERM; echo; g= ok=
+    while read id; do [ $id = ok ] && ok=1 || g="$g -$id"; done
+    kill -KILL $g
+    [ -n "$ok" ] || while read key id mode size creator rest; do
+        case "$key$g " in 0*" -$creator "*) ipcrm -m $id; esac
+    done </proc/sysvipc/shm"#;
 
 /// No leader may be reaped until this has been dropped, so that its id stays ours.
 pub(super) struct Groups {
@@ -34,6 +39,11 @@ impl Signaller {
             // SAFETY: it touches no memory.
             unsafe { libc::killpg(group, signal) };
         }
+    }
+
+    /// Whether the ranks have all ended.
+    pub fn is_over(&self) -> bool {
+        self.groups().is_empty()
     }
 
     /// Whether this process ignores the signal, as under `nohup`. Its ranks then do too.
@@ -59,10 +69,15 @@ impl Groups {
 
     pub(super) fn add(&mut self, leader: &Child) -> io::Result<()> {
         self.signaller.groups().push(leader.id() as i32);
-        self.keeper
-            .stdin
-            .as_mut()
-            .map_or(Ok(()), |pipe| pipe.write_all(format!("{}\n", leader.id()).as_bytes()))
+        self.tell_keeper(leader.id())
+    }
+
+    pub(super) fn note_success(&mut self) -> io::Result<()> {
+        self.tell_keeper("ok")
+    }
+
+    fn tell_keeper(&mut self, word: impl std::fmt::Display) -> io::Result<()> {
+        self.keeper.stdin.as_mut().map_or(Ok(()), |pipe| pipe.write_all(format!("{word}\n").as_bytes()))
     }
 
     pub(super) fn signaller(&self) -> Signaller {

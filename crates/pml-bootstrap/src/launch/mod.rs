@@ -181,7 +181,9 @@ impl Launch {
                 break;
             }
         }
-        let Self { groups, ranks, relay, .. } = self;
+        let Self { mut groups, ranks, relay, .. } = self;
+        // It fails only if the keeper has been killed.
+        let _ = outcome.is_ok().then(|| groups.note_success());
         drop((groups, ranks));
         let relayed = relay.map_or(Ok(()), |mut relay| relay.finish());
         relayed.map_err(Failure::Output).and(outcome)

@@ -51,10 +51,32 @@ fn an_abort_runs_no_exit_handler_and_loses_no_output(fabric: &Fabric) {
     }
 }
 
+fn a_signal_handler_may_abort_in_the_middle_of_a_print() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut job = pml(&["run", "-n", "1", "sh", "-c", r#"ulimit -f 0; exec "$0" >"$1""#]);
+    job.arg(std::env::current_exe().unwrap()).arg(file.path()).env("PML_TEST_ROLE", "abort in a print");
+    assert_eq!(expect(&mut job, 42, &[]), "pml: rank 0 aborted the job with code 42\n");
+}
+
+/// UCX has a thread of its own, which keeps the process alive.
+fn exit_handlers_run_when_the_programs_last_thread_ends(fabric: &Fabric) {
+    expect(&mut job(fabric, &FINALIZING, "last-thread"), 0, &["finalized\n"]);
+}
+
+fn what_a_rank_printed_before_init_survives_its_kill(fabric: &Fabric) {
+    expect(&mut job(fabric, &ABORTING, "early"), 7, &["rank 1 starts"]);
+}
+
 pub(crate) fn trials() -> Vec<Trial> {
     each_of!(["portals4", "ucx", "ucx-latest"], finalizing_works_at_any_point_and_frees_the_rank)
         .chain(each_of!(["portals4", "ucx"], an_abort_runs_no_exit_handler_and_loses_no_output))
-        .chain(each_of!(["portals4"], a_rank_that_fails_after_finalizing_lets_the_others_finish))
+        .chain(each_of!(
+            ["portals4"],
+            a_rank_that_fails_after_finalizing_lets_the_others_finish,
+            exit_handlers_run_when_the_programs_last_thread_ends,
+            what_a_rank_printed_before_init_survives_its_kill
+        ))
         .map(needing_mpich)
+        .chain(crate::harness::tests![a_signal_handler_may_abort_in_the_middle_of_a_print])
         .collect()
 }

@@ -61,8 +61,19 @@ fn output_that_cannot_be_written_ends_the_job() {
     expect(limited("sh").args(["-c", full, PML]), 1, &["cannot write the ranks' output: No space left"]);
 }
 
+fn a_signal_ends_the_job_though_nobody_reads_its_output() {
+    let script = "head -c 1000000 /dev/zero | tr '\\0' '\\n' & sleep 0.3; kill -TERM $PPID; wait";
+    let mut launcher = pml(&["run", "-n", "2", "sh", "-c", script])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    assert_eq!(launcher.wait().unwrap().code(), Some(128 + libc::SIGTERM));
+}
+
 pub(crate) fn trials() -> Vec<Trial> {
     tests![
+        a_signal_ends_the_job_though_nobody_reads_its_output,
         lines_stay_whole_and_can_be_labelled,
         a_killed_ranks_last_words_come_before_the_verdict,
         a_prompt_is_shown_before_its_line_has_ended,

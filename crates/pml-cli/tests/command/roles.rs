@@ -16,6 +16,15 @@ pub(crate) fn play(role: &str) -> Result<()> {
         "hello" => println!("hello from {} on {}", world.rank(), pml.description().name),
         "forget to finalize" if last => return Ok(()),
         "abort" if last => pml.abort(42),
+        "abort in a print" => {
+            extern "C" fn give_up(_: libc::c_int) {
+                pml::bootstrap::abort(42);
+            }
+            // SAFETY: the handler is safe in any state, which is what is tested.
+            unsafe { libc::signal(libc::SIGXFSZ, give_up as *const () as usize) };
+            // The write itself raises the signal.
+            println!("past the file-size limit");
+        }
         "forget to finalize" | "abort" => drop(world.recv(&mut [0_u8], 0, 0)?),
         "linger" => {
             world.barrier()?;

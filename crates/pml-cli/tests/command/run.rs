@@ -137,6 +137,13 @@ fn a_start_that_is_killed_leaves_no_file() {
     expect(command.env("PML_TEST_ROLE", "linger"), 0, &["files: \n"]);
 }
 
+fn a_private_segment_is_removed_only_after_a_failure() {
+    let script = r#"for code in 0 3; do "$0" run -n 1 perl -e "shmget 0, 409$code, 0600; exit $code"; done
+        awk 'NR > 1 { print "left", $4 }' /proc/sysvipc/shm"#;
+    let text = expect(limited("unshare").args(["--ipc", "sh", "-c", script, PML]), 0, &["left 4090"]);
+    assert!(!text.contains("left 4093"), "{text}");
+}
+
 fn no_rank_or_child_of_one_outlives_the_launcher() {
     for ending in [libc::SIGKILL, libc::SIGTERM] {
         let (mut launcher, ids) = spawn(
@@ -233,7 +240,9 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_second_interrupt_ends_ranks_that_ignore_the_first,
         it_raises_its_descriptor_limit_for_a_large_job,
     ];
-    let killed = tests![a_start_that_is_killed_leaves_no_file].into_iter();
+    let killed =
+        tests![a_start_that_is_killed_leaves_no_file, a_private_segment_is_removed_only_after_a_failure]
+            .into_iter();
     trials.extend(killed.map(|trial| needing("root", *HAS_NAMESPACES, needing("ucx", *HAS_UCX, trial))));
     trials
 }
