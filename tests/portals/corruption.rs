@@ -115,7 +115,7 @@ fn damaged_frames_and_headers_give_an_error_or_nothing_and_never_a_panic() {
 
 fn a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one() {
     /// Where a segment counts the announcements.
-    const SIGNED: usize = 24;
+    const READY: usize = 24;
     let [mut ours, mut dying, mut living] =
         [(); 3].map(|()| Embedded::open(Limits { entries: 1, headers: 0, message: 8 }, 2).unwrap());
     let address = ours.address();
@@ -136,7 +136,7 @@ fn a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one() {
         unsafe { from.put(put) }.unwrap();
     };
     knock(&mut dying);
-    *Segment::attach(&address).word(SIGNED) = [0; 4];
+    *Segment::attach(&address).word(READY) = [0; 4];
 
     assert!(!ours.progress().unwrap());
     let dead = ours.add_processes(&[&dying.address()]).unwrap()[0];

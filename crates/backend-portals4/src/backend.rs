@@ -8,7 +8,7 @@ use pml_core::backend::{
     OneSided, Outcome, Pattern, Peer, Posted, RecvOp, SendOp, Sleeper, Token, outwait_exposure,
 };
 use pml_core::{Activity, Limits, Result};
-use portals4::{Bell, Provider};
+use portals4::Provider;
 
 use crate::recv::ShortMessage;
 use crate::wire::{self, Header};
@@ -139,8 +139,8 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         let stirred = std::mem::take(&mut self.chores.stirred);
         match self.provider.arm() {
             // A library is polled anyway, and there the answer to every search is a stir.
-            portals4::Armed::Ready(_) if stirred => Armed::Busy,
-            portals4::Armed::Ready(bell) => Armed::Ready(Arc::new(OnBell(bell))),
+            portals4::Armed::Ready(..) if stirred => Armed::Busy,
+            portals4::Armed::Ready(segment, armed) => Armed::Ready(Arc::new(DoorbellSleeper(segment, armed))),
             portals4::Armed::Busy => Armed::Busy,
             portals4::Armed::Unable => Armed::Unable,
         }
@@ -184,14 +184,14 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
     }
 }
 
-struct OnBell(Bell);
+struct DoorbellSleeper(Arc<shmem::Segment>, shmem::Armed);
 
-impl Sleeper for OnBell {
+impl Sleeper for DoorbellSleeper {
     fn sleep(&self, timeout: Duration) {
-        self.0.sleep(timeout);
+        self.0.doorbell().sleep(self.1, timeout);
     }
 
     fn wake(&self) {
-        self.0.ring();
+        self.0.doorbell().ring();
     }
 }

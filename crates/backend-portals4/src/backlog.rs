@@ -5,9 +5,9 @@
 //! receives and probes look here first. Receives wait in it when match entries run out, and so do
 //! all later ones until it has none; so every receive here is newer than any in Portals.
 
+use matching::{Posted, Unexpected};
 use pml_core::Result;
 use pml_core::backend::{Buffer, Envelope, Token};
-use portals4::queues::{Posted, Unexpected};
 use portals4::{Criteria, Event, Process, Provider, Search};
 use slab::Slab;
 
@@ -33,9 +33,9 @@ impl Stored {
 #[derive(Default)]
 pub(crate) struct Backlog {
     /// Their tokens' indexes.
-    pub(crate) receives: Posted<usize>,
+    pub(crate) receives: Posted<Process, usize>,
     /// The keys of the stored messages that nobody has claimed.
-    pub(crate) messages: Unexpected<usize>,
+    pub(crate) messages: Unexpected<Process, usize>,
     stored: Slab<Stored>,
     /// Memory for the next payloads, so that a loop of matched probes does not allocate.
     spares: Vec<Vec<u8>>,

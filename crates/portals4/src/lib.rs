@@ -8,11 +8,10 @@ mod embedded;
 mod error;
 mod model;
 mod provider;
-pub mod queues;
 #[cfg(feature = "portals4-system")]
 mod system;
 
-pub use embedded::{Bell, Embedded};
+pub use embedded::Embedded;
 pub use error::{Error, Result};
 pub use model::{
     Criteria, Entry, EntryHandle, Event, EventKind, Failure, Get, IoVec, Limits, List, Options, Packer,

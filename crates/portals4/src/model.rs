@@ -47,26 +47,7 @@ pub enum List {
 }
 
 /// The messages that an entry or a search accepts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Criteria {
-    /// What the match bits must be.
-    pub bits: u64,
-    /// The bits that may differ.
-    pub ignore: u64,
-    /// The only initiator that is accepted, if there is one.
-    pub source: Option<Process>,
-}
-
-impl Criteria {
-    /// Accepts every message.
-    pub const ALL: Self = Self { bits: 0, ignore: !0, source: None };
-
-    /// Whether a message from `initiator` with `bits` is accepted.
-    #[inline(always)]
-    pub(crate) fn accepts(&self, initiator: Process, bits: u64) -> bool {
-        (self.bits ^ bits) & !self.ignore == 0 && self.source.is_none_or(|source| source == initiator)
-    }
-}
+pub type Criteria = matching::Criteria<Process>;
 
 bitflags::bitflags! {
     /// What an entry allows and reports (§3.12.1). Unlinking and freeing are never reported.

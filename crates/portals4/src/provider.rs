@@ -1,7 +1,7 @@
 //! The trait that every implementation of Portals is reached through.
 
 use crate::{
-    Bell, Criteria, Entry, EntryHandle, Event, Get, Limits, List, Portal, Process, Put, Result, Search, Sent,
+    Criteria, Entry, EntryHandle, Event, Get, Limits, List, Portal, Process, Put, Result, Search, Sent,
     Unlinked, Unmatched,
 };
 
@@ -163,8 +163,8 @@ pub enum Glance<T> {
 
 /// The answer to [`Provider::arm`].
 pub enum Armed {
-    /// Sleep on this.
-    Ready(Bell),
+    /// Sleep on this segment's doorbell.
+    Ready(std::sync::Arc<shmem::Segment>, shmem::Armed),
     /// There is work already.
     Busy,
     /// The provider has to be polled.

@@ -3,9 +3,9 @@
 mod fetch;
 mod short;
 
+use matching::NodeId;
 use pml_core::Result;
 use pml_core::backend::{Buffer, MatchBits, Outcome, Pattern, Token};
-use portals4::queues::NodeId;
 use portals4::{Entry, EntryHandle, Event, EventKind, List, Options, Process, Provider, Unlinked};
 use rustc_hash::FxHashMap;
 

@@ -16,7 +16,7 @@ impl Embedded {
                 self.receive(index)?;
             }
             self.break_off_stream(index);
-            self.inbound[index].lent.clear();
+            self.inbound[index].exposed.clear();
         }
         self.congested.retain(|&congested| congested != process);
         let outbound = &mut self.outbound[process.index()];
@@ -24,7 +24,7 @@ impl Embedded {
             Purpose::Put(user) => Some(user),
             Purpose::Silent | Purpose::Reply(_) => None,
         });
-        for user in puts.chain(outbound.questions.drain(..).map(|question| question.user())) {
+        for user in puts.chain(outbound.outstanding.drain(..).map(|operation| operation.user())) {
             self.table.events.push(Event::bare(UNDELIVERABLE, user));
         }
         Ok(())

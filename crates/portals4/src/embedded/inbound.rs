@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
+use shmem::{Address, Consumer, Frame, Received};
+
 use super::Embedded;
 use super::abandon::UNDELIVERABLE;
-use super::frame::{Frame, kind, read_verdict, verdict};
+use super::frame::{kind, read_status, status};
 use super::memory::Cursor;
-use super::outbound::{Purpose, Question, Transfer};
-use super::ring::{Consumer, Received};
+use super::outbound::{Outstanding, Purpose, Transfer};
 use super::table::{Arrival, Landing};
 use crate::{EntryHandle, Error, Event, EventKind, Failure, Glance, List, Portal, Process, Result};
 
@@ -17,9 +18,9 @@ const BATCH: usize = 64;
 pub(super) struct Inbound {
     pub(super) consumer: Consumer,
     pub(super) from: Process,
-    pub(super) pid: u32,
-    /// The entries that it is reading directly, oldest first.
-    pub(super) lent: VecDeque<EntryHandle>,
+    pub(super) address: Address,
+    /// The entries that it is reading in a single copy, oldest first.
+    pub(super) exposed: VecDeque<EntryHandle>,
     ring: usize,
     stream: Option<Stream>,
 }
@@ -45,7 +46,7 @@ impl Inbound {
     }
 
     pub(super) fn uses(&self, entry: EntryHandle) -> bool {
-        self.lent.contains(&entry)
+        self.exposed.contains(&entry)
             || matches!(&self.stream, Some(Stream { ending: Ending::Put { landing: Ok(landing), .. }, .. }) if landing.entry == Some(entry))
     }
 }
@@ -54,8 +55,8 @@ impl Inbound {
 fn arrival(initiator: Process, frame: Frame) -> Arrival {
     Arrival {
         initiator,
-        portal: Portal(frame.portal.into()),
-        bits: frame.bits,
+        portal: Portal(frame.channel.into()),
+        bits: frame.key,
         header: frame.word,
         offset: frame.offset,
         len: frame.len,
@@ -64,24 +65,24 @@ fn arrival(initiator: Process, frame: Frame) -> Arrival {
 
 impl Embedded {
     #[inline(always)]
-    pub(super) fn has_newcomers(&self) -> bool {
-        self.segment.signed() != self.signatures_seen
+    pub(super) fn has_new_rings(&self) -> bool {
+        self.segment.ready() != self.rings_seen
     }
 
     #[cold]
     pub(super) fn adopt_rings(&mut self) {
-        self.signatures_seen = self.segment.signed();
+        self.rings_seen = self.segment.ready();
         for ring in 0..self.segment.claimed() {
             if self.inbound.iter().all(|inbound| inbound.ring != ring)
                 // SAFETY: the ring has no consumer yet, and we hold the segment as long as this one.
-                && let Some((consumer, identity)) = unsafe { self.segment.consumer(ring) }
+                && let Some((consumer, address)) = unsafe { self.segment.consumer(ring) }
             {
-                let from = self.number(identity);
+                let from = self.number(address);
                 self.inbound.push(Inbound {
                     consumer,
                     from,
-                    pid: identity.pid,
-                    lent: VecDeque::new(),
+                    address,
+                    exposed: VecDeque::new(),
                     ring,
                     stream: None,
                 });
@@ -96,7 +97,7 @@ impl Embedded {
         let inbound = loop {
             match rings.next() {
                 Some(inbound) if inbound.has_input() => break inbound,
-                Some(inbound) => inbound.consumer.expect_chunk(),
+                Some(inbound) => inbound.consumer.prefetch_chunk(),
                 None => return self.table.events.glance(pick),
             }
         };
@@ -107,10 +108,10 @@ impl Embedded {
         let received @ Received { frame, data, len, .. } = unsafe { inbound.consumer.peek() };
         if matches!(frame.kind, kind::INLINE_PUT | kind::PUT)
             && len == frame.len
-            // SAFETY: the ring holds the data until we pass it.
+            // SAFETY: the ring holds the data until we consume it.
             && let Some(picked) = unsafe { self.table.deliver_expected(arrival(inbound.from, frame), data, pick) }
         {
-            inbound.consumer.pass(received);
+            inbound.consumer.consume(received);
             return Glance::Picked(picked);
         }
         Glance::Unsure
@@ -126,13 +127,13 @@ impl Embedded {
             // SAFETY: it has input.
             let received = unsafe { inbound.consumer.peek() };
             if received.frame.kind == kind::INLINE_PUT {
-                // SAFETY: the ring holds the data until we pass it. A put that fails without an
+                // SAFETY: the ring holds the data until we consume it. A put that fails without an
                 // ack has nobody to tell.
                 let _ = unsafe { self.table.deliver(arrival(inbound.from, received.frame), received.data) };
-                inbound.consumer.pass(received);
+                inbound.consumer.consume(received);
             } else {
                 let outcome = self.receive_other(index, received);
-                self.inbound[index].consumer.pass(received);
+                self.inbound[index].consumer.consume(received);
                 outcome?;
             }
         }
@@ -147,7 +148,7 @@ impl Embedded {
         let mut stream = match (frame.kind, self.inbound[index].stream.take()) {
             (kind::MORE, Some(stream)) => stream,
             (kind::PUT | kind::ACKED_PUT, None) if len == frame.len => {
-                // SAFETY: the ring holds the data until we pass it.
+                // SAFETY: the ring holds the data until we consume it.
                 let landed = unsafe { self.table.deliver(arrival(from, frame), data) };
                 return self.acknowledge(frame.kind == kind::ACKED_PUT, from, landed);
             }
@@ -163,22 +164,22 @@ impl Embedded {
                 }
             }
             (kind::GET, None) => return self.reply(index, frame),
-            (kind::LOAN, None) => return self.read_loan(from, frame)?.ok_or_else(malformed),
-            (kind::WRITTEN, None) => return self.conclude_loan(from, frame)?.ok_or_else(malformed),
-            (kind::RETURN, None) => {
-                return self.inbound[index].lent.pop_front().map(drop).ok_or_else(malformed);
+            (kind::EXPOSED, None) => return self.read_exposed(from, frame)?.ok_or_else(malformed),
+            (kind::WRITTEN, None) => return self.finish_single_copy(from, frame)?.ok_or_else(malformed),
+            (kind::RELEASE, None) => {
+                return self.inbound[index].exposed.pop_front().map(drop).ok_or_else(malformed);
             }
             (kind::ACK | kind::REPLY, None) => {
-                let question = self.outbound[from.index()].questions.pop_front().ok_or_else(malformed)?;
+                let operation = self.outbound[from.index()].outstanding.pop_front().ok_or_else(malformed)?;
                 let success = |list: List| {
                     if frame.kind == kind::ACK { EventKind::Ack(list) } else { EventKind::Reply }
                 };
-                let kind = read_verdict(frame.word).map_or_else(EventKind::Failed, success);
-                let (to, room) = match &question {
-                    Question::Put { .. } => (Cursor::NOWHERE, 0),
-                    Question::Get(get, _) => (Cursor::of(get), frame.len.min(get.len)),
+                let kind = read_status(frame.word).map_or_else(EventKind::Failed, success);
+                let (to, room) = match &operation {
+                    Outstanding::Put { .. } => (Cursor::NOWHERE, 0),
+                    Outstanding::Get(get, _) => (Cursor::of(get), frame.len.min(get.len)),
                 };
-                let event = Event { kept: room, ..Event::bare(kind, question.user()) };
+                let event = Event { kept: room, ..Event::bare(kind, operation.user()) };
                 Stream { to, room, left: frame.len, ending: Ending::Reply(event) }
             }
             _ => return Err(malformed()),
@@ -193,7 +194,7 @@ impl Embedded {
             _ if stream.left > 0 => self.inbound[index].stream = Some(stream),
             Ending::Reply(event) => self.table.events.push(event),
             Ending::Put { landing, ack } => {
-                let landed = landing.map(|landing| self.table.conclude(landing));
+                let landed = landing.map(|landing| self.table.finish_put(landing));
                 self.acknowledge(ack, from, landed)?;
             }
         }
@@ -206,7 +207,7 @@ impl Embedded {
             Some(Ending::Reply(event)) => self.table.events.push(Event { kind: UNDELIVERABLE, ..event }),
             Some(Ending::Put { landing: Ok(mut landing), .. }) => {
                 landing.event.kind = UNDELIVERABLE;
-                self.table.conclude(landing);
+                self.table.finish_put(landing);
             }
             Some(Ending::Put { landing: Err(_), .. }) | None => {}
         }
@@ -217,7 +218,7 @@ impl Embedded {
         if wanted {
             self.transmit(
                 to,
-                Transfer::without_data(Frame { kind: kind::ACK, word: verdict(landed), ..Frame::default() }),
+                Transfer::without_data(Frame { kind: kind::ACK, word: status(landed), ..Frame::default() }),
             )?;
         }
         Ok(())
@@ -225,15 +226,15 @@ impl Embedded {
 
     fn reply(&mut self, index: usize, get: Frame) -> Result<()> {
         let to = self.inbound[index].from;
-        let exposed = self.table.expose(to, Portal(get.portal.into()), get.bits, get.offset, get.len);
+        let exposed = self.table.expose(to, Portal(get.channel.into()), get.key, get.offset, get.len);
         if let Ok((memory, len, entry)) = exposed
-            && self.lend(to, memory, len, get.word)?
+            && self.serve_single_copy(to, memory, len, get.word)?
         {
-            self.inbound[index].lent.push_back(entry);
+            self.inbound[index].exposed.push_back(entry);
             return Ok(());
         }
         let frame =
-            Frame { kind: kind::REPLY, word: verdict(exposed.map(|_| List::Priority)), ..Frame::default() };
+            Frame { kind: kind::REPLY, word: status(exposed.map(|_| List::Priority)), ..Frame::default() };
         let transfer = exposed.map_or(Transfer::without_data(frame), |(data, len, entry)| Transfer {
             frame: Frame { len, ..frame },
             data,

@@ -38,7 +38,7 @@ impl Cursor {
     ///
     /// The memory must have `len` bytes left.
     #[inline]
-    pub(super) unsafe fn at_hand(&mut self, len: usize) -> Option<*mut u8> {
+    pub(super) unsafe fn contiguous_run(&mut self, len: usize) -> Option<*mut u8> {
         // SAFETY: the caller's promise.
         let run = unsafe { self.peek(len) };
         (self.packer.is_null() && run.len == len).then_some(run.start)
@@ -110,10 +110,10 @@ impl Cursor {
     /// # Safety
     ///
     /// Both must have that many left.
-    pub(super) unsafe fn pour(mut self, mut to: Self, len: usize) {
+    pub(super) unsafe fn copy_to(mut self, mut to: Self, len: usize) {
         // SAFETY: the caller's promise.
         unsafe {
-            if let Some(start) = to.at_hand(len) {
+            if let Some(start) = to.contiguous_run(len) {
                 return self.read(start, len);
             }
             let mut scratch = [0; 4096];

@@ -1,32 +1,27 @@
 //! The embedded provider: a matching interface for the processes of one host.
 //!
-//! Each process owns a [`segment`] of shared memory, in which every process that talks to it claims
-//! a [`ring`]. The [`table`] of entries is private, and the target does the matching, inside its
-//! own calls. Data travels through the rings, unless a long get can be copied [`direct`]ly.
+//! Each process owns a [`Segment`] of shared memory, in which every process that talks to it claims a ring. The
+//! [`table`] of entries is private, and the target does the matching, inside its own calls. Data travels through
+//! the rings, unless a long get can be a [`single_copy`].
 
 mod abandon;
-mod bell;
-mod direct;
 mod events;
 mod frame;
 mod inbound;
 mod memory;
 mod outbound;
-mod peer_memory;
-mod ring;
-mod segment;
+mod single_copy;
 mod table;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
-pub use bell::Bell;
 use rustc_hash::FxHashMap;
+use shmem::{Address, Segment, Unreachable};
 
 use self::inbound::Inbound;
 use self::memory::Cursor;
 use self::outbound::Outbound;
-use self::segment::{Identity, Segment};
 use self::table::{Arrival, Table};
 use crate::{
     Armed, Criteria, Entry, EntryHandle, Error, Event, EventKind, Failure, Get, Glance, Info, Limits, List,
@@ -46,14 +41,14 @@ pub struct Embedded {
     segment: Arc<Segment>,
     /// By process.
     outbound: Vec<Outbound>,
-    numbers: FxHashMap<Identity, Process>,
+    numbers: FxHashMap<Address, Process>,
     /// The processes whose rings were too full for what we have to send them.
     congested: Vec<Process>,
     inbound: Vec<Inbound>,
-    /// It may be fewer than the rings, since a process can die between signing one and saying so.
-    signatures_seen: usize,
-    copies_directly: bool,
-    armed_since: Instant,
+    /// It may be fewer than the rings, since a process can die between making one ready and saying so.
+    rings_seen: usize,
+    uses_single_copy: bool,
+    armed_since: Duration,
 }
 
 // SAFETY: the pointers inside are to shared memory that it owns, and to memory that the callers of
@@ -64,7 +59,9 @@ impl Embedded {
     /// Opens an interface that `processes` others can talk to. It grants `limits` exactly, and
     /// enforces them.
     pub fn open(limits: Limits, processes: usize) -> Result<Self> {
-        let segment = Arc::new(Segment::create(processes)?);
+        let segment = Segment::create(processes)
+            .map(Arc::new)
+            .map_err(|error| Error::Unavailable(format!("cannot create shared memory: {error}")))?;
         let mut provider = Self {
             table: Table::new(limits),
             limits,
@@ -72,18 +69,18 @@ impl Embedded {
             numbers: FxHashMap::default(),
             congested: Vec::new(),
             inbound: Vec::new(),
-            signatures_seen: 0,
-            copies_directly: false,
-            armed_since: Instant::now(),
+            rings_seen: 0,
+            uses_single_copy: false,
+            armed_since: Duration::ZERO,
             segment,
         };
-        provider.number(provider.segment.identity());
+        provider.number(provider.segment.address());
         Ok(provider)
     }
 
-    fn number(&mut self, identity: Identity) -> Process {
-        *self.numbers.entry(identity).or_insert_with(|| {
-            self.outbound.push(Outbound::new(identity));
+    fn number(&mut self, address: Address) -> Process {
+        *self.numbers.entry(address).or_insert_with(|| {
+            self.outbound.push(Outbound::new(address));
             Process(self.outbound.len() as u32 - 1)
         })
     }
@@ -114,13 +111,23 @@ impl Embedded {
     }
 }
 
+/// Parses an address, and checks that it is within our reach.
+fn neighbour(ours: &Address, bytes: &[u8]) -> Result<Address> {
+    let refusal = |why: &str| Error::Address(format!("the embedded provider {why}"));
+    let theirs = bytemuck::try_pod_read_unaligned(bytes).map_err(|_| refusal("cannot parse it"))?;
+    ours.reaches(&theirs).map(|()| theirs).map_err(|why| match why {
+        Unreachable::Host => refusal("reaches only this host, and the peer is on another"),
+        Unreachable::Namespace => refusal("cannot reach a peer in another PID or IPC namespace"),
+    })
+}
+
 // SAFETY: the table clamps every message to its entry, and forgets an entry when it is unlinked.
-// Only a direct copy moves anything outside our own calls, and closing waits for those.
+// Only a single copy moves anything outside our own calls, and closing waits for those.
 unsafe impl Provider for Embedded {
     fn info(&self) -> Info {
         Info {
             name: "embedded".into(),
-            wire: format!("embedded-{}", segment::VERSION),
+            wire: format!("embedded-{}", shmem::VERSION),
             version: env!("CARGO_PKG_VERSION").into(),
             transport: "shared memory".into(),
             limits: self.limits,
@@ -137,14 +144,14 @@ unsafe impl Provider for Embedded {
     }
 
     fn address(&self) -> Vec<u8> {
-        bytemuck::bytes_of(&self.segment.identity()).to_vec()
+        bytemuck::bytes_of(&self.segment.address()).to_vec()
     }
 
     fn add_processes(&mut self, addresses: &[&[u8]]) -> Result<Vec<Process>> {
-        let ours = self.segment.identity();
-        let identities: Vec<Identity> =
-            addresses.iter().map(|address| ours.neighbour(address)).collect::<Result<_>>()?;
-        Ok(identities.into_iter().map(|identity| self.number(identity)).collect())
+        let ours = self.segment.address();
+        let parsed: Vec<Address> =
+            addresses.iter().map(|address| neighbour(&ours, address)).collect::<Result<_>>()?;
+        Ok(parsed.into_iter().map(|address| self.number(address)).collect())
     }
 
     fn open_portals(&mut self, first: Portal, portals: &[Unmatched], events: usize) -> Result<Vec<Portal>> {
@@ -215,12 +222,12 @@ unsafe impl Provider for Embedded {
     unsafe fn get(&mut self, get: Get) -> Result<()> {
         self.check_length(get.len)?;
         if get.target != LOOPBACK {
-            return self.offer(&get).and_then(|direct| self.get_remote(get, direct));
+            return self.offer_single_copy(&get).and_then(|single_copy| self.get_remote(get, single_copy));
         }
         let event = match self.table.expose(LOOPBACK, get.portal, get.bits, get.offset, get.len) {
             Ok((source, kept, _)) => {
                 // SAFETY: `kept` is within both the entry and the caller's memory.
-                unsafe { source.pour(Cursor::of(&get), kept) };
+                unsafe { source.copy_to(Cursor::of(&get), kept) };
                 Event { kept, ..Event::bare(EventKind::Reply, get.user) }
             }
             Err(failure) => Event::bare(EventKind::Failed(failure), get.user),
@@ -232,7 +239,7 @@ unsafe impl Provider for Embedded {
     #[inline(always)]
     fn progress(&mut self) -> Result<bool> {
         let mut moved = false;
-        if self.has_newcomers() {
+        if self.has_new_rings() {
             self.adopt_rings();
         }
         for index in 0..self.inbound.len() {
@@ -254,22 +261,22 @@ unsafe impl Provider for Embedded {
 
     #[inline(always)]
     fn glance<T>(&mut self, pick: impl Fn(&Event) -> Option<T>) -> Glance<T> {
-        if self.has_newcomers() || !self.congested.is_empty() {
+        if self.has_new_rings() || !self.congested.is_empty() {
             return Glance::Unsure;
         }
         self.glance_at_rings(pick)
     }
 
     fn arm(&mut self) -> Armed {
-        // A receiver that makes room in a ring rings no bell.
+        // A receiver that makes room in a ring rings no doorbell.
         if !self.congested.is_empty() {
             return Armed::Unable;
         }
-        let bell = Bell::arm(&self.segment, &mut self.armed_since);
+        let armed = self.segment.doorbell().arm(&mut self.armed_since);
         let busy = !self.table.events.is_empty()
-            || self.has_newcomers()
+            || self.has_new_rings()
             || self.inbound.iter().any(Inbound::has_input);
-        if busy { Armed::Busy } else { Armed::Ready(bell) }
+        if busy { Armed::Busy } else { Armed::Ready(self.segment.clone(), armed) }
     }
 
     fn abandon(&mut self, process: Process) -> Result<()> {
@@ -277,7 +284,7 @@ unsafe impl Provider for Embedded {
     }
 
     fn close(&mut self) {
-        self.shut_out_writers();
+        self.close_to_single_copies();
         self.inbound.clear();
         self.outbound.clear();
         self.congested.clear();
@@ -287,6 +294,6 @@ unsafe impl Provider for Embedded {
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        self.shut_out_writers();
+        self.close_to_single_copies();
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::VecDeque;
 
+use shmem::{Address, Chunking, Connection, Frame, INLINE};
+
 use super::Embedded;
 use super::abandon::UNDELIVERABLE;
-use super::bell::ring_if_armed;
-use super::direct::Direct;
-use super::frame::{Frame, INLINE, kind};
+use super::frame::kind;
 use super::memory::Cursor;
-use super::segment::{Claimed, Identity};
+use super::single_copy::SingleCopy;
 use crate::{EntryHandle, Error, Event, EventKind, Get, Portal, Process, Put, Result, Sent};
 
 /// A frame, and the part of its data that has yet to go.
@@ -30,12 +30,12 @@ pub(super) enum Purpose {
 }
 
 /// A put or get that waits for the target's answer.
-pub(super) enum Question {
+pub(super) enum Outstanding {
     Put { user: u64 },
-    Get(Get, Direct),
+    Get(Get, SingleCopy),
 }
 
-impl Question {
+impl Outstanding {
     pub(super) fn user(&self) -> u64 {
         let (Self::Put { user } | Self::Get(Get { user, .. }, _)) = self;
         *user
@@ -43,21 +43,21 @@ impl Question {
 }
 
 pub(super) struct Outbound {
-    /// Claimed on first use.
-    pub(super) ring: Option<Claimed>,
+    /// Connection on first use.
+    pub(super) ring: Option<Connection>,
     pub(super) queue: VecDeque<Transfer>,
-    pub(super) questions: VecDeque<Question>,
+    pub(super) outstanding: VecDeque<Outstanding>,
     /// Until the process is known to have ended.
-    identity: Option<Identity>,
+    address: Option<Address>,
 }
 
 impl Outbound {
-    pub(super) fn new(identity: Identity) -> Self {
-        Self { ring: None, queue: VecDeque::new(), questions: VecDeque::new(), identity: Some(identity) }
+    pub(super) fn new(address: Address) -> Self {
+        Self { ring: None, queue: VecDeque::new(), outstanding: VecDeque::new(), address: Some(address) }
     }
 
     pub(super) fn close(&mut self) {
-        (self.ring, self.identity) = (None, None);
+        (self.ring, self.address) = (None, None);
     }
 
     pub(super) fn reads(&self, entry: EntryHandle) -> bool {
@@ -72,18 +72,22 @@ impl Transfer {
 
     /// Sends what fits, and says whether that was all.
     #[inline]
-    fn advance(&mut self, ring: &mut Claimed) -> bool {
+    fn advance(&mut self, ring: &mut Connection) -> bool {
         // SAFETY: whoever made the transfer lent `left` bytes until they have gone.
         unsafe {
             loop {
                 let mut data = self.data;
-                let Some(sent) = (match data.at_hand(self.left) {
-                    Some(start) => ring.producer.push(self.frame, start, self.left),
-                    None => ring.producer.push_gathered(self.frame, self.left, |to, len| data.read(to, len)),
+                let is_put = matches!(self.frame.kind, kind::PUT | kind::ACKED_PUT);
+                let chunking = if is_put { Chunking::Whole } else { Chunking::Pipelined };
+                let Some(sent) = (match data.contiguous_run(self.left) {
+                    Some(start) => ring.producer.push(self.frame, chunking, start, self.left),
+                    None => ring
+                        .producer
+                        .push_gathered(self.frame, chunking, self.left, |to, len| data.read(to, len)),
                 }) else {
                     return false;
                 };
-                ring_if_armed(&ring.header.header().bell);
+                ring.ring_doorbell();
                 (self.frame.kind, self.left) = (kind::MORE, self.left - sent);
                 if self.left == 0 {
                     return true;
@@ -101,15 +105,16 @@ impl Transfer {
 /// `data` must have `len` readable bytes.
 #[inline(never)]
 unsafe fn push_whole(
-    ring: &mut Claimed,
+    ring: &mut Connection,
     portal: u8,
     (bits, word): (u64, u64),
     data: *const u8,
     len: usize,
 ) -> bool {
-    let frame = Frame { kind: kind::PUT, portal, bits, word, offset: 0, len };
+    let frame = Frame { kind: kind::PUT, channel: portal, key: bits, word, offset: 0, len };
     // SAFETY: the caller's promise.
-    len <= ring.producer.largest_chunk() && unsafe { ring.producer.push(frame, data, len) }.is_some()
+    len <= ring.producer.largest_chunk()
+        && unsafe { ring.producer.push(frame, Chunking::Whole, data, len) }.is_some()
 }
 
 #[inline(always)]
@@ -136,11 +141,11 @@ impl Embedded {
             && let Some(ring) = &mut outbound.ring
             // SAFETY: the caller's promise, and the length is checked.
             && unsafe {
-                let frame = Frame { kind: kind::INLINE_PUT, portal, bits, word, offset: 0, len };
+                let frame = Frame { kind: kind::INLINE_PUT, channel: portal, key: bits, word, offset: 0, len };
                 if len <= INLINE { ring.producer.push_inline(frame, start) } else { push_whole(ring, portal, (bits, word), start, len) }
             }
         {
-            ring_if_armed(&ring.header.header().bell);
+            ring.ring_doorbell();
             return true;
         }
         false
@@ -157,47 +162,59 @@ impl Embedded {
         let (kind, purpose) =
             if put.ack { (kind::ACKED_PUT, Purpose::Silent) } else { (kind::PUT, Purpose::Put(put.user)) };
         let Put { bits, header: word, offset, len, .. } = put;
-        let frame = Frame { kind, portal: narrow(put.portal)?, bits, word, offset, len };
+        let frame = Frame { kind, channel: narrow(put.portal)?, key: bits, word, offset, len };
         let data = Cursor::contiguous(put.start.cast_mut());
         let transfer = Transfer { frame, data, left: put.len, purpose };
         if put.ack {
-            return self.ask(put.target, transfer, Question::Put { user: put.user }).map(|()| Sent::Later);
+            return self
+                .transmit_for_answer(put.target, transfer, Outstanding::Put { user: put.user })
+                .map(|()| Sent::Later);
         }
         self.transmit(put.target, transfer)
     }
 
-    pub(super) fn get_remote(&mut self, get: Get, direct: Direct) -> Result<()> {
+    pub(super) fn get_remote(&mut self, get: Get, single_copy: SingleCopy) -> Result<()> {
         let frame = Frame {
             kind: kind::GET,
-            portal: narrow(get.portal)?,
-            bits: get.bits,
-            word: if direct == Direct::Offered { get.start.expose_provenance() as u64 } else { 0 },
+            channel: narrow(get.portal)?,
+            key: get.bits,
+            word: if single_copy == SingleCopy::Offered { get.start.expose_provenance() as u64 } else { 0 },
             offset: get.offset,
             len: get.len,
         };
-        self.ask(get.target, Transfer::without_data(frame), Question::Get(get, direct))
+        self.transmit_for_answer(
+            get.target,
+            Transfer::without_data(frame),
+            Outstanding::Get(get, single_copy),
+        )
     }
 
     /// Our ring with `target`, which is claimed on first use. There is none if the process has ended.
     #[inline]
-    pub(super) fn ring_to(&mut self, target: Process) -> Result<Option<&mut Claimed>> {
+    pub(super) fn ring_to(&mut self, target: Process) -> Result<Option<&mut Connection>> {
         let outbound = &mut self.outbound[target.index()];
         if outbound.ring.is_none()
-            && let Some(theirs) = outbound.identity
+            && let Some(theirs) = outbound.address
         {
             tracing::debug!(process = target.0, "claiming a ring");
-            outbound.ring = Claimed::new(self.segment.identity(), theirs)?;
+            outbound.ring = Connection::open(self.segment.address(), theirs)
+                .map_err(|error| Error::Failed(error.to_string()))?;
         }
         Ok(outbound.ring.as_mut())
     }
 
     #[inline]
-    fn ask(&mut self, target: Process, transfer: Transfer, question: Question) -> Result<()> {
+    fn transmit_for_answer(
+        &mut self,
+        target: Process,
+        transfer: Transfer,
+        operation: Outstanding,
+    ) -> Result<()> {
         self.transmit(target, transfer)?;
         match &mut self.outbound[target.index()] {
-            Outbound { ring: Some(_), questions, .. } => questions.push_back(question),
+            Outbound { ring: Some(_), outstanding, .. } => outstanding.push_back(operation),
             Outbound { ring: None, .. } => {
-                self.table.events.push(Event::bare(UNDELIVERABLE, question.user()))
+                self.table.events.push(Event::bare(UNDELIVERABLE, operation.user()))
             }
         }
         Ok(())

@@ -1,9 +1,10 @@
 //! The portal table: the matching of §3.12, and its limits.
 
+use matching::{NodeId, Posted, Unexpected};
+use shmem::copy_any;
+
 use super::events::EventQueue;
 use super::memory::Cursor;
-use super::ring::copy_any;
-use crate::queues::{NodeId, Posted, Unexpected};
 use crate::{
     Criteria, Entry, EntryHandle, Error, Event, EventKind, Failure, Limits, List, Options, Portal, Process,
     Result, Search, Unlinked, Unmatched,
@@ -68,9 +69,9 @@ struct Header {
 
 #[derive(Default)]
 struct Lists {
-    priority: Posted<Linked>,
-    overflow: Posted<Linked>,
-    unexpected: Unexpected<Header>,
+    priority: Posted<Process, Linked>,
+    overflow: Posted<Process, Linked>,
+    unexpected: Unexpected<Process, Header>,
     unmatched: Unmatched,
     disabled: bool,
 }
@@ -331,7 +332,7 @@ impl Table {
         let mut landing = self.admit(arrival, true)?;
         // SAFETY: `kept` is within both the entry and the data.
         unsafe { landing.memory.write(data, landing.event.kept) };
-        Ok(self.conclude(landing))
+        Ok(self.finish_put(landing))
     }
 
     /// Matches a put. Its data, unless it is `whole` at once, may take several calls to land.
@@ -369,7 +370,7 @@ impl Table {
         // until then. So its handle must not come to name another.
         let retired = (spent && !whole && list == List::Priority).then(|| handle(portal, node));
         match retired {
-            Some(_) => entries.retire(node),
+            Some(_) => entries.remove_reserving(node),
             None if spent => _ = entries.remove(node),
             None => {}
         }
@@ -396,7 +397,7 @@ impl Table {
 
     /// Ends a put whose data has all landed.
     #[inline(always)]
-    pub(super) fn conclude(&mut self, landing: Landing) -> List {
+    pub(super) fn finish_put(&mut self, landing: Landing) -> List {
         if landing.reported {
             self.events.push(landing.event);
         }

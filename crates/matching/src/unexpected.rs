@@ -1,23 +1,23 @@
-//! Messages that wait for a receiver.
+//! The unexpected-message queue: messages that wait for a receive.
 
-use super::chains::{Chains, key};
-use super::list::{List, NIL, NodeId};
-use crate::{Criteria, Process};
+use crate::Criteria;
+use crate::chains::{Chains, key};
+use crate::list::{List, NIL, NodeId};
 
 /// Messages. A search finds the oldest that it accepts.
-pub struct Unexpected<T> {
-    list: List<(Process, u64, T)>,
+pub struct Unexpected<S, T> {
+    list: List<(S, u64, T)>,
     /// An index for each ignore mask that a search has needed.
     indexes: Vec<(u64, Chains)>,
 }
 
-impl<T> Default for Unexpected<T> {
+impl<S, T> Default for Unexpected<S, T> {
     fn default() -> Self {
         Self { list: List::default(), indexes: Vec::new() }
     }
 }
 
-impl<T: Copy + Default> Unexpected<T> {
+impl<S: Copy + Default + PartialEq, T: Copy + Default> Unexpected<S, T> {
     /// Whether nothing waits.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
@@ -26,15 +26,14 @@ impl<T: Copy + Default> Unexpected<T> {
 
     /// Adds the newest message.
     #[inline]
-    pub fn push(&mut self, initiator: Process, bits: u64, item: T) -> NodeId {
-        self.list.push((initiator, bits, item))
+    pub fn push(&mut self, sender: S, bits: u64, item: T) -> NodeId {
+        self.list.push((sender, bits, item))
     }
 
     /// The oldest message that both `criteria` and `wanted` accept.
     #[inline]
-    pub fn find(&mut self, criteria: &Criteria, wanted: impl Fn(&T) -> bool) -> Option<NodeId> {
-        let accepted =
-            |(initiator, bits, item): &(Process, u64, T)| criteria.accepts(*initiator, *bits) && wanted(item);
+    pub fn find(&mut self, criteria: &Criteria<S>, wanted: impl Fn(&T) -> bool) -> Option<NodeId> {
+        let accepted = |(sender, bits, item): &(S, u64, T)| criteria.accepts(*sender, *bits) && wanted(item);
         let head = self.list.nodes.get(self.list.head as usize)?;
         if accepted(&head.item) {
             return Some(NodeId(self.list.head));

@@ -4,11 +4,10 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 
-use super::copy::{copy_any, copy_long, streaming, take_over};
 use super::distance::Distance;
-use super::{Cell, Chunk, Geometry, LINE, Ring, Signature, note_write};
-use crate::embedded::frame::{Frame, kind};
-use crate::embedded::segment::Identity;
+use super::{Cell, Chunk, Chunking, Claim, Frame, Geometry, LINE, Ring, note_write};
+use crate::Address;
+use crate::copy::{copy_any, copy_long, prefetch_for_write, streaming};
 
 /// The chunks of a longer transfer are small enough that the two sides' copies overlap.
 const PIECE: usize = 16 << 10;
@@ -19,7 +18,8 @@ const AHEAD: u32 = 4 << 10;
 /// How many lines ahead a run of short messages takes them over, so that several cross at once.
 const LEAD: u32 = 8;
 
-pub(in crate::embedded) struct Producer {
+/// A ring's writing end.
+pub struct Producer {
     ring: Ring,
     /// How far each position may go, as of our last look at `consumed`.
     cell_limit: u32,
@@ -28,57 +28,55 @@ pub(in crate::embedded) struct Producer {
 }
 
 impl Producer {
-    /// Signs a ring as ours.
+    /// Marks a ring as ours.
     ///
     /// # Safety
     ///
     /// `start` must be a page-aligned, zeroed ring of this geometry that stays mapped, and has no
     /// other producer.
-    pub(in crate::embedded) unsafe fn new(
-        start: NonNull<u8>,
-        geometry: Geometry,
-        identity: Identity,
-    ) -> Self {
+    pub(crate) unsafe fn new(start: NonNull<u8>, geometry: Geometry, address: Address) -> Self {
         let ring = Ring { control: start.cast(), geometry, cell: 0, byte: 0 };
-        let Signature { signed, signature } = &ring.control().signature.0;
-        note_write(signature.get(), 1);
+        let Claim { is_ready, sender } = &ring.control().claim.0;
+        note_write(sender.get(), 1);
         // SAFETY: the consumer reads it only after the flag.
-        unsafe { signature.get().write(identity) };
-        signed.store(1, Ordering::Release);
+        unsafe { sender.get().write(address) };
+        is_ready.store(1, Ordering::Release);
         Self { ring, cell_limit: geometry.cells, byte_limit: geometry.data, distance: Distance::new() }
     }
 
+    /// The most data that one frame can carry.
     #[inline]
-    pub(in crate::embedded) fn largest_chunk(&self) -> usize {
+    pub fn largest_chunk(&self) -> usize {
         self.ring.geometry.largest_chunk()
     }
 
+    /// Whether the consumer's core seems to share no cache with ours.
     #[inline]
-    pub(in crate::embedded) fn is_far(&self) -> bool {
+    pub fn is_far(&self) -> bool {
         self.distance.is_far()
     }
 
-    pub(in crate::embedded) fn set_writing(&self, writing: bool) {
+    pub(crate) fn set_writing(&self, writing: bool) {
         self.ring.control().writing.0.store(writing.into(), Ordering::SeqCst);
     }
 
     #[inline]
-    fn look_again(&mut self) {
-        self.learn(self.ring.control().consumed.0.load(Ordering::Acquire));
+    fn reload_consumed(&mut self) {
+        self.set_limits(self.ring.control().consumed.0.load(Ordering::Acquire));
     }
 
     #[cold]
-    fn judge_distance(&mut self) {
+    fn measure_distance(&mut self) {
         let (known, mut consumed) = (self.cell_limit.wrapping_sub(self.ring.geometry.cells), 0);
-        self.distance.look(|| {
+        self.distance.measure(|| {
             consumed = self.ring.control().consumed.0.load(Ordering::Acquire);
             consumed as u32 != known
         });
-        self.learn(consumed);
+        self.set_limits(consumed);
     }
 
     #[inline]
-    fn learn(&mut self, consumed: u64) {
+    fn set_limits(&mut self, consumed: u64) {
         self.cell_limit = (consumed as u32).wrapping_add(self.ring.geometry.cells);
         self.byte_limit = ((consumed >> 32) as u32).wrapping_add(self.ring.geometry.data);
     }
@@ -86,7 +84,7 @@ impl Producer {
     #[inline(always)]
     fn has_cell(&mut self) -> bool {
         if self.ring.cell == self.cell_limit {
-            self.look_again();
+            self.reload_consumed();
         }
         self.ring.cell != self.cell_limit
     }
@@ -100,11 +98,12 @@ impl Producer {
         note_write(cell, LINE);
         // SAFETY: the consumer reads only the stamp until the stamp says so.
         unsafe {
-            ((*cell).kind, (*cell).portal, (*cell).inline_len) = (frame.kind, frame.portal, frame.len as u8);
-            ((*cell).bits, (*cell).word) = (frame.bits, frame.word);
+            ((*cell).kind, (*cell).channel, (*cell).inline_len) =
+                (frame.kind, frame.channel, frame.len as u8);
+            ((*cell).key, (*cell).word) = (frame.key, frame.word);
             (*cell).stamp.store(self.ring.cell, Ordering::Release);
         }
-        take_over(self.ring.cell_at(self.ring.cell.wrapping_add(LEAD)).cast());
+        prefetch_for_write(self.ring.cell_at(self.ring.cell.wrapping_add(LEAD)).cast());
     }
 
     /// Sends a frame with its data in the cell, unless the ring is full.
@@ -113,7 +112,7 @@ impl Producer {
     ///
     /// `data` must have `frame.len` readable bytes, at most [`INLINE`](super::INLINE).
     #[inline(always)]
-    pub(in crate::embedded) unsafe fn push_inline(&mut self, frame: Frame, data: *const u8) -> bool {
+    pub unsafe fn push_inline(&mut self, frame: Frame, data: *const u8) -> bool {
         if !self.has_cell() {
             return false;
         }
@@ -133,26 +132,28 @@ impl Producer {
     ///
     /// `data` must have `len` readable bytes.
     #[inline(always)]
-    pub(in crate::embedded) unsafe fn push(
+    pub unsafe fn push(
         &mut self,
         frame: Frame,
+        chunking: Chunking,
         data: *const u8,
         len: usize,
     ) -> Option<usize> {
         // SAFETY: the caller's promise, and the chunk starts a line.
-        self.push_chunk(frame, len, |to, len, streams| unsafe {
+        self.push_chunk(frame, chunking, len, |to, len, streams| unsafe {
             if streams { streaming::copy(data, to, len) } else { copy_long(data, to, len) }
         })
     }
 
     /// The same for data that is not at hand: each call of `gather` stores the next so many bytes.
-    pub(in crate::embedded) fn push_gathered(
+    pub fn push_gathered(
         &mut self,
         frame: Frame,
+        chunking: Chunking,
         len: usize,
         mut gather: impl FnMut(*mut u8, usize),
     ) -> Option<usize> {
-        self.push_chunk(frame, len, |to, len, streams| {
+        self.push_chunk(frame, chunking, len, |to, len, streams| {
             if !streams {
                 return gather(to, len);
             }
@@ -171,14 +172,15 @@ impl Producer {
     fn push_chunk(
         &mut self,
         frame: Frame,
+        chunking: Chunking,
         len: usize,
         fill: impl FnOnce(*mut u8, usize, bool),
     ) -> Option<usize> {
         let largest = self.largest_chunk();
-        let is_whole = matches!(frame.kind, kind::PUT | kind::ACKED_PUT) && len <= largest;
+        let is_whole = chunking == Chunking::Whole && len <= largest;
         let len = if is_whole { len } else { len.min(largest).min(PIECE) } as u32;
         if self.distance.is_stale_after(len as usize) {
-            self.judge_distance();
+            self.measure_distance();
         }
         // A chunk does not wrap.
         let until_wrap = self.ring.geometry.data - self.ring.offset(self.ring.byte);
@@ -186,7 +188,7 @@ impl Producer {
         let end = Ring::after(position, len);
         let fits = |limit: u32| limit.wrapping_sub(end) as i32 >= 0;
         if !fits(self.byte_limit) {
-            self.look_again();
+            self.reload_consumed();
         }
         if !fits(self.byte_limit) || !self.has_cell() {
             return None;
@@ -202,10 +204,12 @@ impl Producer {
             self.publish(cell, frame);
         }
         if len as usize <= LINE {
-            take_over(self.ring.data(end.wrapping_add(LEAD * LINE as u32)));
+            prefetch_for_write(self.ring.data(end.wrapping_add(LEAD * LINE as u32)));
         } else if is_whole && !is_far {
             let next = self.ring.data(end);
-            (LINE..len.min(AHEAD) as usize).step_by(LINE).for_each(|at| take_over(next.wrapping_add(at)));
+            (LINE..len.min(AHEAD) as usize)
+                .step_by(LINE)
+                .for_each(|at| prefetch_for_write(next.wrapping_add(at)));
         }
         Some(len as usize)
     }

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
-use super::list::NIL;
+use crate::list::NIL;
 
 #[derive(Clone, Copy)]
 struct Pair {
@@ -13,25 +13,25 @@ struct Pair {
 }
 
 /// An ignore mask, and the bits outside it.
-pub(super) type Key = (u64, u64);
+pub(crate) type Key = (u64, u64);
 
 #[inline]
-pub(super) fn key(bits: u64, ignore: u64) -> Key {
+pub(crate) fn key(bits: u64, ignore: u64) -> Key {
     (ignore, bits & !ignore)
 }
 
 #[derive(Default)]
-pub(super) struct Chains {
+pub(crate) struct Chains {
     /// Each chain's first and last node.
     ends: FxHashMap<Key, Pair>,
     /// Each node's neighbours in its chain.
     links: Vec<Pair>,
     /// Nodes with a lower serial are in the index.
-    pub(super) indexed: u64,
+    pub(crate) indexed: u64,
 }
 
 impl Chains {
-    pub(super) fn push(&mut self, key: Key, id: u32) {
+    pub(crate) fn push(&mut self, key: Key, id: u32) {
         if self.links.len() <= id as usize {
             self.links.resize(id as usize + 1, Pair { before: NIL, after: NIL });
         }
@@ -43,7 +43,7 @@ impl Chains {
         }
     }
 
-    pub(super) fn remove(&mut self, key: Key, id: u32) {
+    pub(crate) fn remove(&mut self, key: Key, id: u32) {
         let Entry::Occupied(mut ends) = self.ends.entry(key) else {
             unreachable!("an indexed node is in a chain")
         };
@@ -63,7 +63,7 @@ impl Chains {
     }
 
     /// The nodes that have `key`, oldest first.
-    pub(super) fn chain(&self, key: Key) -> impl Iterator<Item = u32> {
+    pub(crate) fn chain(&self, key: Key) -> impl Iterator<Item = u32> {
         let first = self.ends.get(&key).map(|ends| ends.before);
         std::iter::successors(first, |&id| Some(self.links[id as usize].after).filter(|&next| next != NIL))
     }

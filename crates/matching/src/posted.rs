@@ -1,24 +1,24 @@
-//! Receivers that wait for a message.
+//! The posted-receive queue: receives that wait for a message.
 
-use super::chains::{Chains, key};
-use super::list::{List, NIL, NodeId};
-use crate::{Criteria, Process};
+use crate::Criteria;
+use crate::chains::{Chains, key};
+use crate::list::{List, NIL, NodeId};
 
 /// Items that each accept some messages. A message finds the oldest that accepts it.
-pub struct Posted<T> {
-    list: List<(Criteria, T)>,
+pub struct Posted<S, T> {
+    list: List<(Criteria<S>, T)>,
     chains: Chains,
     /// The distinct ignore masks in the index, and how many items have each.
     masks: Vec<(u64, usize)>,
 }
 
-impl<T> Default for Posted<T> {
+impl<S, T> Default for Posted<S, T> {
     fn default() -> Self {
         Self { list: List::default(), chains: Chains::default(), masks: Vec::new() }
     }
 }
 
-impl<T: Copy + Default> Posted<T> {
+impl<S: Copy + Default + PartialEq, T: Copy + Default> Posted<S, T> {
     /// Trying this many in order is cheaper than hashing once.
     const SCANNED: usize = 4;
 
@@ -30,39 +30,34 @@ impl<T: Copy + Default> Posted<T> {
 
     /// Adds the newest item.
     #[inline(always)]
-    pub fn push(&mut self, criteria: Criteria, item: T) -> NodeId {
+    pub fn push(&mut self, criteria: Criteria<S>, item: T) -> NodeId {
         self.list.push((criteria, item))
     }
 
     /// Whether it can take one more without growing.
     #[inline(always)]
-    pub(crate) fn has_room(&self) -> bool {
+    pub fn has_room(&self) -> bool {
         self.list.has_room()
     }
 
-    /// The oldest item that accepts a message from `initiator` with `bits`.
+    /// The oldest item that accepts a message from `sender` with `bits`.
     #[inline(always)]
-    pub fn find(&mut self, initiator: Process, bits: u64) -> Option<NodeId> {
+    pub fn find(&mut self, sender: S, bits: u64) -> Option<NodeId> {
         let head = self.list.nodes.get(self.list.head as usize)?;
-        if head.item.0.accepts(initiator, bits) {
+        if head.item.0.accepts(sender, bits) {
             Some(NodeId(self.list.head))
         } else {
-            self.find_deeper(initiator, bits)
+            self.find_deeper(sender, bits)
         }
     }
 
     /// Removes the oldest item, if it accepts the message, `wanted` makes something of it, and that needs no
     /// hashing. This is all of matching for a program that receives in order.
     #[inline(always)]
-    pub(crate) fn pop_if<R>(
-        &mut self,
-        initiator: Process,
-        bits: u64,
-        wanted: impl FnOnce(&T) -> Option<R>,
-    ) -> Option<R> {
+    pub fn pop_if<R>(&mut self, sender: S, bits: u64, wanted: impl FnOnce(&T) -> Option<R>) -> Option<R> {
         let head = self.list.nodes.get(self.list.head as usize)?;
         let (criteria, item) = &head.item;
-        if !criteria.accepts(initiator, bits) || head.serial < self.chains.indexed {
+        if !criteria.accepts(sender, bits) || head.serial < self.chains.indexed {
             return None;
         }
         let taken = wanted(item)?;
@@ -70,19 +65,19 @@ impl<T: Copy + Default> Posted<T> {
         Some(taken)
     }
 
-    /// The oldest entry, if it accepts the message.
+    /// The oldest item, if it accepts the message.
     #[inline(always)]
-    pub(crate) fn first_if(&mut self, initiator: Process, bits: u64) -> Option<&mut T> {
+    pub fn first_if(&mut self, sender: S, bits: u64) -> Option<&mut T> {
         let (criteria, item) = &mut self.list.nodes.get_mut(self.list.head as usize)?.item;
-        criteria.accepts(initiator, bits).then_some(item)
+        criteria.accepts(sender, bits).then_some(item)
     }
 
     #[inline(never)]
-    fn find_deeper(&mut self, initiator: Process, bits: u64) -> Option<NodeId> {
+    fn find_deeper(&mut self, sender: S, bits: u64) -> Option<NodeId> {
         let mut id = self.list.head;
         for _ in 0..Self::SCANNED {
             let node = self.list.nodes.get(id as usize)?;
-            if node.item.0.accepts(initiator, bits) {
+            if node.item.0.accepts(sender, bits) {
                 return Some(NodeId(id));
             }
             id = node.next;
@@ -98,9 +93,8 @@ impl<T: Copy + Default> Posted<T> {
         self.chains.indexed = self.list.serial;
 
         let node = |id: u32| &self.list.nodes[id as usize];
-        let oldest_with = |mask: u64| {
-            self.chains.chain(key(bits, mask)).find(|&id| node(id).item.0.accepts(initiator, bits))
-        };
+        let oldest_with =
+            |mask: u64| self.chains.chain(key(bits, mask)).find(|&id| node(id).item.0.accepts(sender, bits));
         self.masks
             .iter()
             .filter_map(|&(mask, _)| oldest_with(mask))
@@ -109,13 +103,13 @@ impl<T: Copy + Default> Posted<T> {
     }
 
     /// Whether `node` holds an item.
-    pub(crate) fn contains(&self, node: NodeId) -> bool {
+    pub fn contains(&self, node: NodeId) -> bool {
         self.list.contains(node)
     }
 
     /// The item at `node`.
     #[inline(always)]
-    pub(crate) fn item(&mut self, node: NodeId) -> &mut T {
+    pub fn item(&mut self, node: NodeId) -> &mut T {
         &mut self.list.nodes[node.0 as usize].item.1
     }
 
@@ -129,14 +123,15 @@ impl<T: Copy + Default> Posted<T> {
     }
 
     /// The same, but no other item gets `node` until it is [`release`](Self::release)d.
-    pub(crate) fn retire(&mut self, node: NodeId) {
+    pub fn remove_reserving(&mut self, node: NodeId) {
         if self.list.nodes[node.0 as usize].serial < self.chains.indexed {
             self.unindex(node);
         }
-        self.list.retire(node);
+        self.list.remove_reserving(node);
     }
 
-    pub(crate) fn release(&mut self, node: NodeId) {
+    /// Lets another item have a node that [`remove_reserving`](Self::remove_reserving) has kept.
+    pub fn release(&mut self, node: NodeId) {
         self.list.release(node);
     }
 

@@ -3,56 +3,57 @@
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 
-use super::copy::fetch;
-use super::{Chunk, Geometry, LINE, Ring, Signature, note_read, note_write};
-use crate::embedded::frame::{Frame, INLINE, kind};
-use crate::embedded::segment::Identity;
+use super::{Chunk, Claim, Frame, Geometry, INLINE, INLINE_KIND, LINE, Ring, note_read, note_write};
+use crate::Address;
+use crate::copy::prefetch;
 
-pub(in crate::embedded) struct Consumer(Ring);
+/// A ring's reading end.
+pub struct Consumer(Ring);
 
-/// A frame and its data, which is valid until the consumer [passes](Consumer::pass) it.
+/// A frame and its data, which is valid until the consumer [consumes](Consumer::consume) it.
 #[derive(Clone, Copy)]
-pub(in crate::embedded) struct Received {
-    pub(in crate::embedded) frame: Frame,
-    pub(in crate::embedded) data: *const u8,
-    pub(in crate::embedded) len: usize,
+pub struct Received {
+    /// What the cell says.
+    pub frame: Frame,
+    /// The data that came with it.
+    pub data: *const u8,
+    /// How much that is.
+    pub len: usize,
     /// The ring's position in bytes after it.
     end: u32,
 }
 
 impl Consumer {
-    /// The reading end and the producer's identity, once the ring has been signed.
+    /// The reading end and the producer's address, once the ring has been claimed.
     ///
     /// # Safety
     ///
     /// `start` must be a page-aligned ring of this geometry that stays mapped, and has no other
     /// consumer.
-    pub(in crate::embedded) unsafe fn new(
-        start: NonNull<u8>,
-        geometry: Geometry,
-    ) -> Option<(Self, Identity)> {
+    pub(crate) unsafe fn new(start: NonNull<u8>, geometry: Geometry) -> Option<(Self, Address)> {
         let ring = Ring { control: start.cast(), geometry, cell: 0, byte: 0 };
-        let Signature { signed, signature } = &ring.control().signature.0;
+        let Claim { is_ready, sender } = &ring.control().claim.0;
         // SAFETY: it was written before the flag, and never again.
-        let identity = (signed.load(Ordering::Acquire) == 1).then(|| unsafe { signature.get().read() })?;
-        note_read(signature.get(), 1);
-        Some((Self(ring), identity))
+        let address = (is_ready.load(Ordering::Acquire) == 1).then(|| unsafe { sender.get().read() })?;
+        note_read(sender.get(), 1);
+        Some((Self(ring), address))
     }
 
-    pub(in crate::embedded) fn is_producer_writing(&self) -> bool {
+    pub(crate) fn is_producer_writing(&self) -> bool {
         self.0.control().writing.0.load(Ordering::SeqCst) != 0
     }
 
+    /// Whether the next cell has been published.
     #[inline(always)]
-    pub(in crate::embedded) fn has_input(&self) -> bool {
+    pub fn has_input(&self) -> bool {
         // SAFETY: the cell is mapped, and its stamp is atomic.
         unsafe { &(*self.0.next_cell()).stamp }.load(Ordering::Acquire) == self.0.cell.wrapping_add(1)
     }
 
     /// Has the next chunk's first line cross with its cell, and not after it.
     #[inline(always)]
-    pub(in crate::embedded) fn expect_chunk(&self) {
-        fetch(self.0.data(self.0.byte));
+    pub fn prefetch_chunk(&self) {
+        prefetch(self.0.data(self.0.byte));
     }
 
     /// The next frame. Its data is clamped to the ring, whatever the producer wrote.
@@ -61,19 +62,19 @@ impl Consumer {
     ///
     /// The ring must [have input](Self::has_input).
     #[inline(always)]
-    pub(in crate::embedded) unsafe fn peek(&self) -> Received {
-        // SAFETY: the stamp gives us the cell until we pass it.
+    pub unsafe fn peek(&self) -> Received {
+        // SAFETY: the stamp gives us the cell until we consume it.
         let cell = unsafe { &*self.0.next_cell() };
         note_read(cell, LINE);
         let frame = |offset: usize, len: usize| Frame {
             kind: cell.kind,
-            portal: cell.portal,
-            bits: cell.bits,
+            channel: cell.channel,
+            key: cell.key,
             word: cell.word,
             offset,
             len,
         };
-        if cell.kind == kind::INLINE_PUT {
+        if cell.kind == INLINE_KIND {
             let len = usize::from(cell.inline_len).min(INLINE);
             return Received {
                 frame: frame(0, len),
@@ -95,7 +96,7 @@ impl Consumer {
 
     /// Gives the producer back the frame that [`peek`](Self::peek) showed.
     #[inline(always)]
-    pub(in crate::embedded) fn pass(&mut self, received: Received) {
+    pub fn consume(&mut self, received: Received) {
         note_write(self.0.next_cell(), LINE);
         // Writing to the cell takes it out of the producer's cache. A processor fetches absent lines several
         // at a time, but wins back the lines that it shares one by one, which halves the message rate.

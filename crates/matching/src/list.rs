@@ -2,27 +2,27 @@
 
 /// An item's place in a queue. It is reused once the item has been removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct NodeId(pub(crate) u32);
+pub struct NodeId(pub u32);
 
-pub(super) const NIL: u32 = u32::MAX;
+pub(crate) const NIL: u32 = u32::MAX;
 /// The serial of a free node.
 const FREE: u64 = u64::MAX;
 
-pub(super) struct Node<T> {
-    pub(super) item: T,
+pub(crate) struct Node<T> {
+    pub(crate) item: T,
     /// Rises with arrival.
-    pub(super) serial: u64,
+    pub(crate) serial: u64,
     previous: u32,
-    pub(super) next: u32,
+    pub(crate) next: u32,
 }
 
-pub(super) struct List<T> {
-    pub(super) nodes: Vec<Node<T>>,
-    pub(super) head: u32,
+pub(crate) struct List<T> {
+    pub(crate) nodes: Vec<Node<T>>,
+    pub(crate) head: u32,
     tail: u32,
     free: u32,
     /// The next item's serial.
-    pub(super) serial: u64,
+    pub(crate) serial: u64,
 }
 
 impl<T> Default for List<T> {
@@ -34,18 +34,17 @@ impl<T> Default for List<T> {
 // `NIL` is never a valid index, so `get` tests for the end of a list and checks the bounds at once.
 impl<T: Copy + Default> List<T> {
     #[inline(always)]
-    pub(super) fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         (self.free as usize) < self.nodes.len()
     }
 
     #[inline(always)]
-    pub(super) fn push(&mut self, item: T) -> NodeId {
+    pub(crate) fn push(&mut self, item: T) -> NodeId {
         if !self.has_room() {
             self.grow();
         }
         let (id, tail, serial) = (self.free, self.tail, self.serial);
-        // SAFETY: there was a free node, or one has just been made.
-        let node = unsafe { self.nodes.get_unchecked_mut(id as usize) };
+        let node = &mut self.nodes[id as usize];
         (self.free, self.tail, self.serial) = (node.next, id, serial + 1);
         *node = Node { item, serial, previous: tail, next: NIL };
         match self.nodes.get_mut(tail as usize) {
@@ -63,7 +62,7 @@ impl<T: Copy + Default> List<T> {
 
     /// `remove` for the head, which has fewer neighbours.
     #[inline(always)]
-    pub(super) fn remove_head(&mut self) {
+    pub(crate) fn remove_head(&mut self) {
         let id = self.head;
         let node = &mut self.nodes[id as usize];
         let next = node.next;
@@ -76,7 +75,7 @@ impl<T: Copy + Default> List<T> {
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, NodeId(id): NodeId) -> T {
+    pub(crate) fn remove(&mut self, NodeId(id): NodeId) -> T {
         let node = &mut self.nodes[id as usize];
         let (item, previous, next) = (node.item, node.previous, node.next);
         (node.serial, node.next) = (FREE, self.free);
@@ -93,21 +92,21 @@ impl<T: Copy + Default> List<T> {
     }
 
     /// Removes an item, and keeps its place from being reused until it is [`release`](Self::release)d.
-    pub(super) fn retire(&mut self, node: NodeId) {
+    pub(crate) fn remove_reserving(&mut self, node: NodeId) {
         self.remove(node);
         self.free = self.nodes[node.0 as usize].next;
     }
 
-    pub(super) fn release(&mut self, NodeId(id): NodeId) {
+    pub(crate) fn release(&mut self, NodeId(id): NodeId) {
         (self.nodes[id as usize].next, self.free) = (self.free, id);
     }
 
-    pub(super) fn contains(&self, NodeId(id): NodeId) -> bool {
+    pub(crate) fn contains(&self, NodeId(id): NodeId) -> bool {
         self.nodes.get(id as usize).is_some_and(|node| node.serial != FREE)
     }
 
     /// The items whose serial is `serial` or later, oldest first.
-    pub(super) fn since(&self, serial: u64) -> impl Iterator<Item = (u32, &T)> {
+    pub(crate) fn since(&self, serial: u64) -> impl Iterator<Item = (u32, &T)> {
         let (mut first, mut id) = (NIL, self.tail);
         while let Some(node) = self.nodes.get(id as usize).filter(|node| node.serial >= serial) {
             (first, id) = (id, node.previous);

@@ -9,8 +9,7 @@ use std::ptr::NonNull;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
-use super::{Apart, Consumer, Geometry, LINE, Producer};
-use crate::embedded::frame::{Frame, kind};
+use super::{CachePadded, Chunking, Consumer, Frame, Geometry, INLINE_KIND, LINE, Producer};
 
 struct Shadow {
     atomic: loom::sync::atomic::AtomicU64,
@@ -48,52 +47,55 @@ pub(super) fn note_read<T>(start: *const T, len: usize) {
     (0..len).step_by(LINE).for_each(|offset| shadow(start.addr() + offset).line.with(drop));
 }
 
-/// Sends messages of these lengths through a ring so small that its cells and bytes are reused.
-fn model(lengths: &'static [usize]) {
+/// Sends messages of these lengths through a ring whose cells and bytes are reused. The first `backlog` are sent
+/// before the consumer starts, so that a larger ring fills up within what loom can explore.
+fn model(geometry: Geometry, backlog: usize, lengths: Vec<usize>) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(3);
+    builder.preemption_bound = Some(if backlog == 0 { 3 } else { 2 });
     builder.check(move || {
-        let geometry = Geometry { cells: 2, data: 2 * LINE as u32 };
-        let mut memory: Vec<Apart<[u8; 128]>> =
-            (0..geometry.bytes() / 128).map(|_| Apart([0; 128])).collect();
+        let mut memory: Vec<CachePadded<[u8; 128]>> =
+            (0..geometry.bytes() / 128).map(|_| CachePadded([0; 128])).collect();
         let start = NonNull::new(memory.as_mut_ptr()).unwrap().cast::<u8>();
         let fresh = || Rc::new(Shadow { atomic: 0.into(), line: loom::cell::UnsafeCell::new(()) });
         let lines = (0..geometry.bytes() / LINE).map(|line| (start.addr().get() / LINE + line, fresh()));
         SHADOWS.set(lines.collect());
 
+        // SAFETY: the ring is zeroed, and outlives both ends.
+        let claim = move || unsafe { Producer::new(start, geometry, bytemuck::Zeroable::zeroed()) };
+        let (mut producer, mut messages) = ((backlog > 0).then(claim), (1..).zip(lengths.clone()));
+        messages
+            .by_ref()
+            .take(backlog)
+            .for_each(|message| assert!(push(producer.as_mut().unwrap(), message)));
         let sender = loom::thread::spawn(move || {
-            // SAFETY: the ring is zeroed and outlives this thread, and the data is as long as is said.
-            unsafe {
-                let mut producer = Producer::new(start, geometry, bytemuck::Zeroable::zeroed());
-                for (number, &len) in (1..).zip(lengths) {
-                    let (data, inline) = (vec![number; len], len <= super::INLINE);
-                    let frame = Frame {
-                        kind: if inline { kind::INLINE_PUT } else { kind::PUT },
-                        len,
-                        ..Frame::default()
-                    };
-                    while !match inline {
-                        true => producer.push_inline(frame, data.as_ptr()),
-                        false => producer.push(frame, data.as_ptr(), len).is_some(),
-                    } {
-                        loom::thread::yield_now();
-                    }
-                }
-            }
+            let mut producer = producer.unwrap_or_else(claim);
+            messages.for_each(|message| spin(|| push(&mut producer, message).then_some(())));
         });
+
         // SAFETY: as above.
         let (mut consumer, _) = spin(|| unsafe { Consumer::new(start, geometry) });
-        for (number, &len) in (1..).zip(lengths) {
+        for (number, &len) in (1..).zip(&lengths) {
             // SAFETY: it has input.
             let received = spin(|| consumer.has_input().then(|| unsafe { consumer.peek() }));
             note_read(received.data, received.len);
-            // SAFETY: the ring holds the data until we pass it.
+            // SAFETY: the ring holds the data until we consume it.
             assert_eq!(unsafe { std::slice::from_raw_parts(received.data, received.len) }, vec![number; len]);
-            consumer.pass(received);
+            consumer.consume(received);
         }
         sender.join().unwrap();
         SHADOWS.take();
     });
+}
+
+fn push(producer: &mut Producer, (number, len): (u8, usize)) -> bool {
+    let (data, frame) = (vec![number; len], Frame { len, ..Frame::default() });
+    // SAFETY: the data is as long as is said.
+    unsafe {
+        match len <= super::INLINE {
+            true => producer.push_inline(Frame { kind: INLINE_KIND, ..frame }, data.as_ptr()),
+            false => producer.push(frame, Chunking::Whole, data.as_ptr(), len).is_some(),
+        }
+    }
 }
 
 fn spin<T>(mut ready: impl FnMut() -> Option<T>) -> T {
@@ -105,12 +107,25 @@ fn spin<T>(mut ready: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+const TINY: Geometry = Geometry { cells: 2, data: 2 * LINE as u32 };
+
 #[test]
 fn a_cell_is_read_only_when_written_and_reused_only_when_read() {
-    model(&[8, 40, 1]);
+    model(TINY, 0, vec![8, 40, 1]);
 }
 
 #[test]
 fn a_chunk_is_read_only_when_written_and_reused_only_when_read() {
-    model(&[64, 41, 64]);
+    model(TINY, 0, vec![64, 41, 64]);
+}
+
+/// Only a ring of 16 cells or more gives them back in batches.
+#[test]
+fn cells_that_go_back_in_batches_are_reused_only_when_read() {
+    model(Geometry { cells: 16, ..TINY }, 16, vec![8; 19]);
+}
+
+#[test]
+fn a_chunk_that_skips_the_end_of_the_ring_overwrites_nothing() {
+    model(Geometry { cells: 16, data: 4 * LINE as u32 }, 3, vec![128, 8, 64, 128, 100]);
 }

@@ -1,6 +1,84 @@
-//! Copying to and from another process's private memory, while its id is still its own.
+//! Single-copy transfers (cross-memory attach): copying straight to and from a neighbour's private memory.
+//!
+//! Two things could make a copy hit the wrong memory. The neighbour's process id may have been reused, so we check
+//! a nonce in its memory first. And the neighbour may have closed and reused its buffers, so a reader checks
+//! `closed` after its copy, and a writer raises a flag that closing waits for.
 
+use std::sync::atomic::{Ordering, fence};
 use std::time::{Duration, Instant};
+
+use rustix::process::{PTracer, Pid, set_ptracer, test_kill_process};
+
+use crate::{Address, Connection, Consumer, Segment};
+
+/// Lifts Yama's rule that only an ancestor may reach this process's memory.
+pub fn allow_single_copies() {
+    // It fails where there is no such rule.
+    let _ = set_ptracer(PTracer::Any);
+}
+
+impl Connection {
+    /// Whether the kernel lets us copy to and from the neighbour's private memory.
+    pub fn allows_single_copy(&mut self) -> bool {
+        self.memory.has_access()
+    }
+
+    /// Copies `len` bytes from the neighbour's address `theirs`, and says whether they are good.
+    ///
+    /// # Safety
+    ///
+    /// `ours` must have room for `len` bytes.
+    pub unsafe fn read_from_peer(&mut self, ours: *mut u8, theirs: u64, len: usize) -> bool {
+        // SAFETY: the caller's promise.
+        let is_copied = unsafe { self.memory.read(ours, theirs, len) };
+        fence(Ordering::SeqCst);
+        is_copied && self.is_open()
+    }
+
+    /// Copies `len` bytes to the neighbour's address `theirs`, and says whether all arrived.
+    ///
+    /// # Safety
+    ///
+    /// `ours` must have `len` readable bytes.
+    pub unsafe fn write_to_peer(&mut self, ours: *const u8, theirs: u64, len: usize) -> bool {
+        // A neighbour that closes says so first and then looks at this flag, so one of us sees the other.
+        self.producer.set_writing(true);
+        // SAFETY: the caller's promise.
+        let is_copied = self.is_open() && unsafe { self.memory.write(ours, theirs, len) };
+        self.producer.set_writing(false);
+        is_copied
+    }
+
+    fn is_open(&self) -> bool {
+        self.header.header().closed.load(Ordering::SeqCst) == 0
+    }
+}
+
+impl Segment {
+    /// Refuses new connections and single copies. For those under way, see [`Consumer::wait_for_writer`].
+    pub fn close(&self) {
+        self.mapping.header().closed.store(1, Ordering::SeqCst);
+        fence(Ordering::SeqCst);
+    }
+}
+
+impl Consumer {
+    /// Returns when the ring's producer, `sender`, is not writing to our private memory.
+    pub fn wait_for_writer(&self, sender: &Address) {
+        while self.is_producer_writing() && !has_exited(sender.pid) {
+            std::thread::yield_now();
+        }
+    }
+}
+
+/// Whether a process has begun to exit. Where `/proc` hides other processes, that is seen only once it is gone.
+pub(crate) fn has_exited(pid: u32) -> bool {
+    let is_gone = |_| {
+        Pid::from_raw(pid as i32).is_none_or(|pid| test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
+    };
+    std::fs::read_to_string(format!("/proc/{pid}/statm"))
+        .map_or_else(is_gone, |sizes| sizes.starts_with("0 "))
+}
 
 /// No process id comes round again this soon.
 const TRUSTED_FOR: Duration = Duration::from_millis(10);
@@ -22,7 +100,7 @@ type Call = unsafe extern "C" fn(
     libc::c_ulong,
 ) -> isize;
 
-pub(super) struct PeerMemory {
+pub(crate) struct PeerMemory {
     pid: u32,
     /// Where the process keeps its nonce, which no later owner of the id has there.
     nonce_address: u64,
@@ -31,7 +109,7 @@ pub(super) struct PeerMemory {
 }
 
 impl PeerMemory {
-    pub(super) fn new(pid: u32, nonce_address: u64, nonce: u64) -> Self {
+    pub(crate) fn new(pid: u32, nonce_address: u64, nonce: u64) -> Self {
         Self { pid, nonce_address, nonce, access: Access::Untried }
     }
 
@@ -40,7 +118,7 @@ impl PeerMemory {
     /// # Safety
     ///
     /// `ours` must have room for `len` bytes.
-    pub(super) unsafe fn read(&mut self, ours: *mut u8, theirs: u64, len: usize) -> bool {
+    unsafe fn read(&mut self, ours: *mut u8, theirs: u64, len: usize) -> bool {
         // SAFETY: the caller's promise.
         self.has_access() && unsafe { self.copy(libc::process_vm_readv, ours, theirs, len) }
     }
@@ -50,13 +128,13 @@ impl PeerMemory {
     /// # Safety
     ///
     /// `ours` must have `len` readable bytes.
-    pub(super) unsafe fn write(&mut self, ours: *const u8, theirs: u64, len: usize) -> bool {
+    unsafe fn write(&mut self, ours: *const u8, theirs: u64, len: usize) -> bool {
         // SAFETY: the caller's promise.
         self.has_access() && unsafe { self.copy(libc::process_vm_writev, ours.cast_mut(), theirs, len) }
     }
 
     /// Also makes sure that the process id is still that of the nonce's owner.
-    pub(super) fn has_access(&mut self) -> bool {
+    fn has_access(&mut self) -> bool {
         match self.access {
             Access::Granted(when) if when.elapsed() < TRUSTED_FOR => return true,
             Access::Refused => return false,

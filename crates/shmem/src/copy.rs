@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 ///
 /// As for [`std::ptr::copy_nonoverlapping`].
 #[inline(always)]
-pub(in crate::embedded) unsafe fn copy_any(from: *const u8, to: *mut u8, len: usize) {
+pub unsafe fn copy_any(from: *const u8, to: *mut u8, len: usize) {
     /// The first, the middle if there is one, and the last `T`. A message may hold padding, which is no number.
     #[inline(always)]
     unsafe fn ends<T: Copy>(from: *const u8, to: *mut u8, len: usize, middle: Option<usize>) {
@@ -47,7 +47,7 @@ pub(in crate::embedded) unsafe fn copy_any(from: *const u8, to: *mut u8, len: us
 ///
 /// As for [`std::ptr::copy_nonoverlapping`].
 #[inline(never)]
-pub(super) unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+pub(crate) unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
     let step = if len <= 8 << 10 { 2 << 10 } else { len };
     let mut done = 0;
     while done < len {
@@ -59,7 +59,7 @@ pub(super) unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
 
 /// Asks for a line that is about to be read.
 #[inline(always)]
-pub(super) fn fetch(_line: *const u8) {
+pub(crate) fn prefetch(_line: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch touches nothing.
     unsafe {
@@ -69,7 +69,7 @@ pub(super) fn fetch(_line: *const u8) {
 
 /// Takes a line that is about to be written out of the reader's cache.
 #[inline(always)]
-pub(super) fn take_over(_line: *const u8) {
+pub(crate) fn prefetch_for_write(_line: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch touches nothing.
     unsafe {
@@ -79,14 +79,14 @@ pub(super) fn take_over(_line: *const u8) {
 
 /// Stores that go straight to memory.
 #[cfg(target_arch = "x86_64")]
-pub(super) mod streaming {
+pub(crate) mod streaming {
     use std::arch::x86_64::{__cpuid, _mm_sfence};
     use std::sync::LazyLock;
 
-    use crate::embedded::ring::LINE;
+    use crate::ring::LINE;
 
     /// It has been measured on AMD's processors alone.
-    pub(in crate::embedded::ring) fn pays() -> bool {
+    pub(crate) fn pays() -> bool {
         #[allow(unused_unsafe, reason = "older compilers need it")]
         // SAFETY: every x86-64 has this leaf.
         static IS_AMD: LazyLock<bool> = LazyLock::new(|| unsafe { __cpuid(0) }.ebx.to_le_bytes() == *b"Auth");
@@ -97,7 +97,7 @@ pub(super) mod streaming {
     ///
     /// As for [`std::ptr::copy_nonoverlapping`]. `to` must start a line, and streaming must [pay](pays).
     #[target_feature(enable = "avx")]
-    pub(in crate::embedded::ring) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    pub(crate) unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
         let whole = len / LINE * LINE;
         // SAFETY: the caller's promise.
         unsafe {
@@ -124,10 +124,10 @@ pub(super) mod streaming {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-pub(super) mod streaming {
-    pub(in crate::embedded::ring) use std::ptr::copy_nonoverlapping as copy;
+pub(crate) mod streaming {
+    pub(crate) use std::ptr::copy_nonoverlapping as copy;
 
-    pub(in crate::embedded::ring) fn pays() -> bool {
+    pub(crate) fn pays() -> bool {
         false
     }
 }

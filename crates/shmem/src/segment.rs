@@ -1,0 +1,210 @@
+//! A process's shared memory: a header page, then a ring for each process that talks to it.
+//!
+//! It is a System V segment that is marked for removal as soon as it is attached, so it ends with its last user,
+//! takes nothing from `/dev/shm`, and uses memory only where it has been touched. Linux lets the same user
+//! attach it by its id all the same. A `memfd` would have to be opened through `/proc`, which user namespaces
+//! and undumpable processes forbid, and counts against the file-size limit.
+
+use std::io::{self, ErrorKind};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rustix::param::page_size;
+use rustix::{fs, mm};
+
+use crate::Doorbell;
+use crate::ring::{Consumer, Geometry};
+
+/// The version of everything in shared memory.
+pub const VERSION: u32 = 2;
+
+/// What a neighbour needs to find a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Address {
+    /// The running kernel, and the namespaces in which `pid` and `id` mean something.
+    boot: [u8; 16],
+    namespaces: [u64; 2],
+    /// Tells the segment from a later one with the same id.
+    pub(crate) nonce: u64,
+    pub(crate) pid: u32,
+    pub(crate) id: i32,
+}
+
+/// Why a segment cannot be attached from here.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unreachable {
+    /// It is on another host.
+    Host,
+    /// Its owner is in another PID or IPC namespace.
+    Namespace,
+}
+
+impl Address {
+    /// Checks that the owner of this segment can attach `other`.
+    pub fn reaches(&self, other: &Self) -> Result<(), Unreachable> {
+        match (self.boot == other.boot, self.namespaces == other.namespaces) {
+            (false, _) => Err(Unreachable::Host),
+            (true, false) => Err(Unreachable::Namespace),
+            (true, true) => Ok(()),
+        }
+    }
+}
+
+/// The start of a segment. Only the atomics change once the address is out.
+#[repr(C)]
+pub(crate) struct Header {
+    pub(crate) nonce: u64,
+    /// Where its owner has it mapped.
+    pub(crate) mapped_at: u64,
+    pub(crate) rings: u32,
+    /// Rings that have been claimed, and those of them that are ready to be read.
+    pub(crate) claimed: AtomicU32,
+    pub(crate) ready: AtomicU32,
+    pub(crate) doorbell: Doorbell,
+    /// Whether its owner's private memory is closed to single copies.
+    pub(crate) closed: AtomicU32,
+}
+
+/// Some pages of a segment.
+pub(crate) struct Mapping {
+    pub(crate) start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: shared memory belongs to no thread, and is only reached through atomics and rings.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+pub(crate) fn succeeded<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
+    if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+impl Mapping {
+    /// All of segment `id`, which has `len` bytes.
+    pub(crate) fn attach(id: i32, len: usize) -> io::Result<Self> {
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = succeeded(unsafe { libc::shmat(id, std::ptr::null(), 0) } as isize)?;
+        Ok(Self { start: NonNull::new(start as *mut u8).expect("the kernel does not map page zero"), len })
+    }
+
+    /// Gives up the pages from `offset` on.
+    pub(crate) fn split_off(&mut self, offset: usize) -> Self {
+        let len = std::mem::replace(&mut self.len, offset) - offset;
+        // SAFETY: the offset is within the mapping, or at its end.
+        Self { start: unsafe { self.start.add(offset) }, len }
+    }
+
+    /// Only for a mapping of a segment's start.
+    #[inline(always)]
+    pub(crate) fn header(&self) -> &Header {
+        // SAFETY: a page holds a header, and any bytes are a valid one.
+        unsafe { self.start.cast().as_ref() }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the rings inside live no longer than their mapping's owner.
+        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
+
+/// Our own segment.
+pub struct Segment {
+    pub(crate) mapping: Mapping,
+    address: Address,
+    rings: usize,
+}
+
+/// The shape of each of `rings` rings, and how far apart they are.
+pub(crate) fn layout(rings: usize) -> (Geometry, usize) {
+    let geometry = Geometry::for_one_of(rings);
+    (geometry, geometry.bytes().next_multiple_of(page_size()))
+}
+
+impl Segment {
+    /// A segment that `rings` connections can be opened to.
+    pub fn create(rings: usize) -> io::Result<Self> {
+        Self::try_create(rings).map_err(|error| match error.kind() {
+            kind @ (ErrorKind::StorageFull | ErrorKind::InvalidInput) => {
+                io::Error::new(kind, format!("{error}; `ipcs -lm` shows this host's limits"))
+            }
+            _ => error,
+        })
+    }
+
+    fn try_create(rings: usize) -> io::Result<Self> {
+        let len = page_size() + rings * layout(rings).1;
+        // SAFETY: neither call touches our memory.
+        let (id, mapping) = unsafe {
+            let id = succeeded(libc::shmget(libc::IPC_PRIVATE, len, libc::SHM_NORESERVE | 0o600))?;
+            let mapping = Mapping::attach(id, len);
+            libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
+            (id, mapping?)
+        };
+
+        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().replace('-', "");
+        let mut nonce = [0; 8];
+        rustix::rand::getrandom(&mut nonce, rustix::rand::GetRandomFlags::empty())?;
+        let address = Address {
+            boot: u128::from_str_radix(&boot, 16).map_err(io::Error::other)?.to_ne_bytes(),
+            namespaces: [fs::stat("/proc/self/ns/pid")?.st_ino, fs::stat("/proc/thread-self/ns/ipc")?.st_ino],
+            nonce: u64::from_ne_bytes(nonce),
+            pid: std::process::id(),
+            id,
+        };
+        let zero = || AtomicU32::new(0);
+        let header = Header {
+            nonce: address.nonce,
+            mapped_at: mapping.start.addr().get() as u64,
+            rings: rings as u32,
+            claimed: zero(),
+            ready: zero(),
+            doorbell: Doorbell::default(),
+            closed: zero(),
+        };
+        // SAFETY: the mapping is at least a page, and nobody else has it yet.
+        unsafe { mapping.start.cast().write(header) };
+        Ok(Self { mapping, address, rings })
+    }
+
+    /// The longest data that arrives in one piece.
+    pub fn largest_chunk(&self) -> usize {
+        layout(self.rings).0.largest_chunk()
+    }
+
+    /// What a neighbour needs to connect.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    /// What this process sleeps on until a frame comes.
+    pub fn doorbell(&self) -> &Doorbell {
+        &self.mapping.header().doorbell
+    }
+
+    /// How many claimants have said that their rings are ready to be read.
+    #[inline(always)]
+    pub fn ready(&self) -> usize {
+        self.mapping.header().ready.load(Ordering::Acquire) as usize
+    }
+
+    /// How many rings have been claimed, ready or not.
+    pub fn claimed(&self) -> usize {
+        self.rings.min(self.mapping.header().claimed.load(Ordering::Relaxed) as usize)
+    }
+
+    /// The reading end of ring `index` and who writes to it, once it is ready.
+    ///
+    /// # Safety
+    ///
+    /// `index` must be below [`claimed`](Self::claimed). A ring may have one consumer, which must
+    /// not outlive the segment.
+    pub unsafe fn consumer(&self, index: usize) -> Option<(Consumer, Address)> {
+        let (geometry, stride) = layout(self.rings);
+        // SAFETY: the ring lies within the mapping, and the caller promises the rest.
+        unsafe { Consumer::new(self.mapping.start.add(page_size() + index * stride), geometry) }
+    }
+}
