@@ -9,6 +9,7 @@ use crate::{Config, Fabric, Pml};
 /// Every rank must call it.
 ///
 /// A program that no launcher started is a world of one.
+#[doc(alias = "MPI_Init")]
 pub fn init() -> Result<Pml> {
     crate::log_to_stderr()?;
     open(&Config::from_env()?)
@@ -20,6 +21,7 @@ pub fn open(config: &Config) -> Result<Pml> {
 }
 
 /// [`init`], for an instance that any thread may use.
+#[doc(alias = "MPI_Init_thread")]
 pub fn init_shared() -> Result<Pml<Fabric, Shared>> {
     crate::log_to_stderr()?;
     open_with(&Config::from_env()?, pml_bootstrap::detect()?)
@@ -35,6 +37,6 @@ pub fn open_with<S: Sharing>(config: &Config, bootstrap: Box<dyn Bootstrap>) -> 
     let quirks = fabric.ucx_quirks(config, &job);
     let pml = Pml::start(fabric, job, config.core())?;
     #[cfg(feature = "ucx")]
-    quirks.attend_to(&pml)?;
+    quirks.apply(&pml)?;
     Ok(pml)
 }

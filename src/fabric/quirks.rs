@@ -23,7 +23,7 @@ impl Fabric {
 }
 
 impl Quirks {
-    pub(crate) fn attend_to<S: Sharing>(self, pml: &Pml<Fabric, S>) -> Result<()> {
+    pub(crate) fn apply<S: Sharing>(self, pml: &Pml<Fabric, S>) -> Result<()> {
         let about = pml.description();
         if self.survives && about.version.starts_with("1.13.") {
             shake_hands(&pml.world())?;

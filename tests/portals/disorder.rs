@@ -115,7 +115,7 @@ pub(crate) fn play(name: &str) {
         (Job::join(detect().unwrap()).unwrap(), toml::from_str::<Portals4Config>(CONFIG).unwrap());
     let ranks = job.size() as usize;
     let provider = Disordered {
-        inner: Embedded::open(Sizing::wishes(&config, ranks, 1 << 16), ranks).unwrap(),
+        inner: Embedded::open(Sizing::desired_limits(&config, ranks, 1 << 16), ranks).unwrap(),
         // Half the cases run as on a library whose acks cannot be used.
         acks: name.len().is_multiple_of(2),
         random: fastrand::Rng::with_seed(job.rank().0.into()),

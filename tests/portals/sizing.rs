@@ -9,7 +9,7 @@ use crate::harness::tests;
 fn the_manual_has_the_memory_that_credits_reserve() {
     let (config, manual) = (Portals4Config::default(), include_str!("../../docs/portals4.md"));
     for (ranks, written) in [(2, "2"), (1000, "1,000"), (100_000, "100,000")] {
-        let limits = Sizing::wishes(&config, ranks, 1 << 16);
+        let limits = Sizing::desired_limits(&config, ranks, 1 << 16);
         let generous = Info { unaided_put: usize::MAX, ..Embedded::open(limits, 1).unwrap().info() };
         let sizing = Sizing::new(&config, ranks, &generous).unwrap();
         let mebibytes = sizing.overflow_bytes() as f64 / f64::from(1 << 20);

@@ -8,47 +8,47 @@ use pml_core::Result;
 use pml_core::backend::Outcome;
 use portals4::{Event, Process, Provider};
 
-use crate::link::Standing;
-use crate::subject::Subject;
-use crate::{Portals4, lift};
+use crate::link::LinkState;
+use crate::user_ptr::UserPtr;
+use crate::{Portals4, core_error};
 
 impl<P: Provider> Portals4<P> {
     pub(crate) fn abandon_link(&mut self, process: Process) -> Result<()> {
-        self.provider.progress().map_err(lift)?;
-        self.provider.abandon(process).map_err(lift)?;
+        self.provider.progress().map_err(core_error)?;
+        self.provider.abandon(process).map_err(core_error)?;
         self.handle_all()?;
-        self.link(process).standing = Standing::Dead;
-        self.attend_to(process);
+        self.link(process).state = LinkState::Dead;
+        self.schedule_link(process);
         Ok(())
     }
 
     /// Takes an event that says that its operation's other end is gone, and says whether it names one.
     #[cold]
-    pub(crate) fn on_undeliverable(&mut self, subject: Subject, event: &Event) -> bool {
-        let target = match subject {
-            Subject::Receive(token) | Subject::BouncedReceive(token) => {
+    pub(crate) fn on_undeliverable(&mut self, user_ptr: UserPtr, event: &Event) -> bool {
+        let target = match user_ptr {
+            UserPtr::Receive(token) | UserPtr::BouncedReceive(token) => {
                 self.on_torn_message(token, event);
                 return true;
             }
             // Half a piece is of no use, but its space is.
-            Subject::ActiveBlock(block) => {
+            UserPtr::ActiveBlock(block) => {
                 return self.arrivals.blocks.copy_out(block, event, event.sent, |_| ()).is_ok();
             }
-            Subject::ShortPut(target, token) => {
+            UserPtr::ShortPut(target, token) => {
                 self.finish(token, Outcome::Severed(None));
                 target
             }
-            Subject::ControlPut(target)
-            | Subject::AckedPut(target, _)
-            | Subject::Get(target, _)
-            | Subject::Transfer(target, _) => target,
+            UserPtr::ControlPut(target)
+            | UserPtr::AckedPut(target, _)
+            | UserPtr::Get(target, _)
+            | UserPtr::Transfer(target, _) => target,
             _ => return false,
         };
         self.leave_window(target);
-        if self.link(target).standing != Standing::Dead {
-            self.chores.unreachable.push(target);
+        if self.link(target).state != LinkState::Dead {
+            self.deferred.unreachable.push(target);
         }
-        self.attend_to(target);
+        self.schedule_link(target);
         true
     }
 
@@ -56,7 +56,7 @@ impl<P: Provider> Portals4<P> {
     #[cold]
     pub(crate) fn clear_dead_link(&mut self, process: Process) -> bool {
         let link = self.link(process);
-        link.debt = Default::default();
+        link.owed = Default::default();
         link.controls.clear();
         if link.in_flight > 0 {
             return false;

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, Exposed, Exposure, Glance, Inspection, MAX_ACTIVE,
-    OneSided, Outcome, Pattern, Peer, Posted, RecvOp, SendOp, Sleeper, Token, outwait_exposure,
+    Armed, Backend, Claim, Clock, Description, Envelope, Events, Exposed, Exposure, Glance, Inspection,
+    MAX_ACTIVE, OneSided, Outcome, Pattern, Peer, Posted, RecvOp, SendOp, Sleeper, Token, wait_while_exposed,
 };
 use pml_core::{Activity, Limits, Result};
 use portals4::Provider;
 
 use crate::recv::ShortMessage;
 use crate::wire::{self, Header};
-use crate::{Portals4, lift};
+use crate::{Portals4, core_error};
 
 // SAFETY: a buffer goes to the provider only as an entry, put or get within its bounds, and an
 // operation finishes only once those have been reported or unlinked.
@@ -98,9 +98,9 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
 
     #[inline(always)]
     fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity> {
-        let mut busy = self.provider.progress().map_err(lift)?;
+        let mut busy = self.provider.progress().map_err(core_error)?;
         let mut delivered = false;
-        while let Some(event) = self.provider.event().map_err(lift)? {
+        while let Some(event) = self.provider.event().map_err(core_error)? {
             busy = true;
             if let Some(message) = ShortMessage::expected(event) {
                 let (token, envelope) = self.deliver_short(message);
@@ -111,15 +111,15 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
                 self.handle_in_progress(&event, events.reborrow())?;
             }
         }
-        if self.chores.due {
-            busy |= self.do_chores(events.reborrow(), delivered)?;
+        if self.deferred.due {
+            busy |= self.run_deferred(events.reborrow(), delivered)?;
         }
         Ok(Activity::when(busy))
     }
 
     #[inline(always)]
     fn glance(&mut self) -> Glance {
-        if self.chores.due {
+        if self.deferred.due {
             return Glance::Unsure;
         }
         match self.provider.glance(ShortMessage::expected) {
@@ -133,13 +133,13 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
     }
 
     fn arm(&mut self) -> Armed {
-        if self.has_urgent_chores() {
+        if self.has_urgent_work() {
             return Armed::Busy;
         }
-        let stirred = std::mem::take(&mut self.chores.stirred);
+        let has_new_messages = std::mem::take(&mut self.deferred.has_new_messages);
         match self.provider.arm() {
             // A library is polled anyway, and there the answer to every search is a stir.
-            portals4::Armed::Ready(..) if stirred => Armed::Busy,
+            portals4::Armed::Ready(..) if has_new_messages => Armed::Busy,
             portals4::Armed::Ready(segment, armed) => Armed::Ready(Arc::new(DoorbellSleeper(segment, armed))),
             portals4::Armed::Busy => Armed::Busy,
             portals4::Armed::Unable => Armed::Unable,
@@ -178,7 +178,9 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         match self.is_vacant {
             Some(true) => {}
             Some(false) => self.leak_memory(),
-            None => outwait_exposure(|| if self.provider.stop() { Exposure::None } else { Exposure::Lent }),
+            None => wait_while_exposed(Clock::SYSTEM, || {
+                if self.provider.stop() { Exposure::None } else { Exposure::Lent }
+            }),
         }
         self.provider.close();
     }

@@ -7,7 +7,7 @@
 use pml_core::{Error, Result};
 use portals4::{Criteria, Entry, Event, Options};
 
-use crate::subject::Subject;
+use crate::user_ptr::UserPtr;
 use crate::violation;
 
 #[derive(Clone, Copy, Default)]
@@ -73,7 +73,7 @@ impl Blocks {
         &mut self,
         criteria: Criteria,
         reports: Options,
-        subject: fn(usize) -> Subject,
+        user_ptr: fn(usize) -> UserPtr,
     ) -> Option<Entry> {
         self.emptied.pop().map(|index| Entry {
             start: self.memory.as_mut_ptr().wrapping_add(index * self.size),
@@ -81,7 +81,7 @@ impl Blocks {
             criteria,
             options: Options::PUT | Options::MANAGE_LOCAL | Options::REPORT_LINK | reports,
             min_free: self.size - self.usable,
-            user: subject(index).pack(),
+            user: user_ptr(index).pack(),
         })
     }
 

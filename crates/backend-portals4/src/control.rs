@@ -3,10 +3,10 @@
 use pml_core::Result;
 use portals4::{Criteria, Entry, Event, List, Options, Portal, Process, Provider, Put, Sent};
 
-use crate::link::Standing;
-use crate::subject::Subject;
+use crate::link::LinkState;
+use crate::user_ptr::UserPtr;
 use crate::wire::{Control, ControlPut};
-use crate::{Portals4, lift, violation};
+use crate::{Portals4, core_error, violation};
 
 impl<P: Provider> Portals4<P> {
     pub(crate) fn link_control_entry(&mut self) -> Result<()> {
@@ -16,16 +16,18 @@ impl<P: Provider> Portals4<P> {
             criteria: Criteria::ALL,
             options: Options::PUT | Options::REPORT_PUTS,
             min_free: 0,
-            user: Subject::ControlEntry.pack(),
+            user: UserPtr::ControlEntry.pack(),
         };
         // SAFETY: the entry has no memory.
-        unsafe { self.provider.append(self.portals.control, List::Priority, entry) }.map(drop).map_err(lift)
+        unsafe { self.provider.append(self.portals.control, List::Priority, entry) }
+            .map(drop)
+            .map_err(core_error)
     }
 
     /// Queues a control put.
-    pub(crate) fn tell(&mut self, process: Process, control: Control) {
+    pub(crate) fn queue_control(&mut self, process: Process, control: Control) {
         self.link(process).controls.push_back(control);
-        self.attend_to(process);
+        self.schedule_link(process);
     }
 
     /// Sends the control puts that credits and the window allow.
@@ -34,17 +36,19 @@ impl<P: Provider> Portals4<P> {
             let owes_a_put = self.owes_a_put(target);
             let link = &mut self.links[target.index()];
             let control = match link.controls.front() {
-                Some(&control) if link.purse.controls > 0 => {
-                    link.purse.controls -= 1;
+                Some(&control) if link.send_credits.controls > 0 => {
+                    link.send_credits.controls -= 1;
                     link.controls.pop_front();
                     control
                 }
-                _ if owes_a_put && link.standing == Standing::Peer => Control::Credits,
+                _ if owes_a_put && link.state == LinkState::Peer => Control::Credits,
                 _ => break,
             };
-            let (bits, header) =
-                link.debt.pay(control, self.overflow.has_room(), self.arrivals.blocks.has_room()).pack();
-            let (portal, user) = (Portal(link.terms.control_portal), Subject::ControlPut(target).pack());
+            let (bits, header) = link
+                .owed
+                .take_return(control, self.overflow.has_room(), self.arrivals.blocks.has_room())
+                .pack();
+            let (portal, user) = (Portal(link.terms.control_portal), UserPtr::ControlPut(target).pack());
             let put = Put {
                 start: std::ptr::null(),
                 len: 0,
@@ -57,7 +61,7 @@ impl<P: Provider> Portals4<P> {
                 user,
             };
             // SAFETY: the put has no data.
-            if unsafe { self.provider.put(put) }.map_err(lift)? == Sent::Later {
+            if unsafe { self.provider.put(put) }.map_err(core_error)? == Sent::Later {
                 self.enter_window(target);
             }
         }
@@ -69,21 +73,21 @@ impl<P: Provider> Portals4<P> {
         let put = ControlPut::unpack(event.bits, event.header)
             .ok_or_else(|| violation(from, "a malformed control put"))?;
         let link = self.link(from);
-        if link.standing == Standing::Dead {
+        if link.state == LinkState::Dead {
             return Ok(());
         }
-        link.purse.refill(put);
-        link.debt.controls += u32::from(put.control != Control::Credits);
+        link.send_credits.refill(put);
+        link.owed.controls += u32::from(put.control != Control::Credits);
         match put.control {
             Control::Credits => {}
-            Control::Starved { returned } => link.debt.hear_complaint(returned),
+            Control::Starved { returned } => link.owed.on_starved(returned),
             Control::Done(id) => self.on_done(from, id)?,
             Control::Ask { id, offset } => self.on_ask(from, id, offset)?,
             Control::Ready { id, len } => self.on_ready(from, id, len)?,
-            Control::Withdraw { id, bits } => self.chores.withdrawals.push((from, id, bits)),
+            Control::Withdraw { id, bits } => self.deferred.withdrawals.push((from, id, bits)),
             Control::Withdrawn(id) => self.on_withdrawn(from, id)?,
         }
-        self.attend_to(from);
+        self.schedule_link(from);
         Ok(())
     }
 }

@@ -15,19 +15,19 @@ pub(crate) fn cost(stored: usize, unit_shift: u32) -> u32 {
     (stored >> unit_shift) as u32 + 1
 }
 
-/// The sender's side.
+/// The credits that a sender holds.
 #[derive(Default)]
-pub(crate) struct Purse {
+pub(crate) struct SendCredits {
     pub(crate) messages: u32,
     pub(crate) controls: u32,
     pub(crate) actives: u32,
     /// Message credits that have come back, in all.
     returned: u64,
     /// Whether we have said that we are starved since they last did.
-    complained: bool,
+    has_said_starved: bool,
 }
 
-impl Purse {
+impl SendCredits {
     pub(crate) fn full(terms: &Terms) -> Self {
         Self {
             messages: terms.credits,
@@ -46,12 +46,12 @@ impl Purse {
         self.controls = self.controls.saturating_add(put.control_credits.into());
         self.actives = self.actives.saturating_add(put.active_credits.into());
         self.returned += u64::from(put.message_credits);
-        self.complained &= put.message_credits == 0;
+        self.has_said_starved &= put.message_credits == 0;
     }
 
     /// What to tell the receiver when a send has to wait for credits, unless it has been told.
-    pub(crate) fn complain(&mut self) -> Option<Control> {
-        (!std::mem::replace(&mut self.complained, true))
+    pub(crate) fn starvation_notice(&mut self) -> Option<Control> {
+        (!std::mem::replace(&mut self.has_said_starved, true))
             .then_some(Control::Starved { returned: self.returned })
     }
 }
@@ -68,9 +68,9 @@ pub(crate) enum Need {
     Drained,
 }
 
-/// The receiver's side.
+/// The credits that a receiver has yet to return.
 #[derive(Default)]
-pub(crate) struct Debt {
+pub(crate) struct OwedCredits {
     pub(crate) messages: u32,
     pub(crate) controls: u32,
     pub(crate) actives: u32,
@@ -79,16 +79,21 @@ pub(crate) struct Debt {
     pub(crate) need: Need,
 }
 
-impl Debt {
-    /// A complaint that crossed with our last return is out of date, and will be repeated if true.
-    pub(crate) fn hear_complaint(&mut self, returned: u64) {
+impl OwedCredits {
+    /// A notice of starvation that crossed with our last return is out of date, and will be repeated if true.
+    pub(crate) fn on_starved(&mut self, returned: u64) {
         if returned == self.returned {
             self.need = Need::Starved;
         }
     }
 
-    /// Pays what is owed. Message and active credits need space in their blocks behind them.
-    pub(crate) fn pay(&mut self, control: Control, with_messages: bool, with_actives: bool) -> ControlPut {
+    /// Takes the credits to return. Message and active credits need space in their blocks behind them.
+    pub(crate) fn take_return(
+        &mut self,
+        control: Control,
+        with_messages: bool,
+        with_actives: bool,
+    ) -> ControlPut {
         let messages = if with_messages { std::mem::take(&mut self.messages) } else { 0 };
         if messages > 0 {
             self.returned += u64::from(messages);
@@ -108,17 +113,17 @@ impl<P: Provider> Portals4<P> {
     #[inline(always)]
     pub(crate) fn owe(&mut self, sender: Process, stored: usize) {
         let cost = cost(stored, self.sizing.unit_shift);
-        match self.links.get_mut(sender.index()).map(|link| &mut link.debt.messages) {
-            Some(debt) if *debt + cost <= self.worth_a_put => *debt += cost,
-            _ => self.owe_much(sender, cost),
+        match self.links.get_mut(sender.index()).map(|link| &mut link.owed.messages) {
+            Some(owed) if *owed + cost <= self.worth_a_put => *owed += cost,
+            _ => self.owe_slow(sender, cost),
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn owe_much(&mut self, sender: Process, cost: u32) {
-        self.link(sender).debt.messages += cost;
-        self.attend_to(sender);
+    fn owe_slow(&mut self, sender: Process, cost: u32) {
+        self.link(sender).owed.messages += cost;
+        self.schedule_link(sender);
     }
 
     /// The same for a piece of an active message. Nobody needs to ask for these back: the longest
@@ -126,19 +131,19 @@ impl<P: Provider> Portals4<P> {
     #[inline]
     pub(crate) fn owe_for_piece(&mut self, sender: Process, len: usize) {
         let (cost, worth_a_put) = (cost(len, self.sizing.active_shift), self.sizing.actives_worth_a_put);
-        let debt = &mut self.link(sender).debt;
-        debt.actives += cost;
-        if debt.actives > worth_a_put {
-            self.attend_to(sender);
+        let owed = &mut self.link(sender).owed;
+        owed.actives += cost;
+        if owed.actives > worth_a_put {
+            self.schedule_link(sender);
         }
     }
 
     /// Whether we owe `process` enough for a put that does nothing else.
     pub(crate) fn owes_a_put(&self, process: Process) -> bool {
-        let debt = &self.links[process.index()].debt;
-        let enough = if debt.need == Need::Drained { 0 } else { self.worth_a_put };
-        (debt.messages > enough && self.overflow.has_room())
-            || (debt.actives > self.sizing.actives_worth_a_put && self.arrivals.blocks.has_room())
-            || debt.controls > self.sizing.control_credits / 4
+        let owed = &self.links[process.index()].owed;
+        let enough = if owed.need == Need::Drained { 0 } else { self.worth_a_put };
+        (owed.messages > enough && self.overflow.has_room())
+            || (owed.actives > self.sizing.actives_worth_a_put && self.arrivals.blocks.has_room())
+            || owed.controls > self.sizing.control_credits / 4
     }
 }

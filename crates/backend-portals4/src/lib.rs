@@ -12,10 +12,10 @@ mod abandon;
 mod backend;
 mod backlog;
 mod blocks;
-mod chores;
 mod config;
 mod control;
 mod credits;
+mod deferred;
 mod events;
 mod link;
 mod one_sided;
@@ -27,7 +27,7 @@ mod providers;
 mod recv;
 mod send;
 mod sizing;
-mod subject;
+mod user_ptr;
 mod wire;
 
 use pml_core::backend::{Outcome, Token};
@@ -62,12 +62,12 @@ pub struct Portals4<P: Provider> {
     transfers: one_sided::Transfers,
     backlog: backlog::Backlog,
     bounces: packing::Bounces,
-    chores: chores::Chores,
+    deferred: deferred::Deferred,
     /// How often a send has had to ask its receiver for credits.
     credit_stalls: u64,
     /// The answer to the search that is under way.
     searched: Option<Event>,
-    /// What has finished outside the short path, for the next `progress` to report.
+    /// What has finished outside the fast path, for the next `progress` to report.
     finished: Vec<(Token, Outcome)>,
     /// What the provider last said to being stopped.
     is_vacant: Option<bool>,
@@ -105,7 +105,7 @@ impl<P: Provider> Portals4<P> {
             regions: one_sided::Regions::new(),
             transfers: one_sided::Transfers::default(),
             backlog: backlog::Backlog::default(),
-            chores: chores::Chores::default(),
+            deferred: deferred::Deferred::default(),
             bounces: packing::Bounces::default(),
             credit_stalls: 0,
             searched: None,
@@ -118,7 +118,7 @@ impl<P: Provider> Portals4<P> {
         let opened = backend
             .provider
             .open_portals(backend.sizing.first_portal, &portals, backend.sizing.events)
-            .map_err(lift)?;
+            .map_err(core_error)?;
         backend.portals =
             Portals { messages: opened[0], control: opened[1], data: opened[2], active: opened[3] };
         if !backend.provider.info().has_rank_map {
@@ -150,12 +150,12 @@ impl<P: Provider> Portals4<P> {
     fn finish(&mut self, token: Token, outcome: Outcome) {
         self.bounces.release(token);
         self.finished.push((token, outcome));
-        self.chores.due = true;
+        self.deferred.due = true;
     }
 }
 
 #[cold]
-fn lift(error: portals4::Error) -> Error {
+fn core_error(error: portals4::Error) -> Error {
     match error {
         portals4::Error::Address(why) => Error::Address(why),
         portals4::Error::Unavailable(why) => Error::Unavailable(why),

@@ -6,14 +6,14 @@ use pml_core::backend::{Peer, Token};
 use portals4::{Process, Provider};
 
 use crate::Portals4;
-use crate::credits::{Debt, Purse};
+use crate::credits::{OwedCredits, SendCredits};
 use crate::wire::{Control, Terms};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum LinkState {
     /// It has sent to us, and we have yet to be told how to answer.
     #[default]
-    Stranger,
+    Unknown,
     Peer,
     /// It was a peer. It is still answered, but gets no credits back until it is one again.
     Removed,
@@ -23,14 +23,14 @@ pub(crate) enum Standing {
 
 #[derive(Default)]
 pub(crate) struct Link {
-    pub(crate) standing: Standing,
+    pub(crate) state: LinkState,
     /// What the core last called it.
     pub(crate) peer: Option<Peer>,
     /// Theirs, with each limit lowered to ours.
     pub(crate) terms: Terms,
     /// The credits that we hold with them, and those that we owe them.
-    pub(crate) purse: Purse,
-    pub(crate) debt: Debt,
+    pub(crate) send_credits: SendCredits,
+    pub(crate) owed: OwedCredits,
     /// Our puts and gets to them that await their events.
     pub(crate) in_flight: usize,
     /// What has yet to leave, in order.
@@ -41,18 +41,18 @@ pub(crate) struct Link {
     pub(crate) transfers: VecDeque<Token>,
     /// The pieces of puts and gets on their regions that they have yet to answer.
     pub(crate) unconfirmed: usize,
-    /// Whether it is on the list of links that have chores.
-    pub(crate) listed: bool,
+    /// Whether it is on the list of links that have deferred work.
+    pub(crate) is_scheduled: bool,
 }
 
 impl Link {
     pub(crate) fn has_sent(&self) -> bool {
-        self.purse.has_spent(&self.terms) || !self.sends.is_empty()
+        self.send_credits.has_spent(&self.terms) || !self.sends.is_empty()
     }
 
     /// Whether everything that we had for them has left.
-    pub(crate) fn is_quiet(&self) -> bool {
-        (self.in_flight == 0 && self.has_empty_queues()) || self.standing == Standing::Dead
+    pub(crate) fn is_flushed(&self) -> bool {
+        (self.in_flight == 0 && self.has_empty_queues()) || self.state == LinkState::Dead
     }
 
     pub(crate) fn has_empty_queues(&self) -> bool {

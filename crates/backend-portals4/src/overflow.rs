@@ -3,9 +3,9 @@
 use pml_core::Result;
 use portals4::{Criteria, Entry, Event, List, Options, Provider};
 
-use crate::subject::Subject;
+use crate::user_ptr::UserPtr;
 use crate::wire::Protocol;
-use crate::{Portals4, lift};
+use crate::{Portals4, core_error};
 
 impl<P: Provider> Portals4<P> {
     pub(crate) fn link_overflow_entries(&mut self) -> Result<()> {
@@ -15,18 +15,19 @@ impl<P: Provider> Portals4<P> {
             criteria: Criteria { bits: Protocol::HEADER_ONLY, ignore: !Protocol::HEADER_ONLY, source: None },
             options: Options::PUT,
             min_free: 0,
-            user: Subject::HeaderOnlyEntry.pack(),
+            user: UserPtr::HeaderOnlyEntry.pack(),
         };
         // SAFETY: the entry has no memory.
-        unsafe { self.provider.append(self.portals.messages, List::Overflow, entry) }.map_err(lift)?;
+        unsafe { self.provider.append(self.portals.messages, List::Overflow, entry) }.map_err(core_error)?;
         self.link_emptied_blocks()
     }
 
     pub(crate) fn link_emptied_blocks(&mut self) -> Result<()> {
         let with_payload = Criteria { bits: 0, ignore: !Protocol::HEADER_ONLY, source: None };
-        while let Some(entry) = self.overflow.next_emptied(with_payload, Options::empty(), Subject::Block) {
+        while let Some(entry) = self.overflow.next_emptied(with_payload, Options::empty(), UserPtr::Block) {
             // SAFETY: the block is empty, and outlives the provider.
-            unsafe { self.provider.append(self.portals.messages, List::Overflow, entry) }.map_err(lift)?;
+            unsafe { self.provider.append(self.portals.messages, List::Overflow, entry) }
+                .map_err(core_error)?;
         }
         Ok(())
     }
@@ -37,7 +38,7 @@ impl<P: Provider> Portals4<P> {
         let stored = Protocol::of(event.bits).stored(event.sent);
         if stored > 0 {
             self.overflow.copy_out(self.overflow.holding(event), event, stored, copy)?;
-            self.chores.due |= self.overflow.any_emptied();
+            self.deferred.due |= self.overflow.any_emptied();
         }
         self.owe(event.initiator, stored);
         Ok(())

@@ -5,10 +5,10 @@ use pml_core::{Error, Result};
 use portals4::{Process, Provider};
 use rustc_hash::FxHashSet;
 
-use crate::credits::Purse;
-use crate::link::Standing;
+use crate::credits::SendCredits;
+use crate::link::LinkState;
 use crate::wire::Terms;
-use crate::{Portals4, lift};
+use crate::{Portals4, core_error};
 
 impl<P: Provider> Portals4<P> {
     pub(crate) fn terms(&self) -> Terms {
@@ -34,7 +34,7 @@ impl<P: Provider> Portals4<P> {
             peers.iter().map(|(_, address)| Terms::parse(address)).collect();
         let (terms, addresses) =
             parsed.ok_or_else(|| Error::Address("the Portals backend cannot parse it".into()))?;
-        let processes = self.provider.add_processes(&addresses).map_err(lift)?;
+        let processes = self.provider.add_processes(&addresses).map_err(core_error)?;
 
         if self.links.is_empty() && self.provider.info().has_rank_map {
             self.listen()?;
@@ -44,16 +44,16 @@ impl<P: Provider> Portals4<P> {
         let mut seen = FxHashSet::default();
         if processes
             .iter()
-            .any(|&process| !seen.insert(process) || self.link(process).standing == Standing::Peer)
+            .any(|&process| !seen.insert(process) || self.link(process).state == LinkState::Peer)
         {
             return Err(Error::Address("it shares its Portals process with another peer".into()));
         }
         // A removed peer keeps its credits.
         let strangers = processes
             .iter()
-            .filter(|process| self.links[process.index()].standing == Standing::Stranger)
+            .filter(|process| self.links[process.index()].state == LinkState::Unknown)
             .count();
-        let total = strangers + self.links.iter().filter(|link| link.standing != Standing::Stranger).count();
+        let total = strangers + self.links.iter().filter(|link| link.state != LinkState::Unknown).count();
         if total > self.sizing.peers {
             let room = self.sizing.peers;
             return Err(Error::Config(format!(
@@ -64,7 +64,7 @@ impl<P: Provider> Portals4<P> {
         let ours = self.terms();
         for ((&(peer, _), theirs), process) in peers.iter().zip(terms).zip(processes) {
             let link = &mut self.links[process.index()];
-            if std::mem::replace(&mut link.standing, Standing::Peer) == Standing::Stranger {
+            if std::mem::replace(&mut link.state, LinkState::Peer) == LinkState::Unknown {
                 let max_transfer = theirs.max_transfer.min(ours.max_transfer);
                 link.terms = Terms {
                     max_transfer,
@@ -73,12 +73,12 @@ impl<P: Provider> Portals4<P> {
                     active_piece: theirs.active_piece.min(max_transfer),
                     ..theirs
                 };
-                link.purse = Purse::full(&theirs);
+                link.send_credits = SendCredits::full(&theirs);
             }
             link.peer = Some(peer);
             self.processes.resize(self.processes.len().max(peer.index() + 1), Process::default());
             self.processes[peer.index()] = process;
-            self.attend_to(process);
+            self.schedule_link(process);
         }
         Ok(())
     }
@@ -86,18 +86,18 @@ impl<P: Provider> Portals4<P> {
     pub(crate) fn remove_peers(&mut self, peers: &[Peer], token: Token) {
         let processes: Vec<Process> = peers.iter().map(|peer| self.processes[peer.index()]).collect();
         for process in &processes {
-            if let standing @ Standing::Peer = &mut self.links[process.index()].standing {
-                *standing = Standing::Removed;
+            if let state @ LinkState::Peer = &mut self.links[process.index()].state {
+                *state = LinkState::Removed;
             }
         }
-        self.chores.disconnects.push((token, processes));
-        self.chores.due = true;
+        self.deferred.disconnects.push((token, processes));
+        self.deferred.due = true;
     }
 
-    /// Finishes the disconnects whose links have gone quiet.
+    /// Finishes the disconnects whose links have been flushed.
     pub(crate) fn finish_disconnects(&mut self) {
-        self.chores.disconnects.retain_mut(|(token, processes)| {
-            processes.retain(|process| !self.links[process.index()].is_quiet());
+        self.deferred.disconnects.retain_mut(|(token, processes)| {
+            processes.retain(|process| !self.links[process.index()].is_flushed());
             if processes.is_empty() {
                 self.finished.push((*token, Outcome::Done));
             }

@@ -5,14 +5,14 @@ use portals4::Embedded;
 #[cfg(feature = "portals4-system")]
 use portals4::System;
 
-use crate::{Portals4, Portals4Config, Sizing, lift};
+use crate::{Portals4, Portals4Config, Sizing, core_error};
 
 impl Portals4<Embedded> {
     /// Opens the embedded provider, for a job of `ranks`.
     pub fn embedded(config: &Portals4Config, ranks: usize) -> Result<Self> {
         // Its entries cost nothing until they are used.
-        let provider =
-            Embedded::open(Sizing::wishes(config, ranks, 1 << 16), config.peers(ranks)).map_err(lift)?;
+        let provider = Embedded::open(Sizing::desired_limits(config, ranks, 1 << 16), config.peers(ranks))
+            .map_err(core_error)?;
         Self::on(if config.direct_copies { provider.with_direct_copies() } else { provider }, config, ranks)
     }
 }
@@ -28,9 +28,9 @@ impl Portals4<System> {
             .then_some(config.addressing == crate::config::Addressing::Logical);
         Self::on(
             pml_core::float_env::shielded(|| {
-                System::open(Sizing::wishes(config, ranks, 1 << 14), interface, logical)
+                System::open(Sizing::desired_limits(config, ranks, 1 << 14), interface, logical)
             })
-            .map_err(lift)?,
+            .map_err(core_error)?,
             config,
             ranks,
         )

@@ -63,7 +63,7 @@ pub struct Sizing {
 
 impl Sizing {
     /// The limits to ask an interface for: `usual_entries`, unless the configuration has a number.
-    pub fn wishes(config: &Portals4Config, ranks: usize, usual_entries: usize) -> Limits {
+    pub fn desired_limits(config: &Portals4Config, ranks: usize, usual_entries: usize) -> Limits {
         let peers = config.peers(ranks);
         let headers = config.headers.min(peers * Self::most_credits(config, peers));
         let entries = if config.entries == 0 { usual_entries } else { config.entries };
@@ -81,7 +81,7 @@ impl Sizing {
     /// Divides what `provider` granted among the peers of a job of `ranks`.
     pub fn new(config: &Portals4Config, ranks: usize, provider: &Info) -> Result<Self> {
         let (peers, wished, granted) =
-            (config.peers(ranks), Self::wishes(config, ranks, usize::MAX), provider.limits);
+            (config.peers(ranks), Self::desired_limits(config, ranks, usize::MAX), provider.limits);
         let refuse = |need: String, keys: &str| {
             let job = format!("{ranks} ranks and {} spare peers", config.spare_peers);
             Err(Error::Config(format!(

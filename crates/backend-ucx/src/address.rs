@@ -1,13 +1,13 @@
 //! What goes before UCP's address: enough for two workers to choose the same error mode.
 
 #[derive(Clone, Copy)]
-pub(crate) struct Whereabouts {
+pub(crate) struct Locality {
     /// A checksum of the host's name.
     host: u32,
     survives: bool,
 }
 
-impl Whereabouts {
+impl Locality {
     pub(crate) fn ours(survives: bool) -> Self {
         Self { host: crc32fast::hash(rustix::system::uname().nodename().to_bytes()), survives }
     }

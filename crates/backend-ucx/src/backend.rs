@@ -55,7 +55,7 @@ impl Ucx {
 
     /// Reports active messages, deaths and disconnects, and says whether there were any.
     #[inline(never)]
-    fn report_the_rest(&mut self, mut events: Events<'_>) -> bool {
+    fn report_rare_events(&mut self, mut events: Events<'_>) -> bool {
         let closed =
             self.endpoints.are_closing() && self.endpoints.finish_closing(self.ucp, events.reborrow());
         self.inbox.due.set(self.endpoints.are_closing());
@@ -97,11 +97,11 @@ unsafe impl Backend for Ucx {
     }
 
     fn address(&self) -> Vec<u8> {
-        self.whereabouts.before(&self.address)
+        self.locality.before(&self.address)
     }
 
     unsafe fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
-        self.endpoints.add(self.whereabouts, peers)
+        self.endpoints.add(self.locality, peers)
     }
 
     fn has_contacted(&self, peer: Peer) -> bool {
@@ -109,14 +109,14 @@ unsafe impl Backend for Ucx {
     }
 
     unsafe fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted> {
-        peers.iter().for_each(|&peer| self.sentinels.dismiss(self.ucp, peer));
+        peers.iter().for_each(|&peer| self.keepalives.disconnect(self.ucp, peer));
         self.endpoints.close(self.ucp, peers, token);
         self.inbox.due.set(true);
         Ok(Posted::Pending)
     }
 
     fn watch(&mut self, peer: Peer) {
-        match self.sentinels.watch(self.ucp, &mut self.endpoints, self.handle, peer) {
+        match self.keepalives.watch(self.ucp, &mut self.endpoints, self.handle, peer) {
             Ok(dead) => self.unreachable.extend(dead),
             Err(Error::PeerDied(peer)) => self.unreachable.push(peer),
             Err(error) => tracing::warn!("a peer's death may go unnoticed: {error}"),
@@ -134,7 +134,7 @@ unsafe impl Backend for Ucx {
             }
         }
         self.requests.expect_severed();
-        self.sentinels.dismiss(self.ucp, peer);
+        self.keepalives.disconnect(self.ucp, peer);
         self.endpoints.abandon(self.ucp, peer);
         Ok(())
     }
@@ -201,7 +201,7 @@ unsafe impl Backend for Ucx {
             // SAFETY: the worker is live.
             busy |= unsafe { self.ucp.ucp_worker_progress(self.handle) } != 0;
             if self.inbox.due.get() {
-                busy |= self.report_the_rest(events.reborrow());
+                busy |= self.report_rare_events(events.reborrow());
             }
         }
         busy |= self.requests.report_completed(events);
@@ -228,7 +228,9 @@ unsafe impl Backend for Ucx {
             _ if self.requests.any_completed() => Armed::Busy,
             _ if self.endpoints.are_closing() => Armed::Unable,
             _ if self.inbox.due.get() => Armed::Busy,
-            Some(worker) => worker.arm().map_or(Armed::Unable, |alarm| Armed::Ready(Arc::clone(alarm) as _)),
+            Some(worker) => {
+                worker.arm().map_or(Armed::Unable, |wakeup| Armed::Ready(Arc::clone(wakeup) as _))
+            }
             None => Armed::Unable,
         }
     }
@@ -239,7 +241,7 @@ unsafe impl Backend for Ucx {
     }
 
     unsafe fn stop(&mut self) -> Exposed {
-        Exposed::Only(self.wind_down())
+        Exposed::Only(self.step_closing())
     }
 
     unsafe fn close(&mut self) {

@@ -3,7 +3,7 @@
 //! In a rendezvous, a neighbour reads a send's buffer or writes a matched receive's by itself, even once our
 //! worker is gone. Only an endpoint in error mode can be made to stop.
 
-use pml_core::backend::{Exposure, Token, outwait_exposure};
+use pml_core::backend::{Clock, Exposure, Token, wait_while_exposed};
 
 use crate::Ucx;
 use crate::memory::Memory;
@@ -13,7 +13,7 @@ const MOST_POLLS: usize = 1000;
 
 impl Ucx {
     /// Takes a step, and gives the operations whose buffers a peer may yet touch.
-    pub(crate) fn wind_down(&mut self) -> Vec<Token> {
+    pub(crate) fn step_closing(&mut self) -> Vec<Token> {
         let is_first = !std::mem::replace(&mut self.is_stopped, true);
         // SAFETY: the worker is live, and has these requests.
         unsafe {
@@ -31,10 +31,12 @@ impl Ucx {
 
     pub(crate) fn shut_down(&mut self) {
         if !self.is_stopped {
-            outwait_exposure(|| if self.wind_down().is_empty() { Exposure::None } else { Exposure::Lent });
+            wait_while_exposed(Clock::SYSTEM, || {
+                if self.step_closing().is_empty() { Exposure::None } else { Exposure::Lent }
+            });
         }
         let is_receiving = self.requests.receives().next().is_some();
-        self.sentinels.close();
+        self.keepalives.close();
         self.memory = Memory::default();
         self.handle = std::ptr::null_mut();
         // Destroying a worker in the middle of a receive trips UCX's assertions.

@@ -57,7 +57,7 @@ impl UcxConfig {
         self.survive_deaths || placement.keeps_going
     }
 
-    pub(crate) fn for_sentinels(&self) -> Self {
+    pub(crate) fn for_keepalives(&self) -> Self {
         let options = [("KEEPALIVE_INTERVAL".into(), Value("inf".into()))].into();
         Self { transports: vec!["tcp".into()], wakeups: false, options, ..self.clone() }
     }

@@ -10,7 +10,7 @@ use pml_core::float_env::shielded;
 use pml_core::{Error, Result};
 use ucx_sys::*;
 
-use crate::address::Whereabouts;
+use crate::address::Locality;
 use crate::inbox::Inbox;
 use crate::library::{check, printed};
 use crate::log::{complaints_about, explained};
@@ -73,9 +73,9 @@ impl Endpoints {
         Self { handles: Vec::new(), remotes: Vec::new(), failures, closing: Vec::new() }
     }
 
-    pub(crate) fn add(&mut self, ours: Whereabouts, peers: &[(Peer, &[u8])]) -> Result<()> {
-        let parsed: Option<Vec<(Whereabouts, &[u8])>> =
-            peers.iter().map(|(_, address)| Whereabouts::parse(address)).collect();
+    pub(crate) fn add(&mut self, ours: Locality, peers: &[(Peer, &[u8])]) -> Result<()> {
+        let parsed: Option<Vec<(Locality, &[u8])>> =
+            peers.iter().map(|(_, address)| Locality::parse(address)).collect();
         let parsed = parsed.ok_or_else(|| Error::Address("its UCX address is cut short".into()))?;
         // Peers are numbered densely.
         for (&(peer, _), (theirs, address)) in peers.iter().zip(parsed) {
@@ -191,7 +191,7 @@ impl Endpoints {
         !failed.is_empty()
     }
 
-    fn hang_up(&mut self, ucp: &Ucp, peer: Peer, flags: u32) -> Option<ucs_status_ptr_t> {
+    fn close_endpoint(&mut self, ucp: &Ucp, peer: Peer, flags: u32) -> Option<ucs_status_ptr_t> {
         // SAFETY: the endpoint is live, and is forgotten here.
         unsafe {
             self.failures.close(ucp, std::mem::replace(&mut self.handles[peer.index()], null_mut()), flags)
@@ -203,7 +203,7 @@ impl Endpoints {
         let mut requests = Vec::new();
         self.remotes[peer.index()].dead = true;
         if self.remotes[peer.index()].handles_errors {
-            requests.extend(self.hang_up(ucp, peer, UCP_EP_CLOSE_FLAG_FORCE));
+            requests.extend(self.close_endpoint(ucp, peer, UCP_EP_CLOSE_FLAG_FORCE));
         }
         self.handles[peer.index()] = null_mut();
         for (_, closing) in &mut self.closing {
@@ -229,7 +229,7 @@ impl Endpoints {
         let mut requests = Vec::new();
         for &peer in peers {
             self.remotes[peer.index()].address = Box::default();
-            requests.extend(self.hang_up(ucp, peer, 0).map(|request| (peer, request)));
+            requests.extend(self.close_endpoint(ucp, peer, 0).map(|request| (peer, request)));
         }
         self.closing.push((token, requests));
     }

@@ -17,7 +17,7 @@ pub(crate) const ID: c_uint = 0;
 /// The callback reaches it through a pointer, so it must not move or be uniquely borrowed.
 #[derive(Default)]
 pub(crate) struct Inbox {
-    /// Whether `progress` has more to do than report requests: the short path tests only this.
+    /// Whether `progress` has more to do than report requests: the fast path tests only this.
     pub(crate) due: Cell<bool>,
     /// The messages end to end, and where each ends.
     messages: UnsafeCell<(Vec<u8>, Vec<usize>)>,

@@ -4,7 +4,6 @@
 //! the tag mask. The library is loaded at run time, and any version from 1.13 on will do.
 
 mod address;
-mod alarm;
 mod backend;
 mod closing;
 mod config;
@@ -12,17 +11,18 @@ mod datatypes;
 mod endpoints;
 mod headroom;
 mod inbox;
+mod keepalive;
 mod library;
 mod log;
 mod memory;
 mod one_sided;
 mod requests;
-mod sentinels;
 mod settings;
 mod signals;
 mod single_copy;
 mod transports;
 mod traps;
+mod wakeup;
 mod worker;
 
 use std::ffi::c_void;
@@ -33,13 +33,13 @@ use pml_core::bootstrap::Placement;
 use pml_core::{Error, Result, float_env};
 use ucx_sys::{Ucp, ucp_ep_h, ucp_request_param_t, ucp_worker_h, ucs_status_ptr_t};
 
-use address::Whereabouts;
+use address::Locality;
 pub use config::{OpenError, UcxConfig};
 use endpoints::Endpoints;
 use inbox::Inbox;
+use keepalive::Keepalives;
 use memory::Memory;
 use requests::Requests;
-use sentinels::Sentinels;
 pub use single_copy::reads_neighbours;
 use worker::Worker;
 pub use worker::networks;
@@ -47,7 +47,7 @@ pub use worker::networks;
 /// A [`Backend`](pml_core::backend::Backend) on one UCP worker.
 pub struct Ucx {
     ucp: &'static Ucp,
-    /// The short path's two calls, and the worker's handle, kept at hand. That is null once closed.
+    /// The fast path's two calls, and the worker's handle, kept at hand. That is null once closed.
     tag_send: unsafe extern "C" fn(
         ucp_ep_h,
         *const c_void,
@@ -69,14 +69,14 @@ pub struct Ucx {
     worker: Option<Worker>,
     inbox: Rc<Inbox>,
     endpoints: Endpoints,
-    sentinels: Sentinels,
+    keepalives: Keepalives,
     requests: Requests,
     turns: u8,
     /// Whether the core has taken on the buffers that closing cannot free.
     is_stopped: bool,
     /// The peers that `watch` has found dead.
     unreachable: Vec<Peer>,
-    whereabouts: Whereabouts,
+    locality: Locality,
     address: Vec<u8>,
     description: Description,
 }
@@ -126,10 +126,10 @@ impl Ucx {
             handle: worker.handle,
             memory: Memory::default(),
             endpoints: Endpoints::new(inbox.clone()),
-            sentinels: Sentinels::new(config),
+            keepalives: Keepalives::new(config),
             inbox,
             unreachable: Vec::new(),
-            whereabouts: Whereabouts::ours(survives),
+            locality: Locality::ours(survives),
             requests,
             turns: 0,
             is_stopped: false,

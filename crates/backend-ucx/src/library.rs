@@ -70,7 +70,7 @@ pub(crate) fn version(ucp: &Ucp) -> String {
     unsafe { CStr::from_ptr(ucp.ucp_get_version_string()) }.to_string_lossy().into_owned()
 }
 
-/// Boxed, so that the short path's results need no memory.
+/// Boxed, so that the fast path's results need no memory.
 #[cold]
 #[inline(never)]
 pub(crate) fn failure(ucp: &Ucp, call: &str, status: ucs_status_t) -> Box<Error> {

@@ -35,7 +35,7 @@ const SENDING: ucs_status_t = 3;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
-struct Line([u8; 64]);
+struct CacheLine([u8; 64]);
 
 #[repr(C)]
 pub(crate) struct Request {
@@ -69,7 +69,7 @@ pub(crate) struct Requests {
     /// By token.
     table: Vec<*mut Request>,
     /// Reached only through the table.
-    chunks: Vec<Vec<Line>>,
+    chunks: Vec<Vec<CacheLine>>,
     /// The size of UCP's part.
     front: usize,
     /// The callbacks reach it through a pointer, so it must not move or be uniquely borrowed.
@@ -181,9 +181,9 @@ impl Requests {
 
     #[cold]
     fn grow(&mut self, token: Token) -> *mut Request {
-        let lines = (self.front + size_of::<Request>()).div_ceil(size_of::<Line>());
+        let lines = (self.front + size_of::<Request>()).div_ceil(size_of::<CacheLine>());
         while self.table.len() <= token.index() {
-            let mut chunk = vec![Line([0; 64]); CHUNK * lines];
+            let mut chunk = vec![CacheLine([0; 64]); CHUNK * lines];
             for index in 0..CHUNK {
                 let token = Token::from_index(self.table.len());
                 // SAFETY: each request has `lines` lines of the chunk, which hold both parts.
@@ -219,7 +219,7 @@ impl Requests {
         match buffer.contiguous() {
             Some(start) if buffer.len() <= plain => (start.cast(), buffer.len(), parameters),
             // SAFETY: the caller's promise.
-            _ => unsafe { self.prepare_apart(token, buffer, call) },
+            _ => unsafe { self.prepare_slow(token, buffer, call) },
         }
     }
 
@@ -227,7 +227,7 @@ impl Requests {
     ///
     /// As for [`prepare`](Self::prepare), which has given a receive its request.
     #[inline(never)]
-    unsafe fn prepare_apart(&mut self, token: Token, buffer: Buffer, call: Call) -> Arguments {
+    unsafe fn prepare_slow(&mut self, token: Token, buffer: Buffer, call: Call) -> Arguments {
         self.laid_out = match call {
             Call::Send => self.send,
             Call::BlockingSend | Call::BlockingSynchronousSend => self.blocking,
@@ -357,7 +357,7 @@ impl Requests {
                     events.finish(request.token, Outcome::Received(request.envelope()));
                 }
                 (UCS_OK, false) => events.finish(request.token, Outcome::Done),
-                _ => self.report_mishap(request, events.reborrow()),
+                _ => self.report_failure(request, events.reborrow()),
             }
         }
         !first.is_null()
@@ -365,7 +365,7 @@ impl Requests {
 
     #[cold]
     #[inline(never)]
-    fn report_mishap(
+    fn report_failure(
         &self,
         &Request { token, status, received, info, .. }: &Request,
         mut events: Events<'_>,

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use pml_core::{Error, Result};
 use ucx_sys::*;
 
-use crate::alarm::Alarm;
 use crate::config::Override;
 use crate::library::{Owned, check, printed};
 use crate::log::{complaints_about, explained};
 use crate::settings::{configure, in_effect, refused, suggest};
+use crate::wakeup::Wakeup;
 use crate::{OpenError, UcxConfig, transports};
 
 pub(crate) struct Worker {
@@ -18,7 +18,7 @@ pub(crate) struct Worker {
     pub(crate) handle: ucp_worker_h,
     /// Whether it has been told from which length to use rendezvous.
     pub(crate) has_own_thresholds: bool,
-    alarm: Option<Arc<Alarm>>,
+    wakeup: Option<Arc<Wakeup>>,
     /// In the order of their release.
     _worker: Owned<ucp_worker>,
     context: Owned<ucp_context>,
@@ -96,11 +96,11 @@ impl Worker {
         })?;
 
         // SAFETY: the worker is live.
-        let alarm = wakeups.then(|| unsafe { Alarm::new(ucp, worker.0) }).transpose()?.map(Arc::new);
+        let wakeup = wakeups.then(|| unsafe { Wakeup::new(ucp, worker.0) }).transpose()?.map(Arc::new);
         let thresholds = ["RNDV_THRESH", "RNDV_SEND_NBR_THRESH"].map(|name| in_effect(ucp, settings, name));
         let has_own_thresholds =
             !(thresholds[0].split(',').all(|part| part.ends_with("auto")) && thresholds[1] == "256K");
-        Ok(Self { ucp, handle: worker.0, has_own_thresholds, alarm, _worker: worker, context })
+        Ok(Self { ucp, handle: worker.0, has_own_thresholds, wakeup, _worker: worker, context })
     }
 
     pub(crate) fn context(&self) -> ucp_context_h {
@@ -144,9 +144,9 @@ impl Worker {
     }
 
     /// `None` without wake-ups, or if UCX has events, or sends that wait for room, which looks the same.
-    pub(crate) fn arm(&self) -> Option<&Arc<Alarm>> {
+    pub(crate) fn arm(&self) -> Option<&Arc<Wakeup>> {
         // SAFETY: the worker is live.
-        self.alarm.as_ref().filter(|_| unsafe { self.ucp.ucp_worker_arm(self.handle) } == UCS_OK)
+        self.wakeup.as_ref().filter(|_| unsafe { self.ucp.ucp_worker_arm(self.handle) } == UCS_OK)
     }
 }
 

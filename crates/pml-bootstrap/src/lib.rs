@@ -3,7 +3,7 @@
 
 mod abort;
 pub mod launch;
-mod lifeline;
+mod launcher_watchdog;
 mod pmi;
 mod pmix;
 mod session;

@@ -8,7 +8,7 @@ use pml_core::bootstrap::Bootstrap;
 use pml_core::{Error, Rank, Result, float_env};
 
 use crate::abort::{self, Messenger};
-use crate::lifeline::Lifeline;
+use crate::launcher_watchdog::LauncherWatchdog;
 
 /// The longest that a fence leaves the fabric without progress.
 const LONGEST_NAP: Duration = Duration::from_millis(10);
@@ -19,7 +19,7 @@ pub(crate) fn problem(text: impl Into<String>) -> Error {
 
 /// Who we are in the launcher's job.
 #[derive(Clone, Copy)]
-pub(crate) struct Seat {
+pub(crate) struct Membership {
     pub(crate) rank: Rank,
     pub(crate) size: u32,
     pub(crate) keeps_going: bool,
@@ -27,7 +27,7 @@ pub(crate) struct Seat {
 
 /// A launcher's protocol.
 pub(crate) trait Launcher: Send {
-    fn seat(&self) -> Seat;
+    fn membership(&self) -> Membership;
 
     fn put(&mut self, key: &str, value: &[u8]) -> Result<()>;
 
@@ -53,7 +53,7 @@ pub(crate) trait Launcher: Send {
     }
     fn messenger(&self) -> Messenger;
     /// What hangs up when the launcher has gone. It is never closed.
-    fn lifeline(&self) -> BorrowedFd<'static>;
+    fn launcher_watchdog(&self) -> BorrowedFd<'static>;
 }
 
 static SESSION: Mutex<Option<Session>> = Mutex::new(None);
@@ -67,7 +67,7 @@ struct Session {
     thread: libc::pthread_t,
     process: u32,
     /// While any job is unfinished.
-    lifeline: Option<Lifeline>,
+    launcher_watchdog: Option<LauncherWatchdog>,
     is_finalized: bool,
     /// Whether no job is to follow those that are under way.
     is_leaving: bool,
@@ -88,7 +88,7 @@ impl Session {
             unfinished: 0,
             thread,
             process,
-            lifeline: None,
+            launcher_watchdog: None,
             is_finalized: false,
             is_leaving: false,
         })
@@ -103,9 +103,9 @@ impl Session {
             self.is_finalized = false;
         }
         abort::set_connected(true);
-        if self.lifeline.is_none() {
+        if self.launcher_watchdog.is_none() {
             // A process that can have no thread is still told of the launcher's death by its next fence.
-            self.lifeline = Lifeline::watch(self.launcher.lifeline()).ok();
+            self.launcher_watchdog = LauncherWatchdog::watch(self.launcher.launcher_watchdog()).ok();
         }
         (self.begun, self.unfinished) = (self.begun + 1, self.unfinished + 1);
         Ok(())
@@ -115,7 +115,7 @@ impl Session {
     /// so they are told only once no job can follow.
     fn finalize_if_idle(&mut self) {
         if self.unfinished == 0 && self.process == std::process::id() {
-            self.lifeline = None;
+            self.launcher_watchdog = None;
             if (self.is_leaving || self.launcher.can_resume())
                 && !std::mem::replace(&mut self.is_finalized, true)
             {
@@ -152,7 +152,7 @@ fn in_session<T>(action: impl FnOnce(&mut Session) -> T) -> T {
 
 /// This process's part in one job.
 pub(crate) struct Member {
-    seat: Seat,
+    membership: Membership,
     /// Keeps the keys of this process's jobs apart.
     job: u32,
 }
@@ -175,7 +175,7 @@ impl Member {
         }
         session.begin_job()?;
         session.thread = thread;
-        Ok(Self { seat: session.launcher.seat(), job: session.begun })
+        Ok(Self { membership: session.launcher.membership(), job: session.begun })
     }
 
     fn key(&self, key: &str) -> String {
@@ -185,15 +185,15 @@ impl Member {
 
 impl Bootstrap for Member {
     fn rank(&self) -> Rank {
-        self.seat.rank
+        self.membership.rank
     }
 
     fn size(&self) -> u32 {
-        self.seat.size
+        self.membership.size
     }
 
     fn keeps_going(&self) -> bool {
-        self.seat.keeps_going
+        self.membership.keeps_going
     }
 
     fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {

@@ -5,9 +5,9 @@
 mod bench;
 mod check;
 mod completions;
+mod final_barrier;
 mod info;
 mod output;
-mod parting;
 mod prefix;
 mod preload;
 mod report;

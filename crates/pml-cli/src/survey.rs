@@ -7,7 +7,7 @@ use pml::Pml;
 use pml::bootstrap::Job;
 use serde::{Deserialize, Serialize};
 
-use crate::parting::Parting;
+use crate::final_barrier::FinalBarrier;
 
 /// Two ranks that the suite, or the benchmark, has talk to each other.
 #[derive(Serialize, Deserialize)]
@@ -51,8 +51,8 @@ impl Survey {
         let transport = pml.reach(partner)?.transport;
         // Whatever connecting takes is done before the fabric is left alone.
         world.barrier()?;
-        let mut parting = Parting::of([pml.world()].into_iter())?;
-        parting.part().and_then(|()| parting.finish())?;
+        let mut final_barrier = FinalBarrier::of([pml.world()].into_iter())?;
+        final_barrier.pass().and_then(|()| final_barrier.finish())?;
         let (hosts, transports) = (exchange(job, &job.host())?, exchange(job, &transport)?);
         let pair = |ranks: [u32; 2]| Pair {
             ranks,

@@ -32,6 +32,8 @@ pub(crate) enum Needs {
     KeepActive(usize),
     /// This allowance for each peer's unmatched messages.
     Allowance(usize),
+    /// Sleeps that only the fabric ends, so that a lost wake-up is a hang.
+    NoTimeouts,
 }
 
 /// One rule.
@@ -82,6 +84,7 @@ impl<B: Backend> Case<B> {
             Needs::StallAfter(time) => core.clone().with_stall_after(time),
             Needs::KeepActive(bytes) => core.clone().with_active_kept(bytes),
             Needs::Allowance(bytes) => core.clone().with_allowance(bytes),
+            Needs::NoTimeouts => core.clone().without_timeouts(),
             Needs::Nothing | Needs::LongEffort => core.clone(),
         };
         (self.body)(backend, job, &core, Effort { long: options.long, seed: options.seed })

@@ -15,7 +15,8 @@ const SIZES: [usize; 14] =
 const ROUTINE: usize = 2 << 20;
 
 /// Where a library's own thread competes for the cores, every hop can cost a time slice. Loops are
-/// then shorter by this factor, and only the fabric's own thresholds add to a few sizes.
+/// then shorter by this factor, and only the fabric's own thresholds add to a few sizes. So too on a
+/// simulated fabric, which has seeds in place of repetitions.
 const SLOW: usize = 25;
 const FEW_SIZES: [usize; 4] = [0, 41, 2049, 262_145];
 
@@ -37,7 +38,7 @@ impl<B: Backend, S: Sharing> Trial<B, S> {
         one_sided: bool,
         body: fn(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let (world, slow) = (pml.world(), pml.description().spins_a_thread);
+        let (world, slow) = (pml.world(), pml.description().spins_a_thread || pml.clock().0.is_some());
         let mut trial = Self { side: world.dup()?, world, slow, pml: Some(pml), effort };
         match one_sided && trial.pml().limits().max_active == 0 {
             true => trial.skip("this fabric has no one-sided operations")?,
@@ -69,6 +70,11 @@ impl<B: Backend, S: Sharing> Trial<B, S> {
             println!("{SKIPPED}{reason}");
         }
         Ok(())
+    }
+
+    /// Stays out of the library for a while.
+    pub(crate) fn pause(&self, time: std::time::Duration) {
+        self.pml().clock().sleep(time);
     }
 
     pub(crate) fn rank(&self) -> u32 {

@@ -33,6 +33,9 @@ pub struct CoreConfig {
     pub(crate) unmatched_floor: usize,
     #[serde(skip)]
     pub(crate) senders: u32,
+    /// The longest sleep on a fabric that can wake us. The timers, the hook and background work get a turn this often.
+    #[serde(skip)]
+    pub(crate) longest_sleep: Duration,
 }
 
 impl CoreConfig {
@@ -68,6 +71,7 @@ impl Default for CoreConfig {
             unmatched_budget: 256 << 20,
             unmatched_floor: 2 << 20,
             senders: 64,
+            longest_sleep: Duration::from_millis(100),
         }
     }
 }
@@ -80,6 +84,8 @@ pub trait Tuning {
     fn with_active_kept(self, bytes: usize) -> Self;
     /// The same, with waits that log a dump once they have lasted `time`.
     fn with_stall_after(self, time: Duration) -> Self;
+    /// The same, with waits that sleep at once and that only the fabric wakes, so that a lost wake-up is a hang.
+    fn without_timeouts(self) -> Self;
 }
 
 impl Tuning for CoreConfig {
@@ -93,5 +99,15 @@ impl Tuning for CoreConfig {
 
     fn with_stall_after(self, time: Duration) -> Self {
         Self { stall_millis: time.as_millis() as usize, ..self }
+    }
+
+    fn without_timeouts(self) -> Self {
+        Self {
+            spin_micros: 0,
+            yield_micros: 0,
+            stall_millis: 0,
+            longest_sleep: Duration::from_secs(86_400),
+            ..self
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::bits::MatchBits;
+
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
@@ -52,6 +54,7 @@ impl Peer {
 /// Where a message goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[doc(alias = "MPI_PROC_NULL")]
 pub enum Dest {
     /// To this rank.
     Rank(Rank),
@@ -62,6 +65,7 @@ pub enum Dest {
 /// Whose messages a receive accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[doc(alias = "MPI_ANY_SOURCE")]
 pub enum Source {
     /// Only this rank's.
     Rank(Rank),
@@ -74,6 +78,7 @@ pub enum Source {
 /// Which tags a receive accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[doc(alias = "MPI_ANY_TAG")]
 pub enum TagFilter {
     /// Only this one.
     Tag(Tag),
@@ -102,3 +107,30 @@ macro_rules! wraps {
 wraps!(Dest, Rank);
 wraps!(Source, Rank);
 wraps!(TagFilter, Tag);
+
+/// The outside of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    pub(crate) bits: MatchBits,
+    pub(crate) len: usize,
+}
+
+impl Envelope {
+    /// A message that was sent with `bits` and is `len` bytes long in full.
+    #[inline]
+    pub fn new(bits: MatchBits, len: usize) -> Self {
+        Self { bits, len }
+    }
+
+    /// What it was sent with.
+    #[inline]
+    pub fn bits(self) -> MatchBits {
+        self.bits
+    }
+
+    /// Its full length.
+    #[inline]
+    pub fn bytes(self) -> usize {
+        self.len
+    }
+}

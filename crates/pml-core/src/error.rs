@@ -150,7 +150,7 @@ pub enum Error {
     Finalized,
 }
 
-/// Makes an error out of line. On the short path it is then one word, and stays in a register.
+/// Makes an error out of line. On the fast path it is then one word, and stays in a register.
 #[cold]
 #[inline(never)]
 pub(crate) fn boxed(error: impl FnOnce() -> Error) -> Box<Error> {

@@ -4,16 +4,20 @@
 //! rest: communicators, send modes, requests and probes. [`Pml`] and [`Comm`] are the safe API
 //! above it. Programs use all of this through the `pml` crate, which also opens the fabric.
 //! What that does not export may change in any release.
+//!
+//! Imports run one way: `safe`, then `engine`, then `backend`, then `slots`, and last the plain values in the
+//! loose files. `tests/layers.rs` holds them to that.
 
 #![warn(missing_debug_implementations)]
 
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("fabric-pml runs on 64-bit Linux only");
 
-mod address;
+mod activity;
 pub mod backend;
 mod bits;
 pub mod bootstrap;
+mod clock;
 mod config;
 mod data;
 mod dump;
@@ -21,26 +25,25 @@ mod engine;
 mod envelope;
 mod error;
 pub mod float_env;
-mod idle;
 mod limits;
-mod neighbours;
+mod mode;
 pub mod one_sided;
-mod presence;
 mod report;
 mod safe;
 pub mod setting;
+mod slots;
 mod status;
 mod unwind;
 
+pub use activity::Activity;
 pub use config::{CoreConfig, Tuning};
+pub(crate) use data::Access;
 pub use data::{Pack, Unpack};
 pub use dump::{Dump, PostedReceive, QueueDump, UnfinishedSend};
-pub use engine::Mode;
 pub use envelope::{Context, Dest, Peer, Rank, Source, Tag, TagFilter};
 pub use error::{Error, Result};
-pub use idle::Activity;
 pub use limits::Limits;
-pub(crate) use one_sided::Access;
+pub use mode::Mode;
 pub use report::{Report, Unhandled, Unreceived};
 pub use safe::{
     AnyRequest, Comm, Completed, Failed, Message, Packed, Persistent, Pieces, Pml, RecvBuffer, Request,
@@ -50,7 +53,6 @@ pub use status::Status;
 
 /// The raw tier: pointers, lengths and `Copy` handles. This is what an MPI embeds.
 pub mod raw {
-    pub use crate::address::Address;
     pub use crate::data::{Buffer, Layout};
-    pub use crate::engine::{Completion, Engine, Message, Queue, Region, Remote, Request};
+    pub use crate::engine::{Address, Completion, Engine, Message, Queue, Region, Remote, Request};
 }

@@ -7,6 +7,7 @@ use crate::{Context, Rank, Tag, bits};
 #[non_exhaustive]
 pub struct Limits {
     /// The largest tag.
+    #[doc(alias = "MPI_TAG_UB")]
     pub max_tag: Tag,
     /// The largest rank in a communicator.
     pub max_rank: Rank,
@@ -16,6 +17,7 @@ pub struct Limits {
     pub max_message: usize,
     /// How much of one peer's unmatched messages this instance keeps before that peer's standard sends
     /// wait for their receives. Each message counts as its [`charge`](Self::charge). The core sets it.
+    #[doc(alias("credits", "flow control"))]
     pub allowance: usize,
     /// Whether cancelling a send can take back a message that has left.
     pub withdraws_sends: bool,
@@ -75,7 +77,7 @@ impl Default for Limits {
             withdraws_sends: false,
             adds_peers_later: true,
             max_active: 0,
-            max_active_header: crate::one_sided::MAX_HEADER,
+            max_active_header: crate::data::MAX_HEADER,
             max_regions: 0,
             guards_regions: false,
         }

@@ -2,11 +2,13 @@
 
 use std::fmt;
 
-use crate::backend::{Envelope, MatchBits};
+use crate::bits::MatchBits;
+use crate::envelope::Envelope;
 use crate::{Rank, Tag};
 
 /// The source, tag and length of a message, or the reason why there is none.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[doc(alias = "MPI_Status")]
 pub struct Status {
     /// A message's match bits. The backend's two are free here, and mark the other cases.
     bits: u64,
@@ -59,6 +61,7 @@ impl Status {
 
     /// The message's length in elements of `T`, if that is a whole number.
     #[inline]
+    #[doc(alias = "MPI_Get_count")]
     pub fn count<T>(self) -> Option<usize> {
         (self.len.checked_rem(size_of::<T>())? == 0).then(|| self.len / size_of::<T>())
     }
@@ -71,6 +74,7 @@ impl Status {
 
     /// Whether the operation was cancelled, and so moved no message.
     #[inline]
+    #[doc(alias = "MPI_Test_cancelled")]
     pub fn is_cancelled(self) -> bool {
         self.bits == Self::CANCELLED.bits
     }

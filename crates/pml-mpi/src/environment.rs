@@ -13,7 +13,7 @@ use crate::export::{export, symbols};
 use crate::failure::{Result, ensure, failure};
 use crate::instance::{self, Either, either, instance};
 use crate::state::{CONCURRENT, State, state};
-use crate::{comm, datatype, errhandler, group, short};
+use crate::{comm, datatype, errhandler, fast_path, group};
 
 /// What any thread may ask at any time, and so must not be found through the instance.
 pub(crate) struct Started {
@@ -68,7 +68,7 @@ fn init(level: c_int) -> Result<()> {
     // SAFETY: this is init.
     unsafe {
         if let Either::Alone(pml) = &started {
-            short::open(pml.engine_ptr());
+            fast_path::open(pml.engine_ptr());
         }
         instance::replace(Some(started));
     }
@@ -85,7 +85,7 @@ fn finalize() -> Result<()> {
     instance()?;
     // SAFETY: this is finalize.
     let instance = unsafe {
-        short::close();
+        fast_path::close();
         instance::replace(None)
     };
     let ended = instance.map(|instance| either!(instance, pml => pml.finalize()));

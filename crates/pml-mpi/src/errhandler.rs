@@ -50,21 +50,21 @@ pub(crate) fn forget_communicators() {
 
 /// Whose handler takes a request's error: a communicator's, or the one that it had when it was freed.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Blame(
+pub(crate) struct HandlerOwner(
     /// The handler above the communicator. As one word it is one store.
     u64,
 );
 
-impl Blame {
+impl HandlerOwner {
     /// The error is only returned.
-    pub(crate) const NOBODY: Self = Self((ERRORS_RETURN.0 as u64) << 32);
+    pub(crate) const RETURN_ONLY: Self = Self((ERRORS_RETURN.0 as u64) << 32);
 
     #[inline(always)]
     pub(crate) fn on(comm: Handle) -> Self {
         Self((comm.0 as u32).into())
     }
 
-    pub(crate) fn outlive(&mut self, comm: Handle, handler: Handle) {
+    pub(crate) fn on_comm_freed(&mut self, comm: Handle, handler: Handle) {
         if self.0 == comm.0 as u64 {
             self.0 |= (handler.0 as u64) << 32;
         }
@@ -151,10 +151,10 @@ pub(crate) fn code(function: &str, comm: Handle, result: Result<()>) -> c_int {
 
 #[cold]
 #[inline(never)]
-#[expect(clippy::boxed_local, reason = "the short path need not unpack it")]
+#[expect(clippy::boxed_local, reason = "the fast path need not unpack it")]
 fn raise(function: &str, comm: Handle, failure: Box<Failure>) -> c_int {
-    let Failure { code, detail, blame } = *failure;
-    let (mut comm, handler) = blame.unwrap_or(Blame::on(comm)).resolve();
+    let Failure { code, detail, handler_owner } = *failure;
+    let (mut comm, handler) = handler_owner.unwrap_or(HandlerOwner::on(comm)).resolve();
     let (own, mut cause) = (errors().function(handler), [0; MAX_ERROR_STRING]);
     // An error only says that it has been cut short.
     let _ = write!(&mut cause[..], "{function}: {detail}");

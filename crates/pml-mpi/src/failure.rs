@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use pml::Error;
 
 use crate::abi::*;
-use crate::errhandler::Blame;
+use crate::errhandler::HandlerOwner;
 
 pub(crate) type Result<T, E = Box<Failure>> = std::result::Result<T, E>;
 
@@ -14,19 +14,19 @@ pub(crate) struct Failure {
     pub(crate) code: c_int,
     pub(crate) detail: String,
     /// Whose handler takes it, if not that of the call's communicator.
-    pub(crate) blame: Option<Blame>,
+    pub(crate) handler_owner: Option<HandlerOwner>,
 }
 
 impl Failure {
-    pub(crate) fn blaming(mut self: Box<Self>, blame: Blame) -> Box<Self> {
-        self.blame = Some(blame);
+    pub(crate) fn handled_by(mut self: Box<Self>, handler_owner: HandlerOwner) -> Box<Self> {
+        self.handler_owner = Some(handler_owner);
         self
     }
 }
 
 macro_rules! failure {
     ($code:expr, $($detail:tt)*) => {
-        Box::new($crate::failure::Failure { code: $code, detail: format!($($detail)*), blame: None })
+        Box::new($crate::failure::Failure { code: $code, detail: format!($($detail)*), handler_owner: None })
     };
 }
 

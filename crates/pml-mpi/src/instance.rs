@@ -66,8 +66,8 @@ impl Instance {
         either!(self, pml => pml.wait_raw(request))
     }
 
-    pub(crate) fn wait_for_any(&self, requests: &[Request]) {
-        either!(self, pml => pml.wait_for_any_raw(requests))
+    pub(crate) fn first_finished(&self, requests: &[Request], waits: bool) -> Option<usize> {
+        either!(self, pml => pml.first_finished_raw(requests, waits))
     }
 
     /// If the fabric has failed, so has every request, and completing it will say so.

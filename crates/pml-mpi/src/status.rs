@@ -37,17 +37,17 @@ impl Statuses {
 
     /// Fills it in from an operation's result, and passes on its error.
     #[inline(always)]
-    pub(crate) fn report(self, result: pml::Result<pml::Status>, first: u32) -> Result<()> {
+    pub(crate) fn write_result(self, result: pml::Result<pml::Status>, first: u32) -> Result<()> {
         result
             .map(
                 #[inline(always)]
                 |found| self.fill(found, first),
             )
-            .map_err(|error| self.report_error(error, first))
+            .map_err(|error| self.write_error(error, first))
     }
 
     #[cold]
-    fn report_error(self, error: Error, first: u32) -> Box<Failure> {
+    fn write_error(self, error: Error, first: u32) -> Box<Failure> {
         if let Error::Truncated { status, .. } = error {
             self.fill(status, first);
         }

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use crate::abi::*;
-use crate::errhandler::{Blame, guard};
+use crate::errhandler::{HandlerOwner, guard};
 use crate::export::symbols;
 use crate::failure::failure;
 
@@ -13,7 +13,11 @@ fn refuse(function: &str, comm: Handle) -> c_int {
         let failure =
             failure!(ERR_UNSUPPORTED_OPERATION, "fabric-pml is not a whole MPI, and lacks this function");
         // The standard has no handler run for these: tools try them before init.
-        Err(if function.starts_with("MPI_T_") { failure.blaming(Blame::NOBODY) } else { failure })
+        Err(if function.starts_with("MPI_T_") {
+            failure.handled_by(HandlerOwner::RETURN_ONLY)
+        } else {
+            failure
+        })
     })
 }
 

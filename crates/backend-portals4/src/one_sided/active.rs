@@ -12,9 +12,9 @@ use super::Work;
 use crate::blocks::Blocks;
 use crate::credits::cost;
 use crate::sizing::{ACTIVE_BLOCKS, Sizing};
-use crate::subject::Subject;
+use crate::user_ptr::UserPtr;
 use crate::wire::Piece;
-use crate::{Portals4, lift, violation};
+use crate::{Portals4, core_error, violation};
 
 pub(crate) struct Arrivals {
     pub(crate) blocks: Blocks,
@@ -59,7 +59,7 @@ impl<P: Provider> Portals4<P> {
         }
         let whole = Piece { offset: 0, total: bytes.len() };
         // SAFETY: the caller's promise.
-        match unsafe { self.put_piece(target, bytes, (0, whole), Subject::ShortPut(target, token))? } {
+        match unsafe { self.put_piece(target, bytes, (0, whole), UserPtr::ShortPut(target, token))? } {
             Sent::Now => Ok(Posted::Done),
             Sent::Later => Ok(Posted::Pending),
         }
@@ -68,7 +68,7 @@ impl<P: Provider> Portals4<P> {
     #[inline]
     pub(super) fn may_put_piece(&self, target: Process, len: usize) -> bool {
         let link = &self.links[target.index()];
-        self.has_window(target) && link.purse.actives >= cost(len, link.terms.active_shift)
+        self.has_window(target) && link.send_credits.actives >= cost(len, link.terms.active_shift)
     }
 
     /// # Safety
@@ -80,10 +80,10 @@ impl<P: Provider> Portals4<P> {
         target: Process,
         bytes: *const [u8],
         (serial, piece): (u64, Piece),
-        subject: Subject,
+        user_ptr: UserPtr,
     ) -> Result<Sent> {
         let link = &mut self.links[target.index()];
-        link.purse.actives -= cost(bytes.len(), link.terms.active_shift);
+        link.send_credits.actives -= cost(bytes.len(), link.terms.active_shift);
         let put = Put {
             start: bytes.cast(),
             len: bytes.len(),
@@ -93,10 +93,10 @@ impl<P: Provider> Portals4<P> {
             offset: 0,
             header: piece.pack(),
             ack: self.provider.needs_acks(),
-            user: subject.pack(),
+            user: user_ptr.pack(),
         };
         // SAFETY: the caller's promise.
-        let sent = unsafe { self.provider.put(put) }.map_err(lift)?;
+        let sent = unsafe { self.provider.put(put) }.map_err(core_error)?;
         if sent == Sent::Later {
             self.enter_window(target);
         }
@@ -105,10 +105,11 @@ impl<P: Provider> Portals4<P> {
 
     pub(crate) fn link_active_blocks(&mut self) -> Result<()> {
         while let Some(entry) =
-            self.arrivals.blocks.next_emptied(Criteria::ALL, Options::REPORT_PUTS, Subject::ActiveBlock)
+            self.arrivals.blocks.next_emptied(Criteria::ALL, Options::REPORT_PUTS, UserPtr::ActiveBlock)
         {
             // SAFETY: the block is empty, and outlives the provider.
-            unsafe { self.provider.append(self.portals.active, List::Priority, entry) }.map_err(lift)?;
+            unsafe { self.provider.append(self.portals.active, List::Priority, entry) }
+                .map_err(core_error)?;
         }
         Ok(())
     }
@@ -124,7 +125,7 @@ impl<P: Provider> Portals4<P> {
         match events {
             Some(events) if event.header == (Piece { offset: 0, total: event.sent }).pack() => {
                 self.arrivals.blocks.copy_out(block, event, event.sent, |bytes| events.active(bytes))?;
-                self.chores.due |= self.arrivals.blocks.any_emptied();
+                self.deferred.due |= self.arrivals.blocks.any_emptied();
             }
             _ => self.assemble(block, event)?,
         }
@@ -148,7 +149,7 @@ impl<P: Provider> Portals4<P> {
         if *filled >= total {
             inbox.extend(partial.remove(&key).map(|(message, _)| message));
         }
-        self.chores.due = true;
+        self.deferred.due = true;
         Ok(())
     }
 }

@@ -9,18 +9,18 @@ use pml_core::{Error, Result};
 use portals4::{Criteria, Entry, EntryHandle, List, Options, Provider, Unlinked};
 use slab::Slab;
 
-use crate::subject::Subject;
+use crate::user_ptr::UserPtr;
 use crate::wire::RegionId;
-use crate::{Portals4, lift};
+use crate::{Portals4, core_error};
 
 #[repr(C, align(64))]
-struct Line([u8; 64]);
+struct CacheLine([u8; 64]);
 
 struct Region {
     entry: EntryHandle,
     linked: bool,
     /// Its capacity is the region, if we allocated that.
-    _memory: Vec<Line>,
+    _memory: Vec<CacheLine>,
 }
 
 pub(crate) struct Regions {
@@ -58,9 +58,11 @@ impl<P: Provider> Portals4<P> {
         if self.regions.table.len() == self.sizing.regions {
             return Err(Error::TooManyRegions(self.sizing.regions));
         }
-        let mut memory: Vec<Line> = Vec::new();
+        let mut memory: Vec<CacheLine> = Vec::new();
         if start.is_none() {
-            memory.try_reserve_exact(len.div_ceil(size_of::<Line>())).map_err(|_| Error::OutOfMemory(len))?;
+            memory
+                .try_reserve_exact(len.div_ceil(size_of::<CacheLine>()))
+                .map_err(|_| Error::OutOfMemory(len))?;
         }
         self.regions.made = self.regions.made.wrapping_add(1);
         let (index, id) = (self.regions.table.vacant_key(), RegionId::new(self.regions.made));
@@ -70,10 +72,10 @@ impl<P: Provider> Portals4<P> {
         let source = access.peer().map(|peer| self.processes[peer.index()]);
         let start = start.unwrap_or(memory.as_mut_ptr().cast());
         let criteria = Criteria { bits: id.0, ignore: 0, source };
-        let entry = Entry { start, len, criteria, options, min_free: 0, user: Subject::Region(index).pack() };
+        let entry = Entry { start, len, criteria, options, min_free: 0, user: UserPtr::Region(index).pack() };
         // SAFETY: the caller's promise, and our own memory stays until the entry is unlinked.
         let entry =
-            unsafe { self.provider.append(self.portals.data, List::Priority, entry) }.map_err(lift)?;
+            unsafe { self.provider.append(self.portals.data, List::Priority, entry) }.map_err(core_error)?;
         self.regions.table.insert(Region { entry, linked: false, _memory: memory });
         // On hardware, a peer's put could beat the entry to its list.
         let linked = self.wait_until(|backend| backend.regions.table[index].linked.then_some(()));
@@ -86,7 +88,7 @@ impl<P: Provider> Portals4<P> {
             return Ok(Posted::Done);
         }
         self.regions.closing.push((region, token));
-        self.chores.due = true;
+        self.deferred.due = true;
         Ok(Posted::Pending)
     }
 
@@ -100,8 +102,8 @@ impl<P: Provider> Portals4<P> {
     }
 
     fn unlink_region(&mut self, Key(index): Key) -> Result<bool> {
-        let gone =
-            self.provider.unlink(self.regions.table[index as usize].entry).map_err(lift)? == Unlinked::Yes;
+        let gone = self.provider.unlink(self.regions.table[index as usize].entry).map_err(core_error)?
+            == Unlinked::Yes;
         if gone {
             self.regions.table.remove(index as usize);
         }

@@ -10,9 +10,9 @@ use pml_core::{Error, Result};
 use portals4::{Event, EventKind, Failure, Get, Portal, Process, Provider, Put, Sent};
 use rustc_hash::FxHashMap;
 
-use crate::subject::Subject;
+use crate::user_ptr::UserPtr;
 use crate::wire::{Piece, RegionId};
-use crate::{Portals4, lift};
+use crate::{Portals4, core_error};
 
 #[derive(Clone, Copy)]
 pub(super) enum Work {
@@ -88,8 +88,8 @@ impl<P: Provider> Portals4<P> {
     /// Says whether all of it has been issued.
     fn issue(&mut self, target: Process, token: Token) -> Result<bool> {
         let Transfer { work, local, mut issued, .. } = *self.transfers.get(token);
-        let (terms, subject) = (self.links[target.index()].terms, Subject::Transfer(target, token));
-        let (portal, user) = (Portal(terms.data_portal), subject.pack());
+        let (terms, user_ptr) = (self.links[target.index()].terms, UserPtr::Transfer(target, token));
+        let (portal, user) = (Portal(terms.data_portal), user_ptr.pack());
         let longest = if matches!(work, Work::Active(_)) { terms.active_piece } else { terms.max_transfer };
         if matches!(work, Work::Flush) && self.links[target.index()].unconfirmed > 0 {
             return Ok(false);
@@ -102,13 +102,13 @@ impl<P: Provider> Portals4<P> {
                 match work {
                     Work::Active(serial) if self.may_put_piece(target, len) => {
                         let piece = Piece { offset: issued, total: local.len() };
-                        self.put_piece(target, slice_from_raw_parts(start, len), (serial, piece), subject)?
+                        self.put_piece(target, slice_from_raw_parts(start, len), (serial, piece), user_ptr)?
                     }
                     Work::Put(RegionId(bits), offset) if self.has_window(target) => {
                         let offset = offset + issued;
                         let put =
                             Put { start, len, target, portal, bits, offset, header: 0, ack: true, user };
-                        self.provider.put(put).map(|_| self.await_answer(target)).map_err(lift)?
+                        self.provider.put(put).map(|_| self.await_answer(target)).map_err(core_error)?
                     }
                     Work::Get(RegionId(bits), offset) if self.has_window(target) => {
                         let get = Get {
@@ -121,7 +121,7 @@ impl<P: Provider> Portals4<P> {
                             offset: offset + issued,
                             user,
                         };
-                        self.provider.get(get).map(|()| self.await_answer(target)).map_err(lift)?
+                        self.provider.get(get).map(|()| self.await_answer(target)).map_err(core_error)?
                     }
                     _ => return Ok(false),
                 }

@@ -8,9 +8,9 @@ use portals4::{Get, Packer, Portal, Process, Provider};
 
 use super::Matched;
 use crate::packing::CHUNK;
-use crate::subject::Subject;
+use crate::user_ptr::UserPtr;
 use crate::wire::{Control, Protocol, SendId};
-use crate::{Portals4, lift, violation};
+use crate::{Portals4, core_error, violation};
 
 /// A stretch of the receive's buffer that is this long is worth a get of its own.
 const WORTH_A_GET: usize = 32 << 10;
@@ -82,13 +82,13 @@ impl<P: Provider> Portals4<P> {
             let fetch = self.fetch(token);
             (fetch.batch, fetch.into, fetch.packer) = (arrived..arrived + len, into, packer);
             self.link(from).fetches.push_back(token);
-            self.attend_to(from);
+            self.schedule_link(from);
         } else if arrived < len {
             self.receives.asking.insert((from, id), token);
-            self.tell(from, Control::Ask { id, offset: arrived });
+            self.queue_control(from, Control::Ask { id, offset: arrived });
         } else {
             self.receives.fetches.remove(&token);
-            self.tell(from, Control::Done(id));
+            self.queue_control(from, Control::Done(id));
             self.finish(token, Outcome::Received(envelope));
         }
     }
@@ -128,14 +128,14 @@ impl<P: Provider> Portals4<P> {
                 portal: Portal(terms.data_portal),
                 bits: fetch.id.get(),
                 offset: fetch.requested - fetch.exposed.start,
-                user: Subject::Get(target, token).pack(),
+                user: UserPtr::Get(target, token).pack(),
             };
             fetch.requested += get.len;
             if fetch.requested == fetch.batch.end {
                 self.links[target.index()].fetches.pop_front();
             }
             // SAFETY: the batch fits its memory, which is ours until the last reply.
-            unsafe { self.provider.get(get) }.map_err(lift)?;
+            unsafe { self.provider.get(get) }.map_err(core_error)?;
             self.enter_window(target);
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! Posting a receive, what follows its match, and cancelling it.
 
+mod fast_path;
 mod fetch;
-mod short;
 
 use matching::NodeId;
 use pml_core::Result;
@@ -9,13 +9,13 @@ use pml_core::backend::{Buffer, MatchBits, Outcome, Pattern, Token};
 use portals4::{Entry, EntryHandle, Event, EventKind, List, Options, Process, Provider, Unlinked};
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::fast_path::ShortMessage;
 use self::fetch::Fetch;
-pub(crate) use self::short::ShortMessage;
 use crate::packing::CHUNK;
 use crate::sizing::Sizing;
-use crate::subject::Subject;
+use crate::user_ptr::UserPtr;
 use crate::wire::{Control, Header, Protocol, SendId, criteria};
-use crate::{Portals4, lift, violation};
+use crate::{Portals4, core_error, violation};
 
 /// Where an unfinished receive is.
 #[derive(Clone, Copy)]
@@ -27,7 +27,7 @@ enum Place {
 }
 
 pub(crate) struct Receives {
-    /// By token. The short path leaves a finished receive's place as it was.
+    /// By token. The fast path leaves a finished receive's place as it was.
     places: Vec<Place>,
     free_entries: usize,
     fetches: FxHashMap<Token, Fetch>,
@@ -100,14 +100,14 @@ impl<P: Provider> Portals4<P> {
         if self.receives.free_entries == 0 {
             return false;
         }
-        let ((start, len, kind), subject) = match self.in_place(buffer) {
-            Some(memory) => (memory, Subject::Receive(token)),
+        let ((start, len, kind), user_ptr) = match self.in_place(buffer) {
+            Some(memory) => (memory, UserPtr::Receive(token)),
             None => match buffer.len().min(self.sizing.longest_put()) {
                 // In the backlog, it will fetch all but a short message's worth in chunks.
                 len if len > CHUNK => return false,
                 len => (
                     (self.bounces.lend(token, len).as_mut_ptr(), len, Options::empty()),
-                    Subject::BouncedReceive(token),
+                    UserPtr::BouncedReceive(token),
                 ),
             },
         };
@@ -117,7 +117,7 @@ impl<P: Provider> Portals4<P> {
             criteria: criteria(pattern),
             options: Options::PUT | Options::USE_ONCE | Options::REPORT_PUTS | kind,
             min_free: 0,
-            user: subject.pack(),
+            user: user_ptr.pack(),
         };
         // SAFETY: the receive finishes only after the entry's event, or its unlinking.
         match unsafe { self.provider.append(self.portals.messages, List::Priority, entry) } {
@@ -128,7 +128,7 @@ impl<P: Provider> Portals4<P> {
             }
             Err(portals4::Error::NoSpace) => false,
             Err(error) => {
-                self.note_failure(Err(lift(error)));
+                self.note_failure(Err(core_error(error)));
                 false
             }
         }
@@ -149,7 +149,7 @@ impl<P: Provider> Portals4<P> {
         }
         let node = self.backlog.receives.push(criteria(pattern), token.index());
         self.receives.put(token, Place::Backlog(node, buffer));
-        self.chores.due = true;
+        self.deferred.due = true;
     }
 
     #[inline]
@@ -214,7 +214,7 @@ impl<P: Provider> Portals4<P> {
             return self.start_fetch(token, buffer, &matched);
         }
         if let Some(id) = header.id.filter(|_| !sender_knows) {
-            self.tell(from, Control::Done(id));
+            self.queue_control(from, Control::Done(id));
         }
         self.finish(token, Outcome::Received(header.envelope(bits)));
         Ok(())
@@ -228,7 +228,7 @@ impl<P: Provider> Portals4<P> {
         // The handle of an entry that has been consumed may name another by now.
         self.handle_all()?;
         match self.receives.places[token.index()] {
-            Place::Portals(entry, _) if self.provider.unlink(entry).map_err(lift)? == Unlinked::Yes => {
+            Place::Portals(entry, _) if self.provider.unlink(entry).map_err(core_error)? == Unlinked::Yes => {
                 self.receives.free_entries += 1
             }
             Place::Backlog(node, _) => drop(self.backlog.receives.remove(node)),

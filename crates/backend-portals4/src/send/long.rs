@@ -4,12 +4,12 @@ use pml_core::Result;
 use pml_core::backend::{Buffer, Token};
 use portals4::{Criteria, Entry, EntryHandle, List, Options, Provider, Unlinked};
 
-use super::{Fate, Stage};
+use super::{Answer, Stage};
 use crate::config::LongProtocol;
 use crate::packing::Memory;
-use crate::subject::Subject;
+use crate::user_ptr::UserPtr;
 use crate::wire::{Protocol, Terms};
-use crate::{Portals4, lift};
+use crate::{Portals4, core_error};
 
 /// An entry on the data portal.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ pub(super) enum Exposure {
 /// What waits for an entry to be unlinked.
 #[derive(Clone, Copy)]
 pub(super) enum Ending {
-    Finish(Token, Fate),
+    Finish(Token, Answer),
     /// The staged chunk at this offset.
     Expose(Token, usize),
 }
@@ -66,12 +66,12 @@ impl<P: Provider> Portals4<P> {
             criteria: Criteria { bits: id.get(), ignore: 0, source: Some(send.target) },
             options: Options::GET | Options::REPORT_LINK | kind,
             min_free: 0,
-            user: Subject::Exposure(token).pack(),
+            user: UserPtr::Exposure(token).pack(),
         };
         // SAFETY: the send finishes only after the entry has been unlinked.
         match unsafe { self.provider.append(self.portals.data, List::Priority, entry) } {
             Err(portals4::Error::NoSpace) => Ok(None),
-            appended => appended.map(Some).map_err(lift),
+            appended => appended.map(Some).map_err(core_error),
         }
     }
 
@@ -92,14 +92,14 @@ impl<P: Provider> Portals4<P> {
                 Exposure::Whole(entry) => (entry, &mut self.sends.free_exposure_entries),
                 Exposure::Chunk(entry, _) => (entry, &mut self.sends.free_staging_entries),
             };
-            if self.provider.unlink(entry).map_err(lift)? == Unlinked::InUse {
+            if self.provider.unlink(entry).map_err(core_error)? == Unlinked::InUse {
                 index += 1;
                 continue;
             }
             *free += 1;
             self.sends.spent.swap_remove(index);
             match ending {
-                Ending::Finish(token, fate) => self.finish(token, fate.outcome()),
+                Ending::Finish(token, answer) => self.finish(token, answer.outcome()),
                 Ending::Expose(token, offset) => self.sends.asked.push_back((token, offset)),
             }
         }

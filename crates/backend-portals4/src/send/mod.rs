@@ -6,8 +6,8 @@
 //!                                             └──(ack of the whole)────┘
 //! ```
 
+mod fast_path;
 mod long;
-mod short;
 mod staged;
 mod withdraw;
 
@@ -21,9 +21,9 @@ use rustc_hash::FxHashMap;
 use self::long::{Ending, Exposure};
 use crate::credits::cost;
 use crate::sizing::Sizing;
-use crate::subject::Subject;
+use crate::user_ptr::UserPtr;
 use crate::wire::{Header, Protocol, SendId};
-use crate::{Portals4, lift, violation};
+use crate::{Portals4, core_error, violation};
 
 /// Keeping so little data from the receiver would save it next to nothing.
 const SMALLER_THAN_A_HEADER: usize = 32;
@@ -40,13 +40,13 @@ enum Stage {
     /// Its put awaits the ack.
     OnWire,
     /// The receiver's word came before the ack did.
-    Settled(Fate),
+    Settled(Answer),
     /// Its put has landed, and the receiver has yet to speak.
     Waiting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Fate {
+enum Answer {
     Received,
     Withdrawn,
     Severed,
@@ -105,7 +105,7 @@ impl Sends {
         }
     }
 
-    pub(crate) fn has_chores(&self) -> bool {
+    pub(crate) fn has_deferred(&self) -> bool {
         !self.asked.is_empty() || !self.spent.is_empty()
     }
 
@@ -141,7 +141,7 @@ impl Sends {
     }
 }
 
-impl Fate {
+impl Answer {
     fn outcome(self) -> Outcome {
         match self {
             Self::Received => Outcome::Done,
@@ -192,7 +192,7 @@ impl<P: Provider> Portals4<P> {
                 _ => {}
             }
             if self.sends.get(token).unwanted {
-                self.conclude(token, Fate::Withdrawn);
+                self.finish_send(token, Answer::Withdrawn);
             } else if self.has_window(target) {
                 self.launch(token)?;
             } else {
@@ -215,12 +215,12 @@ impl<P: Provider> Portals4<P> {
         }
         let send = self.sends.get(token);
         let (protocol, payload) = (send.protocol, send.payload(terms.short_limit));
-        let purse = &mut self.links[target.index()].purse;
-        if purse.messages < cost(protocol.stored(payload), terms.unit_shift) {
-            if let Some(complaint) = purse.complain() {
+        let send_credits = &mut self.links[target.index()].send_credits;
+        if send_credits.messages < cost(protocol.stored(payload), terms.unit_shift) {
+            if let Some(complaint) = send_credits.starvation_notice() {
                 tracing::debug!(process = target.0, "out of credits");
                 self.credit_stalls += 1;
-                self.tell(target, complaint);
+                self.queue_control(target, complaint);
             }
             return Ok(false);
         }
@@ -242,7 +242,7 @@ impl<P: Provider> Portals4<P> {
         let &mut Send { buffer, bits, target, synchronous, protocol, .. } = self.sends.get(token);
         let link = &mut self.links[target.index()];
         let payload = self.sends.get(token).payload(link.terms.short_limit);
-        link.purse.messages -= cost(protocol.stored(payload), link.terms.unit_shift);
+        link.send_credits.messages -= cost(protocol.stored(payload), link.terms.unit_shift);
         let portal = Portal(link.terms.messages_portal);
         let is_short = buffer.len() <= link.terms.short_limit as usize;
         let start = self.flatten(token, buffer, 0..payload);
@@ -257,7 +257,7 @@ impl<P: Provider> Portals4<P> {
         }
         tracing::trace!(process = target.0, bytes = buffer.len(), ?protocol, "sending");
         let header = Header { len: buffer.len(), id: Some(self.id_of(token)) }.pack();
-        let user = Subject::AckedPut(target, token).pack();
+        let user = UserPtr::AckedPut(target, token).pack();
         let put = Put {
             start,
             len: payload,
@@ -270,7 +270,7 @@ impl<P: Provider> Portals4<P> {
             user,
         };
         // SAFETY: the buffer is ours until the send finishes, which is after the ack.
-        let sent = unsafe { self.provider.put(put) }.map_err(lift)?;
+        let sent = unsafe { self.provider.put(put) }.map_err(core_error)?;
         self.sends.get(token).stage = Stage::OnWire;
         match sent {
             Sent::Now => self.on_ack(token, List::Overflow),
@@ -284,9 +284,9 @@ impl<P: Provider> Portals4<P> {
         let send = self.sends.get(token);
         let whole = send.payload(self.links[send.target.index()].terms.short_limit) == send.buffer.len();
         match send.stage {
-            Stage::Settled(fate) => self.conclude(token, fate),
+            Stage::Settled(answer) => self.finish_send(token, answer),
             // The priority list proves the match, and the receiver has it all: it will say nothing.
-            _ if list == List::Priority && whole => self.conclude(token, Fate::Received),
+            _ if list == List::Priority && whole => self.finish_send(token, Answer::Received),
             _ => {
                 send.stage = Stage::Waiting;
                 if send.unwanted && list == List::Overflow {
@@ -297,14 +297,14 @@ impl<P: Provider> Portals4<P> {
     }
 
     pub(crate) fn on_done(&mut self, from: Process, id: SendId) -> Result<()> {
-        self.settle(from, id, Fate::Received)
+        self.on_answer(from, id, Answer::Received)
     }
 
-    fn settle(&mut self, from: Process, id: SendId, fate: Fate) -> Result<()> {
+    fn on_answer(&mut self, from: Process, id: SendId, answer: Answer) -> Result<()> {
         let token = self.sends.named(from, id)?;
         match &mut self.sends.get(token).stage {
-            stage @ Stage::OnWire => *stage = Stage::Settled(fate),
-            _ => self.conclude(token, fate),
+            stage @ Stage::OnWire => *stage = Stage::Settled(answer),
+            _ => self.finish_send(token, answer),
         }
         Ok(())
     }
@@ -318,22 +318,22 @@ impl<P: Provider> Portals4<P> {
                     |ending: &&mut Ending| matches!(ending, Ending::Expose(next, _) if *next == token);
                 match self.sends.spent.iter_mut().map(|(_, ending)| ending).find(exposes_next) {
                     Some(ending) => {
-                        *ending = Ending::Finish(token, Fate::Severed);
+                        *ending = Ending::Finish(token, Answer::Severed);
                         self.sends.forget(token);
                     }
-                    None => self.conclude(token, Fate::Severed),
+                    None => self.finish_send(token, Answer::Severed),
                 }
             }
         }
     }
 
     /// Finishes a send, once its buffer is no longer exposed.
-    fn conclude(&mut self, token: Token, fate: Fate) {
+    fn finish_send(&mut self, token: Token, answer: Answer) {
         let Some(send) = self.sends.forget(token) else { return };
         match send.exposure {
-            Some(exposure) => self.sends.spent.push((exposure, Ending::Finish(token, fate))),
-            None => self.finish(token, fate.outcome()),
+            Some(exposure) => self.sends.spent.push((exposure, Ending::Finish(token, answer))),
+            None => self.finish(token, answer.outcome()),
         }
-        self.chores.due = true;
+        self.deferred.due = true;
     }
 }

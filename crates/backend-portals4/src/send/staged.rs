@@ -41,6 +41,6 @@ impl<P: Provider> Portals4<P> {
 
     pub(super) fn announce_chunk(&mut self, token: Token, len: usize) {
         let (id, target) = (self.id_of(token), self.sends.get(token).target);
-        self.tell(target, Control::Ready { id, len });
+        self.queue_control(target, Control::Ready { id, len });
     }
 }

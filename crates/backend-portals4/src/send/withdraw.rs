@@ -4,7 +4,7 @@ use pml_core::Result;
 use pml_core::backend::Token;
 use portals4::{Process, Provider};
 
-use super::{Fate, Stage};
+use super::{Answer, Stage};
 use crate::Portals4;
 use crate::wire::{Control, SendId};
 
@@ -21,7 +21,7 @@ impl<P: Provider> Portals4<P> {
                 if let Some(position) = queue.iter().position(|&queued| queued == token) {
                     queue.remove(position);
                 }
-                self.conclude(token, Fate::Withdrawn);
+                self.finish_send(token, Answer::Withdrawn);
             }
             Stage::Waiting => self.ask_for_withdrawal(token),
             // The next event sees the flag. Before the ack, our request could overtake the message.
@@ -33,7 +33,7 @@ impl<P: Provider> Portals4<P> {
         let id = self.id_of(token);
         let send = self.sends.get(token);
         let (target, bits) = (send.target, send.protocol.mark(send.bits));
-        self.tell(target, Control::Withdraw { id, bits });
+        self.queue_control(target, Control::Withdraw { id, bits });
     }
 
     /// The target's half. A search cannot see header data, so this follows a drain. A message that
@@ -41,12 +41,12 @@ impl<P: Provider> Portals4<P> {
     pub(crate) fn answer_withdrawals(&mut self, withdrawals: Vec<(Process, SendId, u64)>) {
         for (from, id, bits) in withdrawals {
             if self.backlog.forget(from, bits, id) {
-                self.tell(from, Control::Withdrawn(id));
+                self.queue_control(from, Control::Withdrawn(id));
             }
         }
     }
 
     pub(crate) fn on_withdrawn(&mut self, from: Process, id: SendId) -> Result<()> {
-        self.settle(from, id, Fate::Withdrawn)
+        self.on_answer(from, id, Answer::Withdrawn)
     }
 }

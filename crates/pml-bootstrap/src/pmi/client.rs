@@ -15,7 +15,7 @@ use rustix::net::{SendFlags, send};
 
 use super::{LONGEST_LINE, NOT_FOUND, field};
 use crate::abort::Messenger;
-use crate::session::{Launcher, Seat, problem};
+use crate::session::{Launcher, Membership, problem};
 
 /// MPICH's mpiexec silently cuts a value at 1,023 characters, and Slurm a request at 1,024.
 const CHUNK: usize = 768;
@@ -24,7 +24,7 @@ const MOST_CHUNKS: usize = 1 << 16;
 
 pub(crate) struct Client {
     socket: BufReader<UnixStream>,
-    seat: Seat,
+    membership: Membership,
     store: String,
     /// Whether the launcher is `pml run`, which takes a rank back after it has finalized.
     resumes: bool,
@@ -60,17 +60,17 @@ impl Client {
     }
 
     fn greet(socket: UnixStream, rank: Rank, size: u32) -> Result<Self> {
-        let (socket, seat) = (BufReader::new(socket), Seat { rank, size, keeps_going: false });
+        let (socket, membership) = (BufReader::new(socket), Membership { rank, size, keeps_going: false });
         let mut client = Self {
             socket,
-            seat,
+            membership,
             store: String::new(),
             resumes: false,
             gets_all: false,
             prefetched: BTreeMap::new(),
         };
         let reply = client.init()?;
-        [client.resumes, client.gets_all, client.seat.keeps_going] =
+        [client.resumes, client.gets_all, client.membership.keeps_going] =
             ["resumes", "get_all", "keeps_going"].map(|key| field(&reply, key) == Some("1"));
         let reply = client.ask("cmd=get_my_kvsname", "my_kvsname")?;
         client.store =
@@ -122,7 +122,7 @@ impl Client {
             Some(reply) => Ok(reply),
             None => match self.ask(&format!("cmd=get kvsname={} key={key}", self.store), "get_result") {
                 // The fence has left it out.
-                Err(Error::Bootstrap(why)) if self.seat.keeps_going && why.contains(NOT_FOUND) => {
+                Err(Error::Bootstrap(why)) if self.membership.keeps_going && why.contains(NOT_FOUND) => {
                     Err(Error::RankDied(rank))
                 }
                 reply => reply,
@@ -133,12 +133,12 @@ impl Client {
 
 // A value is hexadecimal, in chunks, and ends with a full stop.
 impl Launcher for Client {
-    fn seat(&self) -> Seat {
-        self.seat
+    fn membership(&self) -> Membership {
+        self.membership
     }
 
     fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
-        let (text, rank) = (hex::encode(value) + ".", self.seat.rank);
+        let (text, rank) = (hex::encode(value) + ".", self.membership.rank);
         (0..text.len()).step_by(CHUNK).enumerate().try_for_each(|(index, start)| {
             let chunk = &text[start..text.len().min(start + CHUNK)];
             self.ask(
@@ -201,7 +201,7 @@ impl Launcher for Client {
     }
 
     fn messenger(&self) -> Messenger {
-        let socket = self.lifeline();
+        let socket = self.launcher_watchdog();
         Box::new(move |code| {
             let mut line = io::Cursor::new([0; 32]);
             // It fits, and there is nobody to tell of a failure.
@@ -210,7 +210,7 @@ impl Launcher for Client {
         })
     }
 
-    fn lifeline(&self) -> BorrowedFd<'static> {
+    fn launcher_watchdog(&self) -> BorrowedFd<'static> {
         // SAFETY: the session keeps its launcher for ever.
         unsafe { BorrowedFd::borrow_raw(self.socket.get_ref().as_raw_fd()) }
     }

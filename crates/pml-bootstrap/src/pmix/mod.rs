@@ -15,7 +15,7 @@ use pml_core::{Rank, Result};
 
 use self::abi::*;
 use crate::abort::Messenger;
-use crate::session::{Launcher, Seat, problem};
+use crate::session::{Launcher, Membership, problem};
 
 pub(crate) struct Client {
     pmix: Pmix,
@@ -38,7 +38,7 @@ unsafe extern "C" fn on_fence(status: Status, fence: *mut c_void) {
 }
 
 /// Our end of a connection that stands for PMIx's, and the end that is shut when that is lost.
-static LIFELINE: OnceLock<(UnixStream, UnixStream)> = OnceLock::new();
+static WATCHDOG: OnceLock<(UnixStream, UnixStream)> = OnceLock::new();
 
 unsafe extern "C" fn on_loss(
     _: usize,
@@ -51,7 +51,7 @@ unsafe extern "C" fn on_loss(
     done: Option<EventDone>,
     argument: *mut c_void,
 ) {
-    LIFELINE.get().map(|(_, theirs)| theirs.shutdown(Shutdown::Both));
+    WATCHDOG.get().map(|(_, theirs)| theirs.shutdown(Shutdown::Both));
     // SAFETY: PMIx has passed both for this.
     done.inspect(|done| unsafe { done(SUCCESS, null_mut(), 0, None, null_mut(), argument) });
 }
@@ -73,7 +73,7 @@ impl Client {
         let status = unsafe { (client.pmix.init)(&mut client.ours, null_mut(), 0) };
         client.check("PMIx_Init", status)?;
         let ends = UnixStream::pair().map_err(|error| problem(format!("cannot watch it: {error}")))?;
-        LIFELINE.get_or_init(|| ends);
+        WATCHDOG.get_or_init(|| ends);
         let losses = [ERR_LOST_CONNECTION, ERR_UNREACH];
         // SAFETY: the codes are copied. If it fails, the loss is noticed in the next fence.
         unsafe {
@@ -111,8 +111,8 @@ impl Client {
 
 // A value ends with one more byte, because some versions lose an empty one.
 impl Launcher for Client {
-    fn seat(&self) -> Seat {
-        Seat { rank: Rank(self.ours.rank), size: self.size, keeps_going: false }
+    fn membership(&self) -> Membership {
+        Membership { rank: Rank(self.ours.rank), size: self.size, keeps_going: false }
     }
 
     fn put(&mut self, key: &str, value: &[u8]) -> Result<()> {
@@ -162,7 +162,7 @@ impl Launcher for Client {
         Box::new(move |code| _ = unsafe { abort(code, c"aborted by the program".as_ptr(), null_mut(), 0) })
     }
 
-    fn lifeline(&self) -> BorrowedFd<'static> {
-        LIFELINE.wait().0.as_fd()
+    fn launcher_watchdog(&self) -> BorrowedFd<'static> {
+        WATCHDOG.wait().0.as_fd()
     }
 }

@@ -25,7 +25,7 @@ use self::layer::Layer;
 use self::rounds::{Contestant, Entry, ROUNDS, Referee};
 use self::rows::{Measure, Row, Style};
 use self::threads::Threads;
-use crate::parting::Parting;
+use crate::final_barrier::FinalBarrier;
 use crate::report::{Machine, Outputs, Results, Run, Series};
 use crate::survey::{Survey, refuse_neighbours};
 
@@ -177,7 +177,7 @@ fn measure_together(
 
     let (shared_rows, rows): (Vec<Row>, Vec<Row>) =
         rows.iter().partition(|row| matches!(row.measure, Measure::Threads(_)));
-    let mut parting = Parting::of(layers.iter().map(|(_, Layer(pml))| pml.world()))?;
+    let mut final_barrier = FinalBarrier::of(layers.iter().map(|(_, Layer(pml))| pml.world()))?;
     let mut entries: Vec<Entry> =
         layers.iter_mut().map(|(place, layer)| (*place, layer as &mut dyn Contestant)).collect();
     entries.extend(bares.iter_mut().map(|(place, bare)| (*place, &mut **bare as &mut dyn Contestant)));
@@ -185,10 +185,10 @@ fn measure_together(
     let lap = Row { measure: Measure::Latency(Style::Standard), size: 8 << 10 };
     for (_, contestant) in entries.iter_mut().filter(|(_, contestant)| !is_apart && contestant.takes(lap)) {
         contestant.run(lap, 512, 0)?;
-        parting.part()?;
+        final_barrier.pass()?;
     }
-    referee.alternate(&rows, &mut entries, series, &mut || parting.part())?;
-    parting.finish()?;
+    referee.alternate(&rows, &mut entries, series, &mut || final_barrier.pass())?;
+    final_barrier.finish()?;
 
     let mut shared = Vec::new();
     for ((place, Layer(pml)), entrant) in layers.into_iter().zip(group) {
@@ -197,11 +197,11 @@ fn measure_together(
             shared.push((place, Threads(pml::open_with(&entrant.config, detect()?)?)));
         }
     }
-    let mut parting = Parting::of(shared.iter().map(|(_, Threads(pml))| pml.world()))?;
+    let mut final_barrier = FinalBarrier::of(shared.iter().map(|(_, Threads(pml))| pml.world()))?;
     let mut entries: Vec<Entry> =
         shared.iter_mut().map(|(place, threads)| (*place, threads as &mut dyn Contestant)).collect();
-    referee.alternate(&shared_rows, &mut entries, series, &mut || parting.part())?;
-    parting.finish()?;
+    referee.alternate(&shared_rows, &mut entries, series, &mut || final_barrier.pass())?;
+    final_barrier.finish()?;
     shared.into_iter().try_for_each(|(_, Threads(pml))| Ok(pml.finalize().map(drop)?))
 }
 

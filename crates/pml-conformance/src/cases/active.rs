@@ -94,7 +94,7 @@ pub(crate) fn floods_keep_each_senders_order_and_every_message_is_answered<B: Ba
         instance.send_active(message.source, 1, message.header, b"").unwrap();
     });
     // One rank is away at first, so that the others run out of everything.
-    thread::sleep(Duration::from_millis(if t.rank() == 0 { 30 } else { 0 }));
+    t.pause(Duration::from_millis(if t.rank() == 0 { 30 } else { 0 }));
     for serial in 0..count {
         let data = pattern(serial, len(serial));
         t.world

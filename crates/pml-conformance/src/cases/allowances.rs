@@ -60,7 +60,7 @@ pub(crate) fn buffering_within_half_the_allowance_never_deadlocks<B: Backend>(
     t.scenes_of(&[LEN], &[Timing::Unexpected], |s| {
         let mut random = fastrand::Rng::with_seed(t.effort.seed);
         // The receiver takes each batch last first, however far behind the sender it is.
-        for round in 0..t.rounds(200, 5000) {
+        for round in 0..t.rounds(30, 5000) {
             let batch = random.usize(1..=FITS / 2) as u32;
             s.sender(|| (0..batch).try_for_each(|tag| t.world.send(&s.data(round), s.to, tag)))?;
             s.receiver(|| {

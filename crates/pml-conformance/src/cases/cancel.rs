@@ -74,7 +74,7 @@ pub(crate) fn a_receive_whose_message_is_half_here_cancels_no_other<B: Backend>(
             || seeds.clone().map(|_| s.irecv(0)).collect::<Result<Vec<_>>>(),
         )?;
         s.sender(|| t.pml().progress())?;
-        std::thread::sleep(Duration::from_millis(if recvs.is_some() { 10 } else { 30 }));
+        t.pause(Duration::from_millis(if recvs.is_some() { 10 } else { 30 }));
         t.pml().progress()?;
         let bystander = s.receiver(|| s.irecv(1))?;
         // The last first, so that those which are delivered are the first few.

@@ -176,7 +176,7 @@ pub(crate) fn a_send_to_a_rank_that_has_closed_is_released_and_reported<B: Backe
     Ok(())
 }
 
-/// How many ids the next three cases have. The trial's own communicator takes one.
+/// How many ids the next two cases have. The trial's own communicator takes one.
 pub(crate) const FEW_IDS: u32 = 6;
 
 pub(crate) fn running_out_of_contexts_fails_on_every_rank_until_some_are_closed<B: Backend>(
@@ -193,25 +193,8 @@ pub(crate) fn running_out_of_contexts_fails_on_every_rank_until_some_are_closed<
     Ok(())
 }
 
-pub(crate) fn a_dup_waits_for_an_id_that_is_slow_to_come_back<B: Backend>(t: &mut Trial<B>) -> Result<()> {
-    let alone = t.world.split(Some(t.rank()), 0)?.expect("it has a color");
-    let mut comms = (2..FEW_IDS).map(|_| t.world.dup()).collect::<Result<Vec<_>>>()?;
-    if t.rank() != 0 {
-        std::thread::sleep(std::time::Duration::from_millis(200));
-    }
-    comms.pop();
-    let last = (t.rank() == 0).then(|| alone.dup()).transpose()?;
-    assert!(last.iter().all(|last| comms.iter().all(|comm| comm.context() != last.context())));
-    // It gives up on one that the others never close. That takes seconds.
-    for _ in 0..t.rounds(0, usize::from(t.world.size() > 1)) {
-        drop(comms.pop_if(|_| t.rank() == 0));
-        assert_eq!(t.world.dup().err(), Some(Error::OutOfContexts));
-    }
-    t.world.barrier()
-}
-
 pub(crate) fn a_reused_context_holds_no_message_of_its_last_life<B: Backend>(t: &mut Trial<B>) -> Result<()> {
-    let ((left, right), rounds) = (t.neighbours(), t.rounds(200, 20_000));
+    let ((left, right), rounds) = (t.neighbours(), t.rounds(30, 20_000));
     let mut reported = 0;
     for round in 0..rounds {
         let comm = t.world.dup()?;

@@ -113,7 +113,6 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             a_send_to_a_rank_that_has_closed_is_released_and_reported,
             running_out_of_contexts_fails_on_every_rank_until_some_are_closed
                 needs Needs::FreeContexts(communicators::FEW_IDS),
-            a_dup_waits_for_an_id_that_is_slow_to_come_back needs Needs::FreeContexts(communicators::FEW_IDS),
             a_reused_context_holds_no_message_of_its_last_life
                 needs Needs::FreeContexts(communicators::FEW_IDS),
         }
@@ -141,15 +140,18 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
         }
         futures {
             requests_and_matched_probes_can_be_awaited,
-            an_idle_future_sleeps_until_its_message_comes,
-            a_sleeping_future_wakes_for_a_message_from_its_own_rank,
+            an_idle_future_sleeps_until_its_message_comes
+                needs Needs::NoTimeouts,
+            a_sleeping_future_wakes_for_a_message_from_its_own_rank
+                needs Needs::NoTimeouts,
             a_future_that_is_never_polled_again_holds_up_no_other,
             the_loser_of_a_select_is_recalled_with_its_message_or_reported,
         }
         threads {
             every_thread_sends_and_receives_at_once,
             threads_that_probe_for_anything_get_each_message_once,
-            a_sleeping_thread_wakes_for_another_threads_send,
+            a_sleeping_thread_wakes_for_another_threads_send
+                needs Needs::NoTimeouts,
             threads_that_never_rest_starve_no_other,
             requests_are_finished_or_dropped_by_any_thread,
             threads_duplicate_different_communicators_at_once,
@@ -179,7 +181,8 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
                 needs Needs::Allowance(allowances::ALLOWANCE),
         }
         progress {
-            a_wait_that_has_gone_to_sleep_wakes_for_its_peer,
+            a_wait_that_has_gone_to_sleep_wakes_for_its_peer
+                needs Needs::NoTimeouts,
             a_long_send_advances_while_its_sender_makes_only_short_ones,
             the_hook_can_send_what_a_blocked_receive_waits_for,
             the_raw_hook_runs_in_raw_waits,

@@ -15,7 +15,7 @@ use crate::trial::Trial;
 
 pub(crate) fn a_wait_that_has_gone_to_sleep_wakes_for_its_peer<B: Backend>(t: &mut Trial<B>) -> Result<()> {
     t.scenes_of(&[8, 1 << 20], &[Timing::Expected, Timing::Unexpected], |s| {
-        let pause = || std::thread::sleep(Duration::from_millis(if s.from == s.to { 0 } else { 30 }));
+        let pause = || t.pause(Duration::from_millis(if s.from == s.to { 0 } else { 30 }));
         let late = |second: bool| second.then(pause);
         let (send, recv) = s.start(
             || {
@@ -46,7 +46,7 @@ pub(crate) fn a_long_send_advances_while_its_sender_makes_only_short_ones<B: Bac
             let mut steps = 0_u32;
             while s.from == t.world.rank() && Arc::strong_count(&memory) > 1 {
                 assert!(steps < 200, "it has not left");
-                std::thread::sleep(Duration::from_millis(1 + u64::from(steps)));
+                t.pause(Duration::from_millis(1 + u64::from(steps)));
                 t.world.send(&[0_u8], s.to, 1)?;
                 steps += 1;
             }

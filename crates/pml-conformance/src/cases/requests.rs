@@ -1,6 +1,6 @@
 //! Waiting, testing, starting and freeing.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pml_core::backend::Backend;
 use pml_core::{Error, Mode, Persistent, RequestSet, Result, Status, Tag, raw};
@@ -35,10 +35,10 @@ pub(crate) fn testing_in_a_loop_makes_progress<B: Backend>(t: &mut Trial<B>) -> 
 
 pub(crate) fn a_timeout_leaves_the_request_live<B: Backend>(t: &mut Trial<B>) -> Result<()> {
     t.scenes_of(&[8, 1 << 20], &[Timing::Expected], |s| {
-        let (start, timeout) = (Instant::now(), Duration::from_millis(20));
+        let (start, timeout) = (t.pml().clock().now(), Duration::from_millis(20));
         let recv =
             s.receiver(|| Ok(s.irecv(0)?.wait_timeout(timeout).expect_err("nothing has been sent")))?;
-        assert!(recv.is_none() || start.elapsed() >= timeout);
+        assert!(recv.is_none() || t.pml().clock().since(start) >= timeout);
         s.meet()?;
         let send = s.sender(|| s.isend(0, 0))?;
         if let Some(recv) = recv {

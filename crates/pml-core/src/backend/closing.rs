@@ -1,8 +1,9 @@
 //! Closing a fabric whose peers or adapter reach our buffers without our calls.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::Token;
+use super::{Clock, Token};
+use crate::clock::nap_after;
 
 /// How long a buffer that could be leaked is waited for, and one that could not.
 const UNTIL_LEAK: Duration = Duration::from_millis(200);
@@ -35,10 +36,10 @@ pub enum Exposure {
 
 /// Asks `exposure` until there is none, or only what can be leaked. If the program's buffers stay exposed,
 /// it aborts the process: going on would corrupt memory or a message.
-pub fn outwait_exposure(mut exposure: impl FnMut() -> Exposure) {
-    let began = Instant::now();
+pub fn wait_while_exposed(clock: Clock, mut exposure: impl FnMut() -> Exposure) {
+    let began = clock.now();
     loop {
-        match (exposure(), began.elapsed()) {
+        match (exposure(), clock.since(began)) {
             (Exposure::None, _) => return,
             (Exposure::Leakable, waited) if waited > UNTIL_LEAK => return,
             (Exposure::Lent, waited) if waited > UNTIL_ABORT => {
@@ -48,7 +49,7 @@ pub fn outwait_exposure(mut exposure: impl FnMut() -> Exposure) {
                 );
                 std::process::abort();
             }
-            (_, waited) => std::thread::sleep(crate::idle::nap_after(waited)),
+            (_, waited) => clock.sleep(nap_after(waited)),
         }
     }
 }

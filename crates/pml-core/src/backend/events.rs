@@ -2,25 +2,8 @@
 
 use std::fmt;
 
-use super::{Envelope, MatchBits, Peer, Token};
-use crate::Error;
-use crate::engine::Requests;
-
-/// How an operation ended.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Outcome {
-    /// Anything but a receive finished.
-    Done,
-    /// A receive consumed this message.
-    Received(Envelope),
-    /// The operation was cancelled, and moved no message.
-    Cancelled,
-    /// The operation's peer died. A receive gives the bits of the message that it had matched.
-    Severed(Option<MatchBits>),
-    /// The operation failed, and the fabric lives on.
-    Failed(Box<Error>),
-}
+use super::{Envelope, Outcome, Peer, Token};
+use crate::slots::{Deferred, Slots};
 
 /// What [`Backend::glance`](super::Backend::glance) found.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +19,8 @@ pub enum Glance {
 
 /// Where [`Backend::progress`](super::Backend::progress) leaves its news. Each report is written
 /// straight into its request; no other code runs until `progress` has returned.
-pub struct Events<'a>(pub(crate) &'a mut Requests);
+#[doc(alias = "completion events")]
+pub struct Events<'a>(pub(crate) &'a mut Slots);
 
 impl Events<'_> {
     /// The same sink, for passing to a function that is not inlined without spilling this one.
@@ -54,13 +38,14 @@ impl Events<'_> {
     /// Reports that `peer` has died or cannot be reached. The core will [`abandon`](super::Backend::abandon) it.
     #[cold]
     pub fn died(&mut self, peer: Peer) {
-        self.0.deaths.push(peer);
+        self.0.dead_peers.push(peer);
     }
 
     /// Reports what a peer gave to [`send_active`](super::OneSided::send_active). It is copied.
     #[inline]
     pub fn active(&mut self, bytes: &[u8]) {
-        self.0.arrive(bytes);
+        self.0.inbox.push(bytes);
+        self.0.deferred.push(Deferred::ActiveMessages);
     }
 }
 

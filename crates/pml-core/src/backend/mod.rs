@@ -7,15 +7,18 @@ mod ops;
 mod sleep;
 
 #[doc(hidden)]
-pub use closing::{Exposed, Exposure, outwait_exposure};
-pub use events::{Events, Glance, Outcome};
-pub use one_sided::{ACTIVE_PREFIX, Key, MAX_ACTIVE, OneSided, Registration, TransferOp};
-pub use ops::{Claim, Envelope, Posted, RecvOp, SendOp, Token};
+pub use closing::{Exposed, Exposure, wait_while_exposed};
+pub use events::{Events, Glance};
+pub use one_sided::{Key, MAX_ACTIVE, OneSided, Registration, TransferOp};
+pub use ops::{Claim, Posted, RecvOp, SendOp};
 pub use sleep::{Armed, Sleeper};
 
 pub use crate::bits::{MatchBits, Pattern};
-pub use crate::data::Buffer;
-pub use crate::envelope::Peer;
+#[doc(hidden)]
+pub use crate::clock::{Clock, VirtualTime};
+pub use crate::data::{ACTIVE_PREFIX, Buffer};
+pub use crate::envelope::{Envelope, Peer};
+pub use crate::slots::{Outcome, Token};
 use crate::{Activity, Limits, Result};
 
 /// A fabric that moves messages between peers and matches them on 64 bits.
@@ -76,6 +79,7 @@ pub unsafe trait Backend: Send + 'static {
 
     /// Says that an operation has been waiting for `peer`, whose death the core cannot see for itself.
     /// A fabric that notices deaths only on its connections should have one. It is said repeatedly.
+    #[doc(alias = "keepalive")]
     fn watch(&mut self, _peer: Peer) {}
 
     /// Gives up on a dead peer: takes in what has arrived from it, and finishes what can never finish
@@ -84,6 +88,7 @@ pub unsafe trait Backend: Send + 'static {
     ///
     /// An operation whose buffer the fabric might yet touch must be left unfinished. The core then
     /// closes the backend, a second later.
+    #[doc(alias = "peer failure")]
     fn abandon(&mut self, _peer: Peer) -> Result<()> {
         Ok(())
     }
@@ -109,6 +114,7 @@ pub unsafe trait Backend: Send + 'static {
     fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>>;
 
     /// Like `probe`, but takes the message out of matching.
+    #[doc(alias = "mprobe")]
     fn claim(&mut self, pattern: Pattern) -> Result<Option<(Envelope, Claim)>>;
 
     /// Receives a claimed message. An empty buffer discards it.
@@ -133,17 +139,20 @@ pub unsafe trait Backend: Send + 'static {
     /// A short cut through `progress` for a waiter's first polls, when the only news is one finished
     /// receive. It may be called any number of times in place of `progress`, so it must say when that has work.
     #[inline(always)]
+    #[doc(alias = "fast path")]
     fn glance(&mut self) -> Glance {
         Glance::Unsure
     }
 
     /// Prepares to sleep until `progress` has work again. It does not block.
+    #[doc(alias = "doorbell")]
     fn arm(&mut self) -> Armed {
         Armed::Unable
     }
 
     /// For a fabric that cannot arm, but can wait inside its own library: waits there for work, for
     /// about a millisecond at most, and returns true.
+    #[doc(alias = "blocking poll")]
     fn doze(&mut self) -> bool {
         false
     }
@@ -155,6 +164,12 @@ pub unsafe trait Backend: Send + 'static {
 
     /// The fabric's active messages and remote memory, if it has them.
     fn one_sided(&mut self) -> Option<&mut dyn OneSided> {
+        None
+    }
+
+    /// What a simulated fabric gives its engine in place of a host.
+    #[doc(hidden)]
+    fn simulation(&self) -> Option<Simulation> {
         None
     }
 
@@ -218,4 +233,15 @@ pub struct Inspection {
     pub unexpected: Option<Vec<Envelope>>,
     /// The fabric's own counters, with names such as `portals4.credit_stalls`.
     pub counters: Vec<(&'static str, u64)>,
+}
+
+/// All that an engine would otherwise take from its host, so that a simulated run can be replayed.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Simulation {
+    pub clock: Clock,
+    /// The engine's name, which is otherwise random.
+    pub name: u64,
+    /// Whether its host has more ranks than cores.
+    pub is_crowded: bool,
 }

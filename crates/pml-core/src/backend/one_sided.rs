@@ -14,7 +14,7 @@ use crate::{Access, Result};
 /// As for `Backend`. A get that finishes without an error must have filled its memory.
 pub unsafe trait OneSided {
     /// Has the peer's `progress` pass `bytes` to [`Events::active`](super::Events::active), whole and
-    /// once, in any order. There are at least one, and at most `max_active` plus [`ACTIVE_PREFIX`].
+    /// once, in any order. There are at least one, and at most `max_active` plus [`ACTIVE_PREFIX`](super::ACTIVE_PREFIX).
     /// Without resources, it waits its turn.
     ///
     /// # Safety
@@ -74,11 +74,8 @@ pub unsafe trait OneSided {
     fn transport(&mut self, peer: Peer) -> Result<String>;
 }
 
-/// How many bytes of its own the core puts before an active message.
-pub const ACTIVE_PREFIX: usize = 16;
-
 /// The `max_active` of the built-in fabrics: 64 KiB of payload behind the longest header.
-pub const MAX_ACTIVE: usize = (64 << 10) + crate::one_sided::MAX_HEADER;
+pub const MAX_ACTIVE: usize = (64 << 10) + crate::data::MAX_HEADER;
 
 /// A backend's own name for a region, here or on a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

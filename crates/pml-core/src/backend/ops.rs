@@ -1,24 +1,6 @@
 //! The descriptors that cross the trait. Their fields are private so that they can grow.
 
-use super::{Buffer, MatchBits, Peer};
-
-/// The name of an unfinished operation. Tokens are small, and are reused once it has finished.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Token(u32);
-
-impl Token {
-    /// The token's number, for indexing a table or for carrying through a library.
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-
-    /// The token that has this [`index`](Self::index).
-    #[inline]
-    pub fn from_index(index: usize) -> Self {
-        Self(index as u32)
-    }
-}
+use super::{Buffer, MatchBits, Peer, Token};
 
 /// Whether an operation finished within the call that started it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,33 +87,6 @@ impl RecvOp {
     #[inline]
     pub fn token(&self) -> Token {
         self.token
-    }
-}
-
-/// The outside of a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Envelope {
-    pub(crate) bits: MatchBits,
-    pub(crate) len: usize,
-}
-
-impl Envelope {
-    /// A message that was sent with `bits` and is `len` bytes long in full.
-    #[inline]
-    pub fn new(bits: MatchBits, len: usize) -> Self {
-        Self { bits, len }
-    }
-
-    /// What it was sent with.
-    #[inline]
-    pub fn bits(self) -> MatchBits {
-        self.bits
-    }
-
-    /// Its full length.
-    #[inline]
-    pub fn bytes(self) -> usize {
-        self.len
     }
 }
 

@@ -16,6 +16,7 @@ pub enum Armed {
 }
 
 /// Something to sleep on while not holding the backend. It may outlive the backend.
+#[doc(alias = "doorbell")]
 pub trait Sleeper: Send + Sync {
     /// Returns when the fabric may have work, on [`wake`](Self::wake), or after `timeout`.
     fn sleep(&self, timeout: Duration);

@@ -12,6 +12,7 @@ use crate::{Error, Result};
 /// until it has finished. The layout may be moved meanwhile. One that turns out to be contiguous
 /// allocates nothing, and is as fast as a plain buffer.
 #[derive(Debug)]
+#[doc(alias("datatype", "MPI_Datatype"))]
 pub struct Layout(Buffer);
 
 pub(super) enum Shape {

@@ -1,15 +1,14 @@
 //! Ending a job without losing a message or hanging on one.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::ledger::Account;
-use super::queues::Route;
-use super::requests::{Kind, NO_QUEUE, Owner, State};
-use super::{Engine, Message, Mode};
 use crate::backend::{Backend, Buffer, MatchBits, Pattern};
 use crate::bits::MAX_TAG;
-use crate::idle::{Idle, Next};
-use crate::{Activity, Context, Error, Report, Result, Tag};
+use crate::engine::communicators::Route;
+use crate::engine::requests::Owner;
+use crate::engine::{Awaited, Backoff, Driver, Engine, Message};
+use crate::slots::{Account, Kind, NO_QUEUE, State};
+use crate::{Activity, Context, Error, Mode, Report, Result, Tag};
 
 const SHORTEST_LINGER: Duration = Duration::from_micros(200);
 const LONGEST_LINGER: Duration = Duration::from_millis(20);
@@ -25,11 +24,12 @@ impl<B: Backend> Engine<B> {
     ///
     /// Dead peers are left out. `fence` must return once every other peer has entered it, and keep calling its argument meanwhile,
     /// as [`Bootstrap::fence`](crate::bootstrap::Bootstrap::fence) does.
+    #[doc(alias = "MPI_Finalize")]
     pub fn finalize(&mut self, mut fence: impl FnMut(&mut dyn FnMut()) -> Result<()>) -> Result<Report> {
         self.alive()?;
         let _span = tracing::debug_span!("finalize").entered();
-        self.hook = None;
-        let outcome = self.wind_down(&mut fence);
+        self.hook.replace(None);
+        let outcome = self.run_finalize_protocol(&mut fence);
         self.end(outcome.clone().err().unwrap_or(Error::Finalized));
         let report = std::mem::take(&mut self.discarded);
         if report.total() > 0 {
@@ -38,27 +38,37 @@ impl<B: Backend> Engine<B> {
         outcome.map(|()| report)
     }
 
-    fn wind_down(&mut self, fence: &mut impl FnMut(&mut dyn FnMut()) -> Result<()>) -> Result<()> {
-        for request in self.requests.select(|slot| slot.state == State::Claimed) {
-            self.discarded.add(self.requests.slot(request.token()).status);
+    fn run_finalize_protocol(
+        &mut self,
+        fence: &mut impl FnMut(&mut dyn FnMut()) -> Result<()>,
+    ) -> Result<()> {
+        for request in self.slots.requests.select(|slot| slot.state == State::Claimed) {
+            self.discarded.add(self.slots.requests.slot(request.token()).status);
             self.discard(Message(request))?;
         }
-        self.say_farewell()?;
+        self.flush_peers()?;
         self.close_all_remotes()?;
-        self.outlast(|kind| matches!(kind, Kind::Send | Kind::Transfer))?;
-        self.block(|engine| {
-            engine.sweep().and_then(|()| engine.quieten()).map(|quiet| quiet.then_some(())).transpose()
-        })?;
-        let entered = Instant::now();
+        self.drain_requests(|kind| matches!(kind, Kind::Send | Kind::Transfer))?;
+        self.block(
+            || Awaited::Unnamed,
+            |engine| {
+                engine
+                    .discard_unexpected()
+                    .and_then(|()| engine.step_termination())
+                    .map(|quiet| quiet.then_some(()))
+                    .transpose()
+            },
+        )?;
+        let entered = self.policy.clock.now();
         fence(&mut || self.serve_in_fence(entered))?;
 
         // Every message in the job has now been matched or discarded.
         self.alive()?;
         self.report_kept();
-        for request in self.requests.select(|slot| slot.kind == Kind::Recv) {
+        for request in self.slots.requests.select(|slot| slot.kind == Kind::Recv) {
             self.cancel_any(request)?;
         }
-        self.outlast(|_| true)?;
+        self.drain_requests(|_| true)?;
         let disconnect = self.disconnect(&self.peers.all())?;
         self.keep_waiting(disconnect)?;
         fence(&mut || _ = self.poll())
@@ -66,51 +76,52 @@ impl<B: Backend> Engine<B> {
 
     /// A fence naps between its calls, for longer as it lasts. So this keeps going for as long as a peer
     /// does, and outwaits that peer's nap.
-    fn serve_in_fence(&mut self, entered: Instant) {
-        let mut lingering = None;
-        loop {
-            let activity = self.turn();
-            if let Err(error) = self.sweep().and_then(|()| self.quieten()) {
-                return self.end(error);
+    fn serve_in_fence(&mut self, entered: Duration) {
+        let step = |engine: &mut Self| {
+            let activity = engine.turn();
+            if let Err(error) = engine.discard_unexpected().and_then(|()| engine.step_termination()) {
+                engine.end(error);
             }
-            if activity == Activity::Busy {
-                let linger = (entered.elapsed() / 2).clamp(SHORTEST_LINGER, LONGEST_LINGER);
-                lingering = Some(Idle::new(self.pace, Some(linger)));
-            }
-            match lingering.as_mut().map(|idle| idle.rest(activity)) {
-                Some(Next::Poll | Next::Complain(_)) => {}
-                Some(Next::Sleep(rest)) => rest.on(self.arm_or_doze()),
-                Some(Next::GiveUp) | None => return,
-            }
+            (activity, (activity == Activity::Busy || engine.ended.is_some()).then_some(()))
+        };
+        let mut was_busy = step(self).1.is_some();
+        while was_busy && self.ended.is_none() {
+            let linger = (self.policy.clock.since(entered) / 2).clamp(SHORTEST_LINGER, LONGEST_LINGER);
+            let backoff = Backoff::new(self.policy.without_stall_log(), Some(linger));
+            was_busy = self.wait_loop(backoff, || Awaited::Unnamed, step).is_some();
         }
     }
 
     /// A finished send may still be on its way. So each peer gets a last, synchronous message: when
     /// it has discarded that, it has seen all our others, since they arrive in order.
-    fn say_farewell(&mut self) -> Result<()> {
+    fn flush_peers(&mut self) -> Result<()> {
         let bits = MatchBits::of(Context::WORLD.internal()).with_tag(Tag(MAX_TAG));
-        self.deaths.parting = true;
+        self.failures.is_finalizing = true;
         for peer in self.peers.all() {
             if !self.is_dead(peer) && self.backend.has_contacted(peer) {
                 let route = Route { peer, bits, account: Account::new(peer, true) };
                 // SAFETY: an empty buffer is never touched.
-                unsafe { self.send_own(route, Buffer::EMPTY, Mode::Synchronous, Owner::Nobody)? };
+                unsafe { self.send_internal(route, Buffer::EMPTY, Mode::Synchronous, Owner::Nobody)? };
             }
         }
         Ok(())
     }
 
     /// Keeps discarding until the pending requests of the `wanted` kinds have finished.
-    fn outlast(&mut self, wanted: impl Fn(Kind) -> bool) -> Result<()> {
-        let mut pending = self.requests.select(|slot| slot.state == State::Pending && wanted(slot.kind));
-        self.block(|engine| {
-            let swept = engine.sweep();
-            while pending.pop_if(|request| !engine.is_pending(*request)).is_some() {}
-            (pending.is_empty() || swept.is_err()).then_some(swept)
-        })
+    fn drain_requests(&mut self, wanted: impl Fn(Kind) -> bool) -> Result<()> {
+        let mut pending =
+            self.slots.requests.select(|slot| slot.state == State::Pending && wanted(slot.kind));
+        self.block(
+            || Awaited::Unnamed,
+            |engine| {
+                let swept = engine.discard_unexpected();
+                while pending.pop_if(|request| !engine.is_pending(*request)).is_some() {}
+                (pending.is_empty() || swept.is_err()).then_some(swept)
+            },
+        )
     }
 
-    fn sweep(&mut self) -> Result<()> {
+    fn discard_unexpected(&mut self) -> Result<()> {
         let swept = self.discard_all(NO_QUEUE, Pattern::EVERYTHING)?;
         self.discarded.absorb(swept);
         Ok(())

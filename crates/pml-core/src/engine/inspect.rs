@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use super::requests::{Kind, Slot, State};
-use super::{Awaited, Engine};
 use crate::backend::{Backend, Envelope, Inspection, Pattern};
 use crate::bits::{ANY_SOURCE, ANY_TAG};
+use crate::engine::{Awaited, Engine};
+use crate::slots::{Kind, Slot, State};
 use crate::{
     Context, Dump, PostedReceive, QueueDump, Rank, Source, Status, TagFilter, UnfinishedSend, Unreceived,
 };
@@ -20,7 +20,7 @@ impl<B: Backend> Engine<B> {
     pub fn counters(&mut self) -> BTreeMap<&'static str, u64> {
         let mut inspection = self.inspect(&mut Vec::new());
         let unexpected = self.unexpected(&mut inspection, &mut Vec::new());
-        let (slots, traffic) = (self.requests.slots(), self.queues.all_traffic());
+        let (slots, traffic) = (self.slots.requests.all(), self.queues.all_traffic());
         let count = |wanted: &dyn Fn(&Slot) -> bool| slots.iter().filter(|slot| wanted(slot)).count() as u64;
         let pending = |kind: Kind| count(&|slot| slot.state == State::Pending && slot.kind == kind);
         let unfilled = pending(Kind::Recv)
@@ -32,7 +32,7 @@ impl<B: Backend> Engine<B> {
             ("sent.messages", traffic.sent as u64),
             ("sent.bytes", traffic.bytes_sent),
             ("received.messages", (traffic.taken as u64).saturating_sub(unfilled)),
-            ("received.bytes", self.requests.bytes_taken),
+            ("received.bytes", self.slots.requests.bytes_received),
             ("discarded.messages", self.discards),
             ("unexpected.messages", unexpected.len() as u64),
             ("unexpected.bytes", unexpected.iter().map(|envelope| envelope.len as u64).sum()),
@@ -42,13 +42,13 @@ impl<B: Backend> Engine<B> {
             ("active.sent", self.active.sent),
             ("active.handled", self.active.handled),
             ("active.kept", self.active.kept() as u64),
-            ("active.free_small", self.requests.fragments.free()[0] as u64),
-            ("active.free_large", self.requests.fragments.free()[1] as u64),
+            ("active.free_small", self.slots.inbox.fragments.free()[0] as u64),
+            ("active.free_large", self.slots.inbox.fragments.free()[1] as u64),
             ("freelist.size", slots.len() as u64),
             ("freelist.in_use", count(&|slot| slot.state != State::Free)),
             ("stalls", self.stalls),
-            ("throttled.sends", self.throttle.throttled),
-            ("dead.peers", self.deaths.count),
+            ("throttled.sends", self.flow_control.throttled),
+            ("dead.peers", self.failures.count),
         ];
         ours.into_iter().chain(inspection.counters).collect()
     }
@@ -64,7 +64,7 @@ impl<B: Backend> Engine<B> {
             queues.insert(order(context), QueueDump::new(context, Some((rank, peers.len() as u32))));
             places.insert(index, context);
         }
-        for slot in self.requests.slots() {
+        for slot in self.slots.requests.all() {
             let (State::Pending | State::Claimed, Some(bits)) = (slot.state, slot.status.message()) else {
                 continue;
             };
@@ -96,7 +96,7 @@ impl<B: Backend> Engine<B> {
             queue.unexpected.push(message);
         }
         let transfers =
-            self.requests.select(|slot| slot.state == State::Pending && slot.kind == Kind::Transfer);
+            self.slots.requests.select(|slot| slot.state == State::Pending && slot.kind == Kind::Transfer);
         if let (transfers @ 1.., kept) | (transfers, kept @ 1..) = (transfers.len(), self.active.kept()) {
             omitted.push(format!(
                 "{transfers} unfinished one-sided operations, and {kept} active messages that have no handler"
@@ -107,11 +107,11 @@ impl<B: Backend> Engine<B> {
     }
 
     #[cold]
-    pub(crate) fn report_stall(&mut self, waited: Duration, awaited: Option<&Awaited>) {
+    pub(crate) fn log_stall(&mut self, waited: Duration, awaited: &Awaited) {
         self.stalls += 1;
         // A probe posts nothing, so the dump cannot show it.
         let what = match awaited {
-            Some(&Awaited::Message(queue, source, tag)) => {
+            &Awaited::Message(queue, source, tag) => {
                 let context = self.queues.list().find(|&(index, ..)| index == queue.index);
                 let place =
                     context.map(|(_, context, ..)| format!(" on context {context}")).unwrap_or_default();
@@ -124,7 +124,7 @@ impl<B: Backend> Engine<B> {
 
     fn inspect(&mut self, omitted: &mut Vec<String>) -> Inspection {
         // They are not the program's, and are not to be shown.
-        if self.throttle.expects_reports && self.claim_reports() {
+        if self.flow_control.expects_returns && self.receive_credit_returns() {
             self.poll();
         }
         self.alive().and_then(|()| self.backend.inspect()).unwrap_or_else(|error| {

@@ -1,50 +1,37 @@
 //! The engine: all of an instance's state, behind `&mut self`.
 
-mod active;
-mod awaited;
-mod blocking;
-mod buffered;
-mod deaths;
-mod ending;
+mod communicators;
+mod failure;
 mod finalize;
-mod follow_up;
+mod flow_control;
 mod inspect;
-mod ledger;
-mod peers;
-mod persistent;
-mod probe;
+mod one_sided;
+mod point_to_point;
 mod progress;
-mod queues;
-mod recv;
-mod regions;
 mod requests;
-mod self_sends;
-mod send;
-mod sets;
-mod throttle;
-mod transfers;
-mod wait;
 
 use std::collections::VecDeque;
 use std::fmt;
 
-pub(crate) use awaited::Awaited;
-pub use probe::Message;
-pub use progress::Completion;
-pub use queues::Queue;
-pub use regions::Region;
-pub use requests::Request;
-pub(crate) use requests::Requests;
-pub use send::Mode;
-pub use transfers::Remote;
-
-use crate::address::Identity;
-use crate::backend::{Backend, Description};
-use crate::idle::Pace;
-use crate::presence::Presence;
-use crate::{Activity, CoreConfig, Error, Limits, Report, Result};
-
-type Hook<B> = Box<dyn FnMut(&mut Engine<B>) -> Activity + Send>;
+pub use self::communicators::Queue;
+pub use self::communicators::address::Address;
+use self::communicators::address::Identity;
+pub use self::communicators::peers::Reach;
+use self::communicators::{Queues, peers::Peers};
+use self::failure::{Failures, liveness::LivenessSocket};
+use self::flow_control::FlowControl;
+use self::one_sided::{active::Active, regions::Regions, transfers::Remotes};
+pub use self::one_sided::{regions::Region, transfers::Remote};
+pub use self::point_to_point::Message;
+use self::point_to_point::{buffered::Pool, self_cancel::SelfSends};
+pub(crate) use self::progress::{Awaited, Backoff, Driver, Hook, Sleep};
+use self::progress::{RawHook, WaitPolicy};
+pub use self::requests::Completion;
+use self::requests::Extra;
+use crate::backend::{Backend, Clock, Description, Simulation};
+pub use crate::slots::Request;
+use crate::slots::Slots;
+use crate::{CoreConfig, Error, Limits, Report, Result};
 
 /// MPI's point-to-point semantics on one fabric.
 ///
@@ -55,30 +42,33 @@ type Hook<B> = Box<dyn FnMut(&mut Engine<B>) -> Activity + Send>;
 /// 3. start operations, and finish them with [`wait`](Self::wait), [`test`](Self::test) or
 ///    [`completion`](Self::completion). Messages move only inside the engine's calls;
 /// 4. [`finalize`](Self::finalize).
+#[doc(alias = "progress engine")]
 pub struct Engine<B: Backend> {
     backend: B,
     limits: Limits,
-    requests: Requests,
-    queues: queues::Queues,
-    peers: peers::Peers,
-    pool: buffered::Pool,
-    self_sends: self_sends::SelfSends,
-    throttle: throttle::Throttle,
-    deaths: deaths::Deaths,
+    slots: Slots,
+    /// By slot.
+    extras: Vec<Extra>,
+    queues: Queues,
+    peers: Peers,
+    pool: Pool,
+    self_sends: SelfSends,
+    flow_control: FlowControl,
+    failures: Failures,
     identity: Identity,
     host: Vec<u8>,
-    active: active::Active<B>,
-    regions: regions::Regions,
-    remotes: transfers::Remotes,
+    active: Active<B>,
+    regions: Regions,
+    remotes: Remotes,
     /// Finished requests that asked for the completion queue, and their words.
     completions: VecDeque<(Request, u64)>,
-    hook: Option<Hook<B>>,
+    hook: Hook<RawHook<B>>,
     /// Messages discarded where no caller could be told. `finalize` reports them.
     pub(crate) discarded: Report,
     /// How many have been discarded in all, and how many waits have stalled.
     discards: u64,
     stalls: u64,
-    pub(crate) pace: Pace,
+    pub(crate) policy: WaitPolicy,
     /// Why the backend has been closed, once it has.
     ended: Option<Error>,
 }
@@ -87,30 +77,36 @@ impl<B: Backend> Engine<B> {
     /// An engine on `backend`, with no peers yet.
     pub fn new(backend: B, config: &CoreConfig) -> Self {
         let limits = backend.limits().for_engine(config.allowance());
-        let (max_active, mut identity) = (limits.max_active, Identity::new(config.allowance()));
-        let presence = Presence::announce(identity.name);
-        identity.present_in = presence.as_ref().map_or(0, |presence| presence.namespace);
+        let (max_active, simulation) = (limits.max_active, backend.simulation());
+        let (clock, mut identity) = match simulation {
+            Some(Simulation { clock, name, .. }) => (clock, Identity::simulated(config.allowance(), name)),
+            None => (Clock::SYSTEM, Identity::new(config.allowance())),
+        };
+        let liveness = simulation.is_none().then(|| LivenessSocket::bind(identity.name)).flatten();
+
+        identity.liveness_namespace = liveness.as_ref().map_or(0, |liveness| liveness.namespace);
         Self {
             backend,
             limits,
-            requests: Requests::new(config, max_active),
+            slots: Slots::new(config, max_active),
+            extras: Vec::new(),
             identity,
             host: rustix::system::uname().nodename().to_bytes().to_vec(),
-            self_sends: self_sends::SelfSends::default(),
-            throttle: throttle::Throttle::default(),
-            deaths: deaths::Deaths::new(presence),
-            active: active::Active::new(config, max_active),
-            regions: regions::Regions::default(),
-            remotes: transfers::Remotes::default(),
-            queues: queues::Queues::default(),
-            peers: peers::Peers::default(),
-            pool: buffered::Pool::default(),
+            self_sends: SelfSends::default(),
+            flow_control: FlowControl::default(),
+            failures: Failures::new(liveness),
+            active: Active::new(config, max_active),
+            regions: Regions::default(),
+            remotes: Remotes::default(),
+            queues: Queues::default(),
+            peers: Peers::default(),
+            pool: Pool::default(),
             completions: VecDeque::new(),
-            hook: None,
+            hook: Hook::NONE,
             discarded: Report::default(),
             discards: 0,
             stalls: 0,
-            pace: Pace::new(config),
+            policy: WaitPolicy::new(config, clock),
             ended: None,
         }
     }
@@ -127,7 +123,7 @@ impl<B: Backend> Engine<B> {
 
     /// Says whether this host has more busy threads than cores. If so, waits yield at once.
     pub fn set_crowded(&mut self, crowded: bool) {
-        self.pace.set_crowded(crowded);
+        self.policy.set_crowded(crowded);
     }
 
     #[inline]

@@ -1,41 +1,20 @@
 //! The safe tier: blocking calls borrow their buffers, requests own theirs, and scopes lend them.
 
-mod active;
-mod blocking;
 mod buffers;
-mod collective;
-mod comm;
-mod contexts;
-mod handle;
-mod hook;
+mod communicators;
 mod instance;
-mod join;
-mod message;
-mod nonblocking;
-mod operation;
-mod parking;
-mod persistent;
-mod raw_tier;
-mod region;
-mod remote;
-mod request;
-mod retire;
-mod scope;
-mod set;
+mod one_sided;
+mod point_to_point;
+mod progress;
+mod requests;
 mod sharing;
 #[cfg(doctest)]
 mod soundness;
-mod wait;
 
-pub use active::Handling;
 pub use buffers::{Packed, Pieces, RecvBuffer, SendBuffer, Strided, Uninit, UninitVec};
-pub use comm::Comm;
+pub use communicators::Comm;
 pub use instance::Pml;
-pub use message::Message;
-pub use persistent::Persistent;
-pub use region::Region;
-pub use remote::Remote;
-pub use request::{Completed, Failed, Request};
-pub use scope::{Scope, Scoped};
-pub use set::{AnyRequest, RequestSet};
+pub use one_sided::{Handling, Region, Remote};
+pub use point_to_point::Message;
+pub use requests::{AnyRequest, Completed, Failed, Persistent, Request, RequestSet, Scope, Scoped};
 pub use sharing::{Shared, Sharing, Unshared};

@@ -68,7 +68,7 @@ impl Communicator {
             }
             None => {
                 let sent = Data::new(sent)?;
-                result.map_or(Ok(()), |result| result.check_apart(&sent)).map(|()| sent.read().into())
+                result.map_or(Ok(()), |result| result.check_disjoint(&sent)).map(|()| sent.read().into())
             }
         }
     }
@@ -130,7 +130,7 @@ impl Communicator {
             Root::Among(root) if root == team.me => {
                 let result = (!received.0.is_in_place()).then(|| Data::new(received)).transpose()?;
                 let all = self.blocks(sent)?;
-                result.iter().try_for_each(|result| result.check_apart(&all))?;
+                result.iter().try_for_each(|result| result.check_disjoint(&all))?;
                 let mut bytes = all.read().into();
                 team.scatter(root, &mut bytes, all.len() / team.ranks.len())?;
                 result.map_or(Ok(()), |mut result| result.write(&bytes))
@@ -213,7 +213,7 @@ export! {
         let (mut result, others) = (comm.blocks((recvbuf, recvcount.into(), recvtype))?, Vec::from_iter(comm.remote.clone()));
         let is_in_place = sendbuf.is_in_place() && !comm.is_inter();
         let sent = (!is_in_place).then(|| comm.blocks((sendbuf, sendcount.into(), sendtype))).transpose()?;
-        sent.iter().try_for_each(|sent| result.check_apart(sent))?;
+        sent.iter().try_for_each(|sent| result.check_disjoint(sent))?;
         let ours = sent.as_ref().map_or_else(|| result.read().into_owned().into(), Data::read);
         result.fill(|theirs| Ok(comm.team.all_to_all(&others, &ours, theirs)?))
     }

@@ -11,20 +11,20 @@ use crate::arguments::Ref;
 use crate::collective::Team;
 use crate::export::export;
 use crate::failure::{Result, ensure, failure};
+use crate::fast_path;
 use crate::group::{self, group, our_rank};
 use crate::instance::{Either, either, instance};
-use crate::short;
 use crate::state::state;
 
 /// Gives a new communicator its handle, and its parent's error handler.
 fn publish(made: Option<Communicator>, parent: Handle, new: Ref<Handle>) -> Result<()> {
     let Some(made) = made else { return new.set(COMM_NULL) };
-    let queue = made.short_queue();
+    let queue = made.fast_queue();
     let handle = state(|state| {
         let handler = state.comms.get(parent).ok().and_then(|parent| parent.handler);
         state.comms.insert(Entry::new(made, handler, ""))
     });
-    short::set_queue(handle, queue);
+    fast_path::set_queue(handle, queue);
     new.set(handle)
 }
 
@@ -188,14 +188,14 @@ export! {
         let freed = handle.get();
         // Dropping the entry, outside the state, closes the communicator.
         let _entry = state(|state| {
-            let entry = state.comms.remove(freed).map_err(|failure| failure.blaming(crate::errhandler::Blame::on(freed)))?;
+            let entry = state.comms.remove(freed).map_err(|failure| failure.handled_by(crate::errhandler::HandlerOwner::on(freed)))?;
             let handler = entry.handler.unwrap_or(ERRORS_ARE_FATAL);
-            state.requests.iter_mut().for_each(|request| request.operation.blame.outlive(freed, handler));
-            state.messages.iter_mut().for_each(|message| message.blame.outlive(freed, handler));
-            short::outlive(freed, handler);
+            state.requests.iter_mut().for_each(|request| request.operation.handler_owner.on_comm_freed(freed, handler));
+            state.messages.iter_mut().for_each(|message| message.handler_owner.on_comm_freed(freed, handler));
+            fast_path::on_comm_freed(freed, handler);
             Result::<Entry>::Ok(entry)
         })?;
-        short::set_queue(freed, None);
+        fast_path::set_queue(freed, None);
         handle.set(COMM_NULL)
     }
 }

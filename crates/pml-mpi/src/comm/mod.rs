@@ -17,8 +17,8 @@ use pml::{Comm, Dest, Fabric, Peer, Shared, Source, Tag, TagFilter};
 use crate::abi::*;
 use crate::collective::Team;
 use crate::failure::{Result, ensure};
+use crate::fast_path;
 use crate::instance::{Either, either, instance};
-use crate::short;
 use crate::state::state;
 
 type Inner = Either<Comm, Comm<Fabric, Shared>>;
@@ -65,7 +65,7 @@ pub(crate) fn predefine() -> Result<()> {
     for (handle, name, inner) in [(COMM_WORLD, "MPI_COMM_WORLD", world), (COMM_SELF, "MPI_COMM_SELF", alone)]
     {
         let entry = Entry::new(Communicator::new(inner, None), None, name);
-        short::set_queue(handle, entry.comm.short_queue());
+        fast_path::set_queue(handle, entry.comm.fast_queue());
         state(|state| state.comms.predefine(handle, entry));
     }
     Ok(())
@@ -121,7 +121,7 @@ impl Communicator {
         Endpoint { comm, queue, first: self.remote.start, size: self.remote.len() as u32 }
     }
 
-    fn short_queue(&self) -> Option<Queue> {
+    fn fast_queue(&self) -> Option<Queue> {
         (!self.is_inter()).then(|| either!(&self.inner, inner => inner.queue()))
     }
 }

@@ -8,7 +8,7 @@ use crate::abi::*;
 use crate::arguments::{self, Array, Ref};
 use crate::export::export;
 use crate::failure::{Result, ensure};
-use crate::short;
+use crate::fast_path;
 use crate::state::state;
 
 impl Envelope {
@@ -30,7 +30,7 @@ fn commit(handle: Handle) -> Result<()> {
     state(|state| {
         let entry = state.types.get_mut(handle)?;
         entry.committed = true;
-        short::set_size(handle, entry.datatype.dense_size());
+        fast_path::set_size(handle, entry.datatype.dense_size());
         Ok(())
     })
 }
@@ -155,7 +155,7 @@ export! {
 
     fn Type_free(datatype: Ref<Handle>) {
         state(|state| state.types.remove(datatype.get()))?;
-        short::set_size(datatype.get(), None);
+        fast_path::set_size(datatype.get(), None);
         datatype.set(DATATYPE_NULL)
     }
 }

@@ -44,7 +44,7 @@ impl Data {
     }
 
     /// A collective's two buffers must not start at the same byte.
-    pub(crate) fn check_apart(&self, other: &Self) -> Result<()> {
+    pub(crate) fn check_disjoint(&self, other: &Self) -> Result<()> {
         let first = |data: &Self| (data.len() > 0).then(|| data.base.at(data.map.start));
         let is_shared = first(self).is_some() && first(self) == first(other);
         ensure!(!is_shared, ERR_BUFFER, "the two buffers are one: use MPI_IN_PLACE");

@@ -2,7 +2,7 @@
 
 use super::{Datatype, Entry, Envelope, Map, Signature, Span};
 use crate::abi::*;
-use crate::short;
+use crate::fast_path;
 use crate::state::state;
 
 /// A kind of number, and its size in bytes.
@@ -109,7 +109,7 @@ pub(crate) fn predefine() {
             }
         };
         datatype.basic = Some(basic);
-        short::set_size(Handle(handle), datatype.dense_size());
+        fast_path::set_size(Handle(handle), datatype.dense_size());
         let entry = Entry {
             datatype,
             committed: true,

@@ -14,12 +14,12 @@ use crate::arguments::{Memory, Ref, Statuses};
 use crate::comm::{self, Endpoint};
 use crate::datatype::Triple;
 use crate::datatype::{Data, Described};
-use crate::errhandler::Blame;
+use crate::errhandler::HandlerOwner;
 use crate::export::export;
 use crate::failure::Result;
+use crate::fast_path;
 use crate::instance::instance;
 use crate::request::Entry;
-use crate::short;
 
 /// A send whose arguments have been checked.
 struct Outgoing {
@@ -54,7 +54,7 @@ fn incoming(data: Triple, source: c_int, tag: c_int, comm: Handle) -> Result<Inc
 }
 
 fn entry(request: pml::raw::Request, data: Described, endpoint: Endpoint) -> Entry {
-    Entry::new(request, Some(data), Blame::on(endpoint.comm), endpoint.first)
+    Entry::new(request, Some(data), HandlerOwner::on(endpoint.comm), endpoint.first)
 }
 
 impl Outgoing {
@@ -110,15 +110,15 @@ impl Incoming {
     }
 }
 
-/// Only the standard mode has a short path.
+/// Only the standard mode has a fast path.
 #[inline(always)]
-fn short_send(
+fn fast_send(
     function: &'static str,
     mode: Mode,
     (buf, count, of): Triple,
     comm: Handle,
-) -> Option<short::Call> {
-    if mode == Mode::Standard { short::call(function, buf, count, of, comm) } else { None }
+) -> Option<fast_path::Call> {
+    if mode == Mode::Standard { fast_path::call(function, buf, count, of, comm) } else { None }
 }
 
 /// A mode's three forms.
@@ -126,14 +126,14 @@ macro_rules! sends {
     ($($mode:ident: $($send:ident)|+, $($isend:ident)|+, $($init:ident)|+;)*) => {
         export! {$(
             fn $($send)|+(buf: Memory, count: Int, of: Handle, dest: c_int, tag: c_int, comm: Handle) on comm
-            first (short_send(NAME, Mode::$mode, (buf, count.into(), of), comm).and_then(|call| call.send(dest, tag))) {
+            first (fast_send(NAME, Mode::$mode, (buf, count.into(), of), comm).and_then(|call| call.send(dest, tag))) {
                 outgoing((buf, count.into(), of), dest, tag, comm)?.start(Mode::$mode)?.wait(Statuses::IGNORED)
             }
 
             fn $($isend)|+(
                 buf: Memory, count: Int, of: Handle, dest: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
             ) on comm
-            first (short_send(NAME, Mode::$mode, (buf, count.into(), of), comm).and_then(|call| call.isend(dest, tag, request))) {
+            first (fast_send(NAME, Mode::$mode, (buf, count.into(), of), comm).and_then(|call| call.isend(dest, tag, request))) {
                 outgoing((buf, count.into(), of), dest, tag, comm)?.start(Mode::$mode)?.publish(request)
             }
 
@@ -184,14 +184,14 @@ sendrecvs! {
 
 export! {
     fn Recv | Recv_c(buf: Memory, count: Int, of: Handle, source: c_int, tag: c_int, comm: Handle, status: Statuses) on comm
-    first (short::call(NAME, buf, count.into(), of, comm).and_then(|call| call.recv(source, tag, status))) {
+    first (fast_path::call(NAME, buf, count.into(), of, comm).and_then(|call| call.recv(source, tag, status))) {
         incoming((buf, count.into(), of), source, tag, comm)?.start()?.wait(status)
     }
 
     fn Irecv | Irecv_c(
         buf: Memory, count: Int, of: Handle, source: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
     ) on comm
-    first (short::call(NAME, buf, count.into(), of, comm).and_then(|call| call.irecv(source, tag, request))) {
+    first (fast_path::call(NAME, buf, count.into(), of, comm).and_then(|call| call.irecv(source, tag, request))) {
         incoming((buf, count.into(), of), source, tag, comm)?.start()?.publish(request)
     }
 

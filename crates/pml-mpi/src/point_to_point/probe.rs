@@ -9,7 +9,7 @@ use crate::arguments::{Memory, Ref, Statuses};
 use crate::comm::comm;
 use crate::datatype::Data;
 use crate::datatype::Triple;
-use crate::errhandler::Blame;
+use crate::errhandler::HandlerOwner;
 use crate::export::export;
 use crate::failure::Result;
 use crate::instance::{either, instance};
@@ -19,7 +19,7 @@ use crate::state::state;
 #[derive(Clone, Copy)]
 pub(crate) struct Matched {
     message: raw::Message,
-    pub(crate) blame: Blame,
+    pub(crate) handler_owner: HandlerOwner,
     first_source: u32,
 }
 
@@ -56,22 +56,25 @@ fn take(
     flag.map_or(Ok(()), |flag| flag.set(found.is_some()))?;
     let Some((found, taken)) = found else { return message.set(MESSAGE_NULL) };
     status.fill(found, comm.remote.start);
-    let matched = Matched { message: taken, blame: Blame::on(handle), first_source: comm.remote.start };
+    let matched =
+        Matched { message: taken, handler_owner: HandlerOwner::on(handle), first_source: comm.remote.start };
     message.set(if found.is_null() { MESSAGE_NO_PROC } else { state(|state| state.messages.insert(matched)) })
 }
 
 fn receive(data: Triple, handle: Ref<Handle>) -> Result<Entry> {
-    let Matched { message, blame, first_source } = match handle.get() {
-        MESSAGE_NO_PROC => Matched { message: raw::Message::NULL, blame: Blame::default(), first_source: 0 },
+    let Matched { message, handler_owner, first_source } = match handle.get() {
+        MESSAGE_NO_PROC => {
+            Matched { message: raw::Message::NULL, handler_owner: HandlerOwner::default(), first_source: 0 }
+        }
         handle => state(|state| state.messages.get(handle).copied())?,
     };
     let start = || {
         let data = Data::new(data)?.for_recv()?;
         // SAFETY: the program lends the buffer as MPI says, and the entry keeps its description.
         let request = instance()?.engine(|engine| unsafe { engine.imrecv(message, data.buffer()) })?;
-        Result::<Entry>::Ok(Entry::new(request, Some(data), blame, first_source))
+        Result::<Entry>::Ok(Entry::new(request, Some(data), handler_owner, first_source))
     };
-    let entry = start().map_err(|failure| failure.blaming(blame))?;
+    let entry = start().map_err(|failure| failure.handled_by(handler_owner))?;
     if handle.get() != MESSAGE_NO_PROC {
         state(|state| state.messages.remove(handle.get()))?;
     }

@@ -2,51 +2,46 @@
 
 use std::ffi::c_int;
 
-use super::{Operation, Standing, Taking, conclude};
+use super::{Access, Operation, RequestState, complete_or_peek};
 use crate::abi::*;
 use crate::arguments::{Array, Ref, Statuses};
 use crate::export::export;
 use crate::failure::{Result, failure};
+use crate::fast_path;
 use crate::instance::instance;
-use crate::short;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Patience {
+enum Blocking {
     /// One turn of progress.
     Test,
     Wait,
 }
 
-fn standings(requests: &[Handle]) -> impl Iterator<Item = Result<Standing>> {
-    requests.iter().map(|&request| Operation::named(request)?.standing())
+fn request_states(requests: &[Handle]) -> impl Iterator<Item = Result<RequestState>> {
+    requests.iter().map(|&request| Operation::named(request)?.request_state())
 }
 
 /// The places of up to `most` requests that have finished, or `None` if none is active.
-fn finished(requests: &[Handle], most: usize, patience: Patience) -> Result<Option<Vec<usize>>> {
+fn finished(requests: &[Handle], most: usize, blocking: Blocking) -> Result<Option<Vec<usize>>> {
     let instance = instance()?;
-    // A call for some must see all that can finish now, or one busy sender could starve the others.
-    let mut has_turned = most > 1;
-    if has_turned {
-        instance.progress();
-    }
     loop {
-        let (mut finished, mut pending) = (Vec::new(), Vec::new());
-        for (place, standing) in standings(requests).enumerate() {
-            match standing? {
-                Standing::Finished => finished.push(place),
-                Standing::Pending(part) => pending.push(part),
-                Standing::Inactive => {}
-            }
+        let parts =
+            requests.iter().map(|&request| Operation::deciding_part(request)).collect::<Result<Vec<_>>>()?;
+        let Some(first) = instance.first_finished(&parts, blocking == Blocking::Wait) else {
+            return Ok(instance
+                .engine(|engine| parts.iter().any(|&part| engine.is_active(part)))
+                .then(Vec::new));
+        };
+        let mut finished = Vec::new();
+        for (place, request_state) in (first..).zip(request_states(&requests[first..])) {
+            finished.extend((request_state? == RequestState::Finished).then_some(place));
             if finished.len() == most {
                 break;
             }
         }
-        match patience {
-            _ if !finished.is_empty() => return Ok(Some(finished)),
-            _ if pending.is_empty() => return Ok(None),
-            Patience::Wait => instance.wait_for_any(&pending),
-            Patience::Test if std::mem::replace(&mut has_turned, true) => return Ok(Some(finished)),
-            Patience::Test => instance.progress(),
+        // A sendrecv may have finished only one of its halves.
+        if !finished.is_empty() || blocking == Blocking::Test {
+            return Ok(Some(finished));
         }
     }
 }
@@ -54,8 +49,8 @@ fn finished(requests: &[Handle], most: usize, patience: Patience) -> Result<Opti
 /// Whether none is pending, after a turn of progress if need be.
 fn are_over(requests: &[Handle]) -> Result<bool> {
     let look = || {
-        standings(requests).try_fold(true, |over, standing| {
-            standing.map(|standing| over && !matches!(standing, Standing::Pending(_)))
+        request_states(requests).try_fold(true, |over, request_state| {
+            request_state.map(|request_state| over && !matches!(request_state, RequestState::Pending(_)))
         })
     };
     if look()? {
@@ -66,17 +61,17 @@ fn are_over(requests: &[Handle]) -> Result<bool> {
 }
 
 /// Concludes the requests at `places`. If any has failed, each status gets its request's code.
-fn conclude_each(
+fn complete_or_peek_each(
     requests: &mut [Handle],
     places: impl ExactSizeIterator<Item = usize>,
     statuses: Statuses,
-    taking: Taking,
+    access: Access,
 ) -> Result<()> {
     let (count, mut failures) = (places.len(), Vec::new());
     for (index, place) in places.enumerate() {
         let (request, status) = (&mut requests[place], statuses.at(index));
-        if !(taking == Taking::Complete && short::complete_quickly(request, status))
-            && let Err(failure) = conclude(request, status, taking)
+        if !(access == Access::Complete && fast_path::complete_quickly(request, status))
+            && let Err(failure) = complete_or_peek(request, status, access)
         {
             failures.push((index, place, failure));
         }
@@ -86,33 +81,36 @@ fn conclude_each(
     failures
         .iter()
         .for_each(|(index, _, failure)| statuses.at(*index).update(|status| status.error = failure.code));
-    Err(failure!(ERR_IN_STATUS, "request {place}: {}", first.detail).blaming(first.blame.unwrap_or_default()))
+    Err(failure!(ERR_IN_STATUS, "request {place}: {}", first.detail)
+        .handled_by(first.handler_owner.unwrap_or_default()))
 }
 
-fn test_one(request: &mut Handle, flag: Ref<c_int>, status: Statuses, taking: Taking) -> Result<()> {
+fn test_one(request: &mut Handle, flag: Ref<c_int>, status: Statuses, access: Access) -> Result<()> {
     let over = are_over(&[*request])?;
     flag.set(over)?;
-    if over { conclude(request, status, taking) } else { Ok(()) }
+    if over { complete_or_peek(request, status, access) } else { Ok(()) }
 }
 
-fn test_all(requests: &mut [Handle], flag: Ref<c_int>, statuses: Statuses, taking: Taking) -> Result<()> {
+fn test_all(requests: &mut [Handle], flag: Ref<c_int>, statuses: Statuses, access: Access) -> Result<()> {
     let over = are_over(requests)?;
     flag.set(over)?;
-    conclude_each(requests, 0..if over { requests.len() } else { 0 }, statuses, taking)
+    complete_or_peek_each(requests, 0..if over { requests.len() } else { 0 }, statuses, access)
 }
 
 fn any(
     requests: &mut [Handle],
     (index, flag): (Ref<c_int>, Option<Ref<c_int>>),
     status: Statuses,
-    taking: Taking,
+    access: Access,
 ) -> Result<()> {
-    let found = finished(requests, 1, if flag.is_some() { Patience::Test } else { Patience::Wait })?;
+    let found = finished(requests, 1, if flag.is_some() { Blocking::Test } else { Blocking::Wait })?;
     flag.map_or(Ok(()), |flag| flag.set(found.as_ref().is_none_or(|places| !places.is_empty())))?;
     index.set(UNDEFINED)?;
     match found.as_deref() {
-        None => conclude(&mut { REQUEST_NULL }, status, taking),
-        Some(&[place, ..]) => index.set(place as c_int).and(conclude(&mut requests[place], status, taking)),
+        None => complete_or_peek(&mut { REQUEST_NULL }, status, access),
+        Some(&[place, ..]) => {
+            index.set(place as c_int).and(complete_or_peek(&mut requests[place], status, access))
+        }
         Some([]) => Ok(()),
     }
 }
@@ -121,65 +119,65 @@ fn some(
     requests: &mut [Handle],
     (count, indices): (Ref<c_int>, Array<c_int>),
     statuses: Statuses,
-    (patience, taking): (Patience, Taking),
+    (blocking, access): (Blocking, Access),
 ) -> Result<()> {
     let indices = indices.write(requests.len() as Wide)?;
-    let Some(places) = finished(requests, usize::MAX, patience)? else { return count.set(UNDEFINED) };
+    let Some(places) = finished(requests, usize::MAX, blocking)? else { return count.set(UNDEFINED) };
     count.set(places.len() as c_int)?;
     indices.iter_mut().zip(&places).for_each(|(index, &place)| *index = place as c_int);
-    conclude_each(requests, places.into_iter(), statuses, taking)
+    complete_or_peek_each(requests, places.into_iter(), statuses, access)
 }
 
 export! {
-    fn Wait(request: Ref<Handle>, status: Statuses) first (short::wait(request, status)) {
-        request.update(|request| conclude(request, status, Taking::Complete))
+    fn Wait(request: Ref<Handle>, status: Statuses) first (fast_path::wait(request, status)) {
+        request.update(|request| complete_or_peek(request, status, Access::Complete))
     }
 
     fn Test(request: Ref<Handle>, flag: Ref<c_int>, status: Statuses) {
-        request.update(|request| test_one(request, flag, status, Taking::Complete))
+        request.update(|request| test_one(request, flag, status, Access::Complete))
     }
 
     fn Request_get_status(request: Handle, flag: Ref<c_int>, status: Statuses) {
-        test_one(&mut { request }, flag, status, Taking::Look)
+        test_one(&mut { request }, flag, status, Access::Peek)
     }
 
     fn Waitall(count: c_int, requests: Array<Handle>, statuses: Statuses) {
-        conclude_each(requests.write(count)?, 0..count as usize, statuses, Taking::Complete)
+        complete_or_peek_each(requests.write(count)?, 0..count as usize, statuses, Access::Complete)
     }
 
     fn Testall(count: c_int, requests: Array<Handle>, flag: Ref<c_int>, statuses: Statuses) {
-        test_all(requests.write(count)?, flag, statuses, Taking::Complete)
+        test_all(requests.write(count)?, flag, statuses, Access::Complete)
     }
 
     fn Request_get_status_all(count: c_int, requests: Array<Handle>, flag: Ref<c_int>, statuses: Statuses) {
-        test_all(&mut requests.read(count)?.to_vec(), flag, statuses, Taking::Look)
+        test_all(&mut requests.read(count)?.to_vec(), flag, statuses, Access::Peek)
     }
 
     fn Waitany(count: c_int, requests: Array<Handle>, index: Ref<c_int>, status: Statuses) {
-        any(requests.write(count)?, (index, None), status, Taking::Complete)
+        any(requests.write(count)?, (index, None), status, Access::Complete)
     }
 
     fn Testany(count: c_int, requests: Array<Handle>, index: Ref<c_int>, flag: Ref<c_int>, status: Statuses) {
-        any(requests.write(count)?, (index, Some(flag)), status, Taking::Complete)
+        any(requests.write(count)?, (index, Some(flag)), status, Access::Complete)
     }
 
     fn Request_get_status_any(
         count: c_int, requests: Array<Handle>, index: Ref<c_int>, flag: Ref<c_int>, status: Statuses,
     ) {
-        any(&mut requests.read(count)?.to_vec(), (index, Some(flag)), status, Taking::Look)
+        any(&mut requests.read(count)?.to_vec(), (index, Some(flag)), status, Access::Peek)
     }
 
     fn Waitsome(count: c_int, requests: Array<Handle>, done: Ref<c_int>, indices: Array<c_int>, statuses: Statuses) {
-        some(requests.write(count)?, (done, indices), statuses, (Patience::Wait, Taking::Complete))
+        some(requests.write(count)?, (done, indices), statuses, (Blocking::Wait, Access::Complete))
     }
 
     fn Testsome(count: c_int, requests: Array<Handle>, done: Ref<c_int>, indices: Array<c_int>, statuses: Statuses) {
-        some(requests.write(count)?, (done, indices), statuses, (Patience::Test, Taking::Complete))
+        some(requests.write(count)?, (done, indices), statuses, (Blocking::Test, Access::Complete))
     }
 
     fn Request_get_status_some(
         count: c_int, requests: Array<Handle>, done: Ref<c_int>, indices: Array<c_int>, statuses: Statuses,
     ) {
-        some(&mut requests.read(count)?.to_vec(), (done, indices), statuses, (Patience::Test, Taking::Look))
+        some(&mut requests.read(count)?.to_vec(), (done, indices), statuses, (Blocking::Test, Access::Peek))
     }
 }

@@ -6,11 +6,11 @@ use std::ffi::{c_int, c_void};
 use pml::raw::{Buffer, Queue, Request};
 use pml::{Mode, Rank, Tag};
 
-use super::{Entry, Taking};
+use super::{Access, Entry};
 use crate::abi::*;
 use crate::arguments::{Argument, Ref, Statuses};
 use crate::comm::comm;
-use crate::errhandler::Blame;
+use crate::errhandler::HandlerOwner;
 use crate::export::export;
 use crate::failure::{Result, ensure, failure};
 use crate::instance::instance;
@@ -45,12 +45,12 @@ fn outcome(callback: &str, code: Option<c_int>) -> Result<()> {
 }
 
 impl Callbacks {
-    pub(super) fn report(self, status: Statuses, taking: Taking) -> Result<()> {
+    pub(super) fn write_result(self, status: Statuses, access: Access) -> Result<()> {
         let mut found = Status::EMPTY;
         // SAFETY: the program gave us the function for this.
         let queried = outcome("query", self.query.map(|query| unsafe { query(self.argument, &mut found) }));
         status.update(|status| *status = Status { error: status.error, ..found });
-        if taking == Taking::Complete { self.free().and(queried) } else { queried }
+        if access == Access::Complete { self.free().and(queried) } else { queried }
     }
 
     fn free(self) -> Result<()> {
@@ -103,7 +103,7 @@ export! {
     fn Grequest_start(
         query: Option<Query>, free: Option<Free>, cancel: Option<Cancel>, argument: *mut c_void, request: Ref<Handle>,
     ) {
-        let (instance, mut entry) = (instance()?, Entry::new(Request::NULL, None, Blame::default(), 0));
+        let (instance, mut entry) = (instance()?, Entry::new(Request::NULL, None, HandlerOwner::default(), 0));
         entry.operation.callbacks = Some(Callbacks { query, free, cancel, argument, completed: false, freed: false });
         entry.publish(request)?;
         let (queue, tag) = channel(request.get())?;
@@ -118,7 +118,7 @@ export! {
         // SAFETY: as above.
         let send = instance.engine(|engine| unsafe { engine.isend(queue, Buffer::EMPTY, Rank(0).into(), tag, Mode::Standard) })?;
         instance.wait(send)?;
-        instance.wait_for_any(&[marked.0]);
+        instance.first_finished(&[marked.0], true);
         end_if_over(request, marked)
     }
 }

@@ -12,18 +12,18 @@ use self::generalized::Callbacks;
 use crate::abi::*;
 use crate::arguments::{Array, Ref, Statuses};
 use crate::datatype::Described;
-use crate::errhandler::Blame;
+use crate::errhandler::HandlerOwner;
 use crate::export::export;
 use crate::failure::{Result, ensure, failure};
+use crate::fast_path;
 use crate::instance::instance;
-use crate::short;
 use crate::state::state;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Operation {
     /// The first gives the status. Only a sendrecv has a second, which is its send.
     parts: [Request; 2],
-    pub(crate) blame: Blame,
+    pub(crate) handler_owner: HandlerOwner,
     /// The queue's rank of the first of the ranks that it may receive from.
     first_source: u32,
     persistent: bool,
@@ -38,7 +38,7 @@ pub(crate) struct Entry {
 
 /// What a wait or a test finds.
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum RequestState {
     Inactive,
     Pending(Request),
     Finished,
@@ -46,15 +46,20 @@ enum Standing {
 
 /// Whether a finished request is completed, or only looked at.
 #[derive(Clone, Copy, PartialEq)]
-enum Taking {
+enum Access {
     Complete,
-    Look,
+    Peek,
 }
 
 impl Entry {
-    pub(crate) fn new(request: Request, data: Option<Described>, blame: Blame, first_source: u32) -> Self {
+    pub(crate) fn new(
+        request: Request,
+        data: Option<Described>,
+        handler_owner: HandlerOwner,
+        first_source: u32,
+    ) -> Self {
         let parts = [request, Request::NULL];
-        let operation = Operation { parts, blame, first_source, persistent: false, callbacks: None };
+        let operation = Operation { parts, handler_owner, first_source, persistent: false, callbacks: None };
         Self { operation, data: [data, None] }
     }
 
@@ -75,7 +80,7 @@ impl Entry {
 
     /// For a blocking call.
     pub(crate) fn wait(self, status: Statuses) -> Result<()> {
-        self.operation.report(status, Taking::Complete)
+        self.operation.write_result(status, Access::Complete)
     }
 
     /// Cancels it and waits it out, for a call that has failed already.
@@ -95,12 +100,29 @@ impl Entry {
 
 impl Operation {
     fn named(handle: Handle) -> Result<Self> {
-        match short::request(handle) {
-            Some(request) => Ok(Entry::new(request, None, short::blame(request), 0).operation),
+        match fast_path::request(handle) {
+            Some(request) => Ok(Entry::new(request, None, fast_path::handler_owner(request), 0).operation),
             None if handle == REQUEST_NULL => {
-                Ok(Entry::new(Request::NULL, None, Blame::default(), 0).persistent().operation)
+                Ok(Entry::new(Request::NULL, None, HandlerOwner::default(), 0).persistent().operation)
             }
             None => state(|state| state.requests.get(handle).map(|entry| entry.operation)),
+        }
+    }
+
+    /// The part of a request that a wait for it must look at next.
+    #[inline]
+    fn deciding_part(handle: Handle) -> Result<Request> {
+        match fast_path::request(handle) {
+            Some(request) => Ok(request),
+            None if handle == REQUEST_NULL => Ok(Request::NULL),
+            None => match Self::named(handle)? {
+                Self { parts: [only, Request::NULL], .. } => Ok(only),
+                both => Ok(if let RequestState::Pending(part) = both.request_state()? {
+                    part
+                } else {
+                    both.parts[0]
+                }),
+            },
         }
     }
 
@@ -115,55 +137,55 @@ impl Operation {
     }
 
     /// It makes no progress.
-    fn standing(&self) -> Result<Standing> {
+    fn request_state(&self) -> Result<RequestState> {
         Ok(instance()?.engine(|engine| match engine.is_active(self.parts[0]) {
             true => self
                 .parts()
                 .find(|&part| engine.peek(part).is_none())
-                .map_or(Standing::Finished, Standing::Pending),
-            false => Standing::Inactive,
+                .map_or(RequestState::Finished, RequestState::Pending),
+            false => RequestState::Inactive,
         }))
     }
 
-    /// Gives its status and its error. Completing waits for it; looking needs it finished.
-    fn report(&self, status: Statuses, taking: Taking) -> Result<()> {
+    /// Gives its status and its error. Completing waits for it; peeking needs it finished.
+    fn write_result(&self, status: Statuses, access: Access) -> Result<()> {
         let instance = instance()?;
-        if self.persistent && self.standing()? == Standing::Inactive {
+        if self.persistent && self.request_state()? == RequestState::Inactive {
             status.update(|status| *status = Status::EMPTY);
             return Ok(());
         }
-        let result = |part: Request| match taking {
-            Taking::Complete => instance.wait(part),
-            Taking::Look => instance.engine(|engine| engine.peek(part)).expect("it has finished"),
+        let result = |part: Request| match access {
+            Access::Complete => instance.wait(part),
+            Access::Peek => instance.engine(|engine| engine.peek(part)).expect("it has finished"),
         };
         let first = result(self.parts[0]);
         let second = self.parts().nth(1).map(result).transpose();
         match self.callbacks {
-            Some(callbacks) => first.map_err(Into::into).and_then(|_| callbacks.report(status, taking)),
-            None => status.report(first, self.first_source).and_then(|()| Ok(second.map(drop)?)),
+            Some(callbacks) => first.map_err(Into::into).and_then(|_| callbacks.write_result(status, access)),
+            None => status.write_result(first, self.first_source).and_then(|()| Ok(second.map(drop)?)),
         }
-        .map_err(|failure| failure.blaming(self.blame))
+        .map_err(|failure| failure.handled_by(self.handler_owner))
     }
 
     fn cancel(&self) -> Result<()> {
-        self.blaming(instance()?.engine(|engine| self.parts().try_for_each(|part| engine.cancel(part))))
+        self.handled_by(instance()?.engine(|engine| self.parts().try_for_each(|part| engine.cancel(part))))
     }
 
-    fn blaming(&self, result: pml::Result<()>) -> Result<()> {
-        result.map_err(|error| Box::<crate::failure::Failure>::from(error).blaming(self.blame))
+    fn handled_by(&self, result: pml::Result<()>) -> Result<()> {
+        result.map_err(|error| Box::<crate::failure::Failure>::from(error).handled_by(self.handler_owner))
     }
 }
 
-/// Reports on a request. Unless it is persistent, completing it frees it.
-fn conclude(handle: &mut Handle, status: Statuses, taking: Taking) -> Result<()> {
-    if taking == Taking::Complete
-        && let Some(result) = short::complete(handle, status)
+/// Writes a request's status. Unless it is persistent, completing it frees it.
+fn complete_or_peek(handle: &mut Handle, status: Statuses, access: Access) -> Result<()> {
+    if access == Access::Complete
+        && let Some(result) = fast_path::complete(handle, status)
     {
         return result;
     }
     let operation = Operation::named(*handle)?;
-    let result = operation.report(status, taking);
-    if taking == Taking::Complete && !operation.persistent {
+    let result = operation.write_result(status, access);
+    if access == Access::Complete && !operation.persistent {
         state(|state| state.requests.remove(std::mem::replace(handle, REQUEST_NULL)))?;
     }
     result
@@ -173,9 +195,11 @@ fn start(handles: &[Handle]) -> Result<()> {
     handles.iter().try_for_each(|&handle| {
         let operation = Operation::live(handle)?;
         if !operation.persistent {
-            return Err(failure!(ERR_REQUEST, "the request is not persistent").blaming(operation.blame));
+            return Err(
+                failure!(ERR_REQUEST, "the request is not persistent").handled_by(operation.handler_owner)
+            );
         }
-        operation.blaming(instance()?.engine(|engine| engine.start(operation.parts[0])))
+        operation.handled_by(instance()?.engine(|engine| engine.start(operation.parts[0])))
     })
 }
 
@@ -191,14 +215,14 @@ export! {
     fn Cancel(request: Ref<Handle>) {
         let operation = Operation::live(request.get())?;
         if let Some(callbacks) = operation.callbacks {
-            return callbacks.cancel(operation.standing()? == Standing::Finished);
+            return callbacks.cancel(operation.request_state()? == RequestState::Finished);
         }
         operation.cancel()
     }
 
     fn Request_free(request: Ref<Handle>) {
         let (handle, operation) = (request.get(), Operation::live(request.get())?);
-        match short::request(handle) {
+        match fast_path::request(handle) {
             Some(part) => instance()?.engine(|engine| engine.free(part))?,
             None if operation.callbacks.is_some() => generalized::free(handle)?,
             None => state(|state| state.requests.remove(handle))?.free()?,

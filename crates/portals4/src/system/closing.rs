@@ -5,7 +5,7 @@ use std::time::Instant;
 use portals4_sys::PML_IS_BULL;
 
 use super::resources::Resources;
-use super::{PATIENCE, System};
+use super::{System, TIMEOUT};
 use crate::{Criteria, EntryHandle, EventKind, Provider, Result, Search};
 
 impl System {
@@ -27,14 +27,14 @@ impl System {
                 // The library still has our memory, and may yet report to our queue. On Bull's, freeing
                 // would wait for ever, and any further progress, by any instance, could touch that memory.
                 if PML_IS_BULL {
-                    self.live().share.interface.wedge();
+                    self.live().share.interface.poison();
                 }
                 return std::mem::forget(self.live.take());
             }
 
             let live = self.live();
             if !live.resources.as_mut().is_some_and(Resources::free_portals) {
-                live.share.abandon_portals();
+                live.share.leak_portals();
             }
         }
         self.live = None;
@@ -47,11 +47,11 @@ impl System {
     /// Takes our entries and unexpected headers off the portals, so that they can be freed.
     fn vacate(&mut self) -> Result<()> {
         let start = Instant::now();
-        while !self.is_vacant() && start.elapsed() < PATIENCE {
+        while !self.is_vacant() && start.elapsed() < TIMEOUT {
             for portal in self.live().share.portals.clone() {
                 self.events.clear();
                 while self.events.iter().all(|event| event.kind != EventKind::NotFound)
-                    && start.elapsed() < PATIENCE
+                    && start.elapsed() < TIMEOUT
                 {
                     self.events.clear();
                     self.search(portal, Criteria::ALL, Search::Delete, 0)?;

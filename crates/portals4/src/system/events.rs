@@ -60,18 +60,19 @@ impl System {
     pub(super) fn pull_within(&mut self, patient: bool) -> Result<bool> {
         let Some(live) = self.live.as_mut().filter(|live| live.resources.is_some()) else { return Ok(false) };
         // Held, so that no other instance makes progress between a hello and its answer.
-        let mut guard = PML_IS_BULL.then(|| live.share.interface.greeter());
+        let mut guard = PML_IS_BULL.then(|| live.share.interface.handshake());
         live.share.interface.check_usable()?;
-        let greeter = guard.as_deref_mut().and_then(Option::as_mut);
+        let handshake = guard.as_deref_mut().and_then(Option::as_mut);
         // A library need fill in only the fields that an event's type has.
         let (mut raw, mut which) = (ptl_event_t::default(), 0);
         // SAFETY: the queues are ours, and the pointers are valid for the call.
         let code = unsafe {
             if patient {
-                let queues = [live.queue(), greeter.as_ref().map_or(live.queue(), |greeter| greeter.queue)];
+                let queues =
+                    [live.queue(), handshake.as_ref().map_or(live.queue(), |handshake| handshake.queue)];
                 live.library().PtlEQPoll(
                     queues.as_ptr(),
-                    1 + u32::from(greeter.is_some()),
+                    1 + u32::from(handshake.is_some()),
                     1,
                     &mut raw,
                     &mut which,
@@ -81,11 +82,11 @@ impl System {
             }
         };
         let ours = code != PML_OK || which == 0;
-        if let Some(greeter) = greeter {
+        if let Some(handshake) = handshake {
             if !ours {
-                greeter.handle(&raw)?;
+                handshake.handle(&raw)?;
             }
-            greeter.answer()?;
+            handshake.answer()?;
         }
         drop(guard);
         match code {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use portals4_sys::*;
 
-use super::greeter::Greeter;
+use super::handshake::Handshake;
 use super::library::{check, library};
 use crate::{Error, Limits, Portal, Result};
 
@@ -55,9 +55,9 @@ pub(super) struct Interface {
     pub(super) logical: bool,
     pub(super) address: Physical,
     pub(super) granted: ptl_ni_limits_t,
-    ledger: Mutex<Ledger>,
-    greeter: Mutex<Option<Greeter>>,
-    wedged: AtomicBool,
+    reservations: Mutex<Reservations>,
+    handshake: Mutex<Option<Handshake>>,
+    poisoned: AtomicBool,
 }
 
 // SAFETY: the specification makes every call thread-safe (§3.1), and a handle is only a name.
@@ -66,7 +66,7 @@ unsafe impl Send for Interface {}
 unsafe impl Sync for Interface {}
 
 /// What the instances have taken. Holding it also keeps the others from appending.
-pub(super) struct Ledger {
+pub(super) struct Reservations {
     free_entries: usize,
     free_headers: usize,
     portals: BTreeSet<u32>,
@@ -112,7 +112,7 @@ impl Interface {
             Error::Unavailable(format!("{error} on {which}; see interfaces and addressing in [portals4]"))
         })?;
 
-        let ledger = Ledger {
+        let reservations = Reservations {
             free_entries: granted.max_entries as usize,
             free_headers: granted.max_unexpected_headers as usize,
             portals: BTreeSet::new(),
@@ -125,9 +125,9 @@ impl Interface {
             logical,
             address: Physical::any(),
             granted,
-            ledger: Mutex::new(ledger),
-            greeter: Mutex::new(None),
-            wedged: AtomicBool::new(false),
+            reservations: Mutex::new(reservations),
+            handshake: Mutex::new(None),
+            poisoned: AtomicBool::new(false),
         };
         // SAFETY: the interface is open, and the call gives a physical id.
         unsafe {
@@ -138,24 +138,24 @@ impl Interface {
     }
 
     #[inline]
-    pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn reservations(&self) -> MutexGuard<'_, Reservations> {
+        self.reservations.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[inline]
-    pub(super) fn greeter(&self) -> MutexGuard<'_, Option<Greeter>> {
-        self.greeter.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn handshake(&self) -> MutexGuard<'_, Option<Handshake>> {
+        self.handshake.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Keeps every instance from letting the library make progress again.
-    pub(super) fn wedge(&self) {
-        let _nobody_is_polling = self.greeter();
-        self.wedged.store(true, Ordering::Relaxed);
+    pub(super) fn poison(&self) {
+        let _nobody_is_polling = self.handshake();
+        self.poisoned.store(true, Ordering::Relaxed);
     }
 
     #[inline]
     pub(super) fn check_usable(&self) -> Result<()> {
-        if self.wedged.load(Ordering::Relaxed) {
+        if self.poisoned.load(Ordering::Relaxed) {
             return Err(Error::Failed(
                 "another instance was dropped in mid-transfer, which leaves the interface unusable".into(),
             ));
@@ -171,8 +171,8 @@ impl Interface {
     /// Sets the rank map, unless it is set, and returns it. On Sandia's library this waits for the
     /// host's other ranks.
     pub(super) fn map(&self, ranks: &[Physical]) -> Result<Vec<Physical>> {
-        let mut ledger = self.ledger();
-        if ledger.map.is_empty() {
+        let mut reservations = self.reservations();
+        if reservations.map.is_empty() {
             if !ranks.contains(&self.address) {
                 return Err(Error::Unsupported(
                     "take peers without ourselves: with logical addressing, the first peers are the whole job",
@@ -181,9 +181,9 @@ impl Interface {
             let ids: Vec<ptl_process_t> = ranks.iter().map(|rank| rank.id()).collect();
             // SAFETY: the interface is open, and the ids are copied.
             check("PtlSetMap", unsafe { self.portals.PtlSetMap(self.handle, ids.len() as _, ids.as_ptr()) })?;
-            ledger.map = ranks.to_vec();
+            reservations.map = ranks.to_vec();
         }
-        Ok(ledger.map.clone())
+        Ok(reservations.map.clone())
     }
 }
 
@@ -223,23 +223,29 @@ impl Share {
             }
         };
 
-        let mut ledger = interface.ledger();
+        let mut reservations = interface.reservations();
         let limits = Limits {
-            entries: wishes.entries.min(ledger.free_entries).min(interface.granted.max_list_size as usize),
-            headers: wishes.headers.min(ledger.free_headers),
+            entries: wishes
+                .entries
+                .min(reservations.free_entries)
+                .min(interface.granted.max_list_size as usize),
+            headers: wishes.headers.min(reservations.free_headers),
             message: wishes.message.min(interface.granted.max_msg_size as usize),
         };
-        ledger.free_entries -= limits.entries;
-        ledger.free_headers -= limits.headers;
-        drop(ledger);
+        reservations.free_entries -= limits.entries;
+        reservations.free_headers -= limits.headers;
+        drop(reservations);
         Ok(Self { interface, limits, portals: Vec::new() })
     }
 
     /// Reserves the first `count` indexes from `first` on that no other instance has.
     pub(super) fn reserve_portals(&mut self, first: Portal, count: usize) -> Result<()> {
-        let (mut ledger, end) = (self.interface.ledger(), self.interface.last_portal());
-        self.portals =
-            (first.0..end).filter(|&index| ledger.portals.insert(index)).take(count).map(Portal).collect();
+        let (mut reservations, end) = (self.interface.reservations(), self.interface.last_portal());
+        self.portals = (first.0..end)
+            .filter(|&index| reservations.portals.insert(index))
+            .take(count)
+            .map(Portal)
+            .collect();
         if self.portals.len() < count {
             return Err(Error::Failed(format!(
                 "{count} free portals from index {} on do not fit a table of {end}",
@@ -250,16 +256,16 @@ impl Share {
     }
 
     /// Keeps the portals reserved for good, because the library would not free them.
-    pub(super) fn abandon_portals(&mut self) {
+    pub(super) fn leak_portals(&mut self) {
         self.portals.clear();
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        let mut ledger = self.interface.ledger();
-        ledger.free_entries += self.limits.entries;
-        ledger.free_headers += self.limits.headers;
-        ledger.portals.retain(|&index| !self.portals.contains(&Portal(index)));
+        let mut reservations = self.interface.reservations();
+        reservations.free_entries += self.limits.entries;
+        reservations.free_headers += self.limits.headers;
+        reservations.portals.retain(|&index| !self.portals.contains(&Portal(index)));
     }
 }

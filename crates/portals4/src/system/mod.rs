@@ -7,7 +7,7 @@
 mod closing;
 mod entries;
 mod events;
-mod greeter;
+mod handshake;
 mod interface;
 mod library;
 mod processes;
@@ -22,7 +22,7 @@ use portals4_sys::*;
 use rustc_hash::FxHashMap;
 
 use self::entries::Entries;
-use self::greeter::Greeter;
+use self::handshake::Handshake;
 use self::interface::{Physical, Share};
 use self::library::{VENDOR, check};
 use self::processes::Processes;
@@ -34,7 +34,7 @@ use crate::{
 };
 
 /// How long greeting waits for its answers, and closing for transfers that are under way.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What fits one packet of Bull's library. More than two at a time overflow the peer's socket, and
 /// each loss costs a timeout of at least 20 ms.
@@ -99,10 +99,13 @@ impl Live {
         let interface = &self.share.interface;
         let portals = self.share.portals.iter().copied().zip(self.unmatched.iter().copied());
         let resources = self.resources.insert(Resources::allocate(interface, portals, self.queue_size)?);
-        let mut greeter = interface.greeter();
-        if PML_IS_BULL && greeter.is_none() {
-            *greeter =
-                Some(Greeter::new(interface, Processes::new(interface.logical).id(None), resources.user_id)?);
+        let mut handshake = interface.handshake();
+        if PML_IS_BULL && handshake.is_none() {
+            *handshake = Some(Handshake::new(
+                interface,
+                Processes::new(interface.logical).id(None),
+                resources.user_id,
+            )?);
         }
         Ok(())
     }
@@ -228,7 +231,7 @@ unsafe impl Provider for System {
             addresses.into_iter().map(|address| self.processes.number(address)).collect()
         };
         if PML_IS_BULL {
-            self.greet(&processes)?;
+            self.shake_hands(&processes)?;
         }
         Ok(processes)
     }
@@ -256,7 +259,7 @@ unsafe impl Provider for System {
         let list = if list == List::Priority { PML_PRIORITY_LIST } else { PML_OVERFLOW_LIST };
         let (live, mut handle) = (self.live(), Default::default());
         let interface = &live.share.interface;
-        let no_unlink = interface.check_usable().map(|()| interface.ledger())?;
+        let no_unlink = interface.check_usable().map(|()| interface.reservations())?;
         // SAFETY: the caller's promise.
         match unsafe {
             interface.portals.PtlMEAppend(
@@ -283,7 +286,7 @@ unsafe impl Provider for System {
     fn unlink(&mut self, EntryHandle(user): EntryHandle) -> Result<Unlinked> {
         let interface = self.live().share.interface.clone();
         // While no instance appends, a handle that the queue does not show consumed is not reused.
-        let _no_append = interface.ledger();
+        let _no_append = interface.reservations();
         self.pull_until_empty()?;
         let Some(handle) = self.live().entries.handle(user) else { return Ok(Unlinked::InUse) };
         // SAFETY: the handle names our entry, or nothing.

@@ -8,7 +8,7 @@ use portals4_sys::*;
 
 use super::library::check;
 use super::resources::Descriptor;
-use super::{PATIENCE, System};
+use super::{System, TIMEOUT};
 use crate::{Event, EventKind, Get, Process, Put, Result, Sent};
 
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ impl System {
 
     /// Opens the connections now, while a starting job's ranks are all calling in. Later, a hello
     /// could arrive while the library waits inside another call, and go unanswered.
-    pub(super) fn greet(&mut self, processes: &[Process]) -> Result<()> {
+    pub(super) fn shake_hands(&mut self, processes: &[Process]) -> Result<()> {
         let start = Instant::now();
         self.held.extend(
             processes
@@ -58,7 +58,7 @@ impl System {
                 .map(|&process| (process, VecDeque::new()))
                 .collect::<Vec<_>>(),
         );
-        while !self.held.is_empty() && start.elapsed() < PATIENCE {
+        while !self.held.is_empty() && start.elapsed() < TIMEOUT {
             self.release_held()?;
             self.pull()?;
             std::thread::yield_now();
@@ -76,9 +76,9 @@ impl System {
                 .live()
                 .share
                 .interface
-                .greeter()
+                .handshake()
                 .as_mut()
-                .map_or(Ok(true), |greeter| greeter.is_safe(id))?
+                .map_or(Ok(true), |handshake| handshake.is_safe(id))?
             {
                 self.connected.resize(self.connected.len().max(target.index() + 1), false);
                 self.connected[target.index()] = true;

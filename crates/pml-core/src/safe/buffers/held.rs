@@ -13,7 +13,7 @@ use crate::{Error, Result, Status};
 ///
 /// `status` must be that of a successful receive into the buffer's last layout.
 #[inline(always)]
-pub(in crate::safe) unsafe fn settle<T: RecvBuffer + ?Sized>(
+pub(in crate::safe) unsafe fn commit_recv<T: RecvBuffer + ?Sized>(
     buffer: &mut T,
     status: Status,
 ) -> Result<Status> {
@@ -37,7 +37,7 @@ pub(in crate::safe) struct Held<T> {
     layout: Layout,
     owner: Owner<T>,
     describe: fn(&mut T) -> Result<Layout>,
-    settle: unsafe fn(&mut T, Status) -> Result<Status>,
+    commit_recv: unsafe fn(&mut T, Status) -> Result<Status>,
 }
 
 // SAFETY: it owns its `T` as a box does.
@@ -65,7 +65,7 @@ impl<T> Held<T> {
     where
         T: RecvBuffer,
     {
-        Self::new(buffer, T::MOVABLE, T::layout_mut, settle)
+        Self::new(buffer, T::MOVABLE, T::layout_mut, commit_recv)
     }
 
     #[inline(always)]
@@ -73,13 +73,13 @@ impl<T> Held<T> {
         buffer: T,
         movable: bool,
         describe: fn(&mut T) -> Result<Layout>,
-        settle: unsafe fn(&mut T, Status) -> Result<Status>,
+        commit_recv: unsafe fn(&mut T, Status) -> Result<Status>,
     ) -> Self {
         let owner = match movable {
             true => Owner::Here(MaybeUninit::new(buffer)),
             false => Owner::Boxed(NonNull::from(Box::leak(Box::new(buffer)))),
         };
-        Self { layout: Layout::contiguous(std::ptr::null_mut(), 0), owner, describe, settle }
+        Self { layout: Layout::contiguous(std::ptr::null_mut(), 0), owner, describe, commit_recv }
     }
 
     /// The memory for an operation, which is valid until the buffer is next used.
@@ -100,9 +100,9 @@ impl<T> Held<T> {
     ///
     /// It must be the result of the operation on the last memory described.
     #[inline(always)]
-    pub(in crate::safe) unsafe fn settle(&mut self, result: Result<Status>) -> Result<Status> {
+    pub(in crate::safe) unsafe fn commit_recv(&mut self, result: Result<Status>) -> Result<Status> {
         // SAFETY: the caller's promise.
-        unsafe { (self.settle)(self.get_mut(), result?) }
+        unsafe { (self.commit_recv)(self.get_mut(), result?) }
     }
 
     /// # Safety

@@ -5,7 +5,7 @@ mod plain;
 mod scattered;
 mod uninit;
 
-pub(super) use held::{Held, settle};
+pub(super) use held::{Held, commit_recv};
 pub use scattered::{Packed, Pieces, Strided};
 pub use uninit::{Uninit, UninitVec};
 

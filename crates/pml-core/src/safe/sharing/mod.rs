@@ -1,18 +1,14 @@
 //! Whether an instance's handles may cross threads, and what that takes.
 
-mod gate;
-mod local;
-#[cfg(test)]
-mod models;
-mod sync;
-mod watch;
+mod cell;
+pub(super) mod lock;
+pub(super) mod sync;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use self::gate::Gate;
-use self::local::Local;
-pub(super) use self::watch::{Order, Watch};
+use self::cell::EngineCell;
+use self::lock::EngineLock;
 
 /// Whether an instance's handles may cross threads: [`Unshared`] or [`Shared`]. This trait is sealed.
 pub trait Sharing: sealed::Cell {}
@@ -23,6 +19,7 @@ pub enum Unshared {}
 
 /// Any thread may use the instance and its handles, all at once (`MPI_THREAD_MULTIPLE`).
 #[derive(Debug)]
+#[doc(alias = "MPI_THREAD_MULTIPLE")]
 pub enum Shared {}
 
 impl Sharing for Unshared {}
@@ -40,10 +37,10 @@ mod sealed {
         fn same<T>(one: &Self::Of<T>, other: &Self::Of<T>) -> bool;
         #[doc(hidden)]
         fn with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> R;
-        /// Does `chore` now, and drops its result outside. If somebody is inside, even this thread, the
+        /// Does `work` now, and drops its result outside. If somebody is inside, even this thread, the
         /// next to enter does it first. It never waits.
         #[doc(hidden)]
-        fn leave<T, R>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) -> R + Send + 'static);
+        fn enter_or_defer<T, R>(cell: &Self::Of<T>, work: impl FnOnce(&mut T) -> R + Send + 'static);
         /// Whether another thread is waiting to get in.
         #[doc(hidden)]
         fn is_wanted<T>(cell: &Self::Of<T>) -> bool;
@@ -52,10 +49,10 @@ mod sealed {
 
 impl sealed::Cell for Unshared {
     const THREADS: bool = false;
-    type Of<T> = Rc<Local<T>>;
+    type Of<T> = Rc<EngineCell<T>>;
 
     fn new<T>(value: T) -> Self::Of<T> {
-        Rc::new(Local::new(value))
+        Rc::new(EngineCell::new(value))
     }
 
     fn same<T>(one: &Self::Of<T>, other: &Self::Of<T>) -> bool {
@@ -67,8 +64,8 @@ impl sealed::Cell for Unshared {
         cell.enter(action)
     }
 
-    fn leave<T, R>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) -> R + Send + 'static) {
-        cell.leave(chore);
+    fn enter_or_defer<T, R>(cell: &Self::Of<T>, work: impl FnOnce(&mut T) -> R + Send + 'static) {
+        cell.enter_or_defer(work);
     }
 
     #[inline(always)]
@@ -79,10 +76,10 @@ impl sealed::Cell for Unshared {
 
 impl sealed::Cell for Shared {
     const THREADS: bool = true;
-    type Of<T> = Arc<Gate<T>>;
+    type Of<T> = Arc<EngineLock<T>>;
 
     fn new<T>(value: T) -> Self::Of<T> {
-        Arc::new(Gate::new(value))
+        Arc::new(EngineLock::new(value))
     }
 
     fn same<T>(one: &Self::Of<T>, other: &Self::Of<T>) -> bool {
@@ -94,8 +91,8 @@ impl sealed::Cell for Shared {
         cell.enter(action)
     }
 
-    fn leave<T, R>(cell: &Self::Of<T>, chore: impl FnOnce(&mut T) -> R + Send + 'static) {
-        cell.leave(chore);
+    fn enter_or_defer<T, R>(cell: &Self::Of<T>, work: impl FnOnce(&mut T) -> R + Send + 'static) {
+        cell.enter_or_defer(work);
     }
 
     #[inline(always)]

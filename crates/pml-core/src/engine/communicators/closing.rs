@@ -1,0 +1,97 @@
+//! Closing a queue, which lasts for as long as its requests do.
+
+use super::{Stage, Traffic};
+use std::sync::Arc;
+
+use crate::backend::{Backend, Pattern, Token};
+use crate::engine::{Engine, Queue};
+use crate::slots::{Kind, State};
+use crate::{Report, Result};
+
+impl<B: Backend> Engine<B> {
+    /// Closes a communicator, here alone, and discards and reports the messages that wait in it.
+    ///
+    /// Its requests go on, persistent ones too, and its context stays in use until the last is
+    /// gone. What arrives meanwhile and is never received is in the report of `finalize`.
+    #[doc(alias = "MPI_Comm_free")]
+    pub fn close_queue(&mut self, queue: Queue) -> Result<Report> {
+        let report = self.close_and_hold(queue)?;
+        self.drop_queue_ref(queue.index);
+        Ok(report)
+    }
+
+    /// Closes a queue, and keeps it until [`release_queue`](Self::release_queue) as well.
+    pub(crate) fn close_and_hold(&mut self, queue: Queue) -> Result<Report> {
+        self.queue(queue)?;
+        self.poll();
+        self.alive()?;
+        let mut holders = 1;
+        let mut may_receive = false;
+        for request in self.slots.requests.select(|slot| slot.queue == queue.index) {
+            let slot = *self.slots.requests.slot(request.token());
+            let extra = self.extra(request.token());
+            extra.holds_queue = slot.state != State::Done || extra.persistent.is_some();
+            may_receive |= slot.kind == Kind::Recv && extra.persistent.is_some();
+            holders += usize::from(extra.holds_queue);
+        }
+        let state = &mut self.queues.states[queue.index as usize];
+        state.generation = state.generation.closed();
+        state.stage = Stage::Closing(holders);
+        // A persistent receive may yet be started for one of the waiting messages.
+        if may_receive { Ok(Report::default()) } else { self.purge(queue.index) }
+    }
+
+    /// A held queue's messages sent less messages taken, once no request is left on it and what
+    /// waits in it is purged. The sum over its members is what is still on its way.
+    pub(crate) fn final_balance(&mut self, queue: Queue) -> Result<Option<i64>> {
+        if self.queues.states[queue.index as usize].stage != Stage::Closing(1) {
+            return Ok(None);
+        }
+        let late = self.purge(queue.index)?;
+        self.discarded.absorb(late);
+        let Traffic { sent, taken, .. } = *self.queues.traffic(queue.index);
+        Ok(Some(sent - taken))
+    }
+
+    /// Keeps a closing queue for the sake of one more request.
+    pub(in crate::engine) fn add_queue_ref(&mut self, token: Token) {
+        self.extra(token).holds_queue = true;
+        if let Stage::Closing(holders) =
+            &mut self.queues.states[self.slots.requests.slot(token).queue as usize].stage
+        {
+            *holders += 1;
+        }
+    }
+
+    pub(crate) fn release_queue(&mut self, queue: Queue) {
+        self.drop_queue_ref(queue.index);
+    }
+
+    pub(in crate::engine) fn drop_queue_ref(&mut self, index: u32) {
+        let Stage::Closing(holders) = &mut self.queues.states[index as usize].stage else { return };
+        *holders -= 1;
+        if *holders == 0 {
+            // Should the fabric fail here, its next progress says so.
+            let late = self.purge(index).unwrap_or_default();
+            self.discarded.absorb(late);
+            let state = &mut self.queues.states[index as usize];
+            (state.stage, state.peers, state.fast_peers) = (Stage::Free, Arc::default(), Arc::default());
+            self.slots.credits.set_members(index, Arc::default());
+            self.queues.past = self.queues.past.and(std::mem::take(&mut state.traffic));
+            self.queues.by_context.remove(&state.incoming.context());
+            self.queues.free.push(index);
+        }
+    }
+
+    fn purge(&mut self, index: u32) -> Result<Report> {
+        match &self.queues.states[index as usize] {
+            state if state.sealed => Ok(Report::default()),
+            state => self.discard_all(index, Pattern::all_of(state.incoming.context())),
+        }
+    }
+
+    /// Stops purging a queue.
+    pub(crate) fn seal(&mut self, queue: Queue) {
+        self.queues.states[queue.index as usize].sealed = true;
+    }
+}

@@ -1,0 +1,349 @@
+//! Communicators as message queues: a context, our rank in it, and a table of peers.
+
+pub(super) mod address;
+mod closing;
+pub(super) mod peers;
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use crate::backend::{Backend, MatchBits, Pattern, Peer};
+use crate::bits::{ANY_TAG, MAX_CONTEXT, MAX_TAG};
+use crate::engine::Engine;
+use crate::error::boxed;
+use crate::slots::Account;
+use crate::{Context, Dest, Error, Limits, Rank, Result, Source, Tag, TagFilter};
+
+/// The name of an open communicator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias("communicator", "MPI_Comm"))]
+pub struct Queue {
+    pub(super) index: u32,
+    generation: Generation,
+}
+
+/// It is odd while the queue is open. So no handle, not even another engine's, names a closed queue.
+/// It is never zero, so an `Option<Queue>` in an embedder's table is one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Generation(NonZeroU32);
+
+impl Generation {
+    const FIRST: Self = Self(NonZeroU32::MIN);
+
+    fn closed(self) -> Self {
+        Self(NonZeroU32::new(self.0.get().wrapping_add(1) & !1).unwrap_or(Self::FIRST.0.saturating_add(1)))
+    }
+
+    fn reopened(self) -> Self {
+        Self(self.0 | 1)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Open,
+    /// Closed, and kept for the sake of this many requests and other holders.
+    Closing(usize),
+    Free,
+}
+
+pub(super) struct QueueState {
+    generation: Generation,
+    stage: Stage,
+    /// Whether all of this communicator's messages are accounted for. Any others are for the next on its context.
+    sealed: bool,
+    /// The context alone, and with our rank as the source.
+    incoming: MatchBits,
+    outgoing: MatchBits,
+    internal: bool,
+    /// The instance's limit, which does not bind an internal queue.
+    max_tag: Tag,
+    peers: Arc<[Peer]>,
+    /// The same, for the fast path, which charges credits and looks for no death. So it has none if
+    /// the queue is internal, once a member has died, and while a message is set aside.
+    fast_peers: Arc<[Peer]>,
+    first_dead: Option<Rank>,
+    pub(super) traffic: Traffic,
+}
+
+/// What has been started on a queue, less what was cancelled or has failed.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(super) struct Traffic {
+    pub(super) sent: i64,
+    /// Messages that receives and claims have taken, or are waiting to.
+    pub(super) taken: i64,
+    /// Not beside `sent`, or the two additions become six vector instructions.
+    pub(super) bytes_sent: u64,
+}
+
+impl Traffic {
+    #[inline(always)]
+    pub(super) fn count_send(&mut self, len: usize) {
+        self.sent += 1;
+        self.bytes_sent = self.bytes_sent.wrapping_add(len as u64);
+    }
+
+    fn and(self, other: Self) -> Self {
+        let bytes_sent = self.bytes_sent.wrapping_add(other.bytes_sent);
+        Self { sent: self.sent + other.sent, bytes_sent, taken: self.taken + other.taken }
+    }
+}
+
+/// A checked destination.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    pub(super) peer: Peer,
+    pub(super) bits: MatchBits,
+    pub(super) account: Account,
+}
+
+impl QueueState {
+    /// The route of a send that can take the fast path.
+    #[inline(always)]
+    pub(super) fn fast_route(&self, dest: Dest, tag: Tag) -> Option<Route> {
+        let Dest::Rank(rank) = dest else { return None };
+        let peer = *self.fast_peers.get(rank.0 as usize).filter(|_| tag <= self.max_tag)?;
+        Some(Route { peer, bits: self.outgoing.with_tag(tag), account: Account::new(peer, false) })
+    }
+
+    /// The same for a receive.
+    #[inline(always)]
+    pub(super) fn fast_pattern(&self, source: Source, tag: TagFilter) -> Option<(Pattern, Account)> {
+        let pattern = self.tagged(tag)?;
+        match source {
+            Source::Rank(rank) => {
+                let account = Account::new(*self.fast_peers.get(rank.0 as usize)?, false);
+                Some((pattern.for_source(rank), account))
+            }
+            Source::Any if !self.fast_peers.is_empty() => Some((pattern.for_any_source(), Account::NONE)),
+            Source::Any | Source::Null => None,
+        }
+    }
+
+    /// `None` if the tag is too large.
+    #[inline(always)]
+    fn tagged(&self, tag: TagFilter) -> Option<Pattern> {
+        match tag {
+            TagFilter::Tag(tag) => {
+                (tag <= self.max_tag).then(|| Pattern { bits: self.incoming.with_tag(tag), ignore: 0 })
+            }
+            TagFilter::Any => Some(Pattern { bits: self.incoming, ignore: ANY_TAG }),
+        }
+    }
+
+    /// `None` is the null process.
+    #[inline(always)]
+    pub(super) fn route(&self, dest: Dest, tag: Tag) -> Result<Option<Route>, Box<Error>> {
+        self.check(tag)?;
+        match dest {
+            Dest::Rank(rank) => {
+                let peer = self.peer(rank)?;
+                Ok(Some(Route {
+                    peer,
+                    bits: self.outgoing.with_tag(tag),
+                    account: Account::new(peer, self.internal),
+                }))
+            }
+            Dest::Null => Ok(None),
+        }
+    }
+
+    /// `None` is the null process.
+    #[inline(always)]
+    pub(super) fn pattern(&self, source: Source, tag: TagFilter) -> Result<Option<Pattern>, Box<Error>> {
+        if let TagFilter::Tag(tag) = tag {
+            self.check(tag)?;
+        }
+        let pattern = self.tagged(tag);
+        Ok(match source {
+            Source::Rank(rank) => self.peer(rank).map(|_| pattern.map(|pattern| pattern.for_source(rank)))?,
+            Source::Any => pattern.map(Pattern::for_any_source),
+            Source::Null => None,
+        })
+    }
+
+    #[inline(always)]
+    fn peer(&self, rank: Rank) -> Result<Peer, Box<Error>> {
+        match self.peers.get(rank.0 as usize) {
+            Some(&peer) => Ok(peer),
+            None => Err(boxed(move || Error::InvalidRank { rank, size: self.peers.len() as u32 })),
+        }
+    }
+
+    #[inline(always)]
+    fn check(&self, tag: Tag) -> Result<(), Box<Error>> {
+        if tag <= self.max_tag { Ok(()) } else { Err(boxed(move || Error::InvalidTag(tag))) }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queues {
+    states: Vec<QueueState>,
+    free: Vec<u32>,
+    by_context: HashMap<Context, u32>,
+    /// Of the queues that are gone, and of requests on none.
+    past: Traffic,
+    /// The internal contexts that have had a dead member. They are never used again, though their queues may go.
+    pub(super) failed_contexts: Vec<Context>,
+}
+
+impl Queues {
+    /// Every peer of every queue that is open or closing.
+    pub(super) fn members(&self) -> impl Iterator<Item = Peer> {
+        self.states.iter().flat_map(|state| state.peers.iter().copied())
+    }
+
+    /// The traffic of the queue that a request is on.
+    pub(super) fn traffic(&mut self, index: u32) -> &mut Traffic {
+        self.states.get_mut(index as usize).map_or(&mut self.past, |state| &mut state.traffic)
+    }
+
+    pub(super) fn all_traffic(&self) -> Traffic {
+        self.states.iter().map(|state| state.traffic).fold(self.past, Traffic::and)
+    }
+
+    /// The context, our rank and the peers of each queue that is open or closing, by index.
+    pub(super) fn list(&self) -> impl Iterator<Item = (u32, Context, Rank, &Arc<[Peer]>)> {
+        let live = (0..).zip(&self.states).filter(|(_, state)| state.stage != Stage::Free);
+        live.map(|(index, state)| (index, state.incoming.context(), state.outgoing.source(), &state.peers))
+    }
+
+    /// A queue's members. There are none for `NO_QUEUE`.
+    pub(super) fn peers(&self, index: u32) -> &[Peer] {
+        self.states.get(index as usize).map_or(&[], |state| &state.peers)
+    }
+
+    pub(super) fn rank_of(&self, index: u32, peer: Peer) -> Option<Rank> {
+        self.peers(index).iter().position(|&member| member == peer).map(|rank| Rank(rank as u32))
+    }
+
+    /// Notes a dead peer in each of its queues, and takes those off the fast path.
+    pub(super) fn mark_member_failed(&mut self, peer: Peer) {
+        for index in 0..self.states.len() {
+            if let Some(rank) = self.rank_of(index as u32, peer) {
+                let state = &mut self.states[index];
+                state.fast_peers = Arc::default();
+                self.failed_contexts
+                    .extend((state.internal && state.first_dead.is_none()).then(|| state.incoming.context()));
+                state.first_dead.get_or_insert(rank);
+            }
+        }
+    }
+
+    pub(super) fn disable_fast_path(&mut self, index: u32) {
+        self.states[index as usize].fast_peers = Arc::default();
+    }
+
+    /// Puts back those that [`disable_fast_path`](Self::disable_fast_path) took off it.
+    pub(super) fn enable_fast_paths(&mut self) {
+        for state in self.states.iter_mut().filter(|state| !state.internal && state.first_dead.is_none()) {
+            state.fast_peers = state.peers.clone();
+        }
+    }
+
+    pub(super) fn first_dead(&self, index: u32) -> Option<Rank> {
+        self.states.get(index as usize)?.first_dead
+    }
+
+    /// A collective that lacks one member can never finish, whoever it waits for here. So any death
+    /// fails every receive and every new send on an internal queue.
+    pub(super) fn collective_failure(&self, index: u32) -> Option<Rank> {
+        self.first_dead(index).filter(|_| self.states[index as usize].internal)
+    }
+
+    /// The state behind a handle that is not stale.
+    #[inline(always)]
+    pub(super) fn open(&mut self, queue: Queue) -> Option<&mut QueueState> {
+        self.states.get_mut(queue.index as usize).filter(|state| state.generation == queue.generation)
+    }
+
+    /// Makes every handle stale.
+    pub(super) fn invalidate(&mut self) {
+        for state in &mut self.states {
+            state.generation = state.generation.closed();
+        }
+    }
+}
+
+impl<B: Backend> Engine<B> {
+    /// Opens a communicator on `context`, here alone: choosing an id that its members agree on is
+    /// the caller's job. We send as `rank`, and rank `i` is `peers[i]`. For an intercommunicator,
+    /// `peers` is the remote group.
+    ///
+    /// Messages that arrived for `context` before it was opened are waiting in it.
+    pub fn open_queue(
+        &mut self,
+        context: Context,
+        rank: Rank,
+        peers: impl Into<Arc<[Peer]>>,
+    ) -> Result<Queue> {
+        if context.0 > MAX_CONTEXT {
+            return Err(Error::InvalidContext(context));
+        }
+        self.open_any_queue(context, rank, peers.into())
+    }
+
+    /// Also opens internal contexts.
+    pub(crate) fn open_any_queue(
+        &mut self,
+        context: Context,
+        rank: Rank,
+        peers: Arc<[Peer]>,
+    ) -> Result<Queue> {
+        self.alive()?;
+        let highest = rank.max(Rank(u32::try_from(peers.len().saturating_sub(1)).unwrap_or(u32::MAX)));
+        let Limits { max_tag, max_rank, max_context, .. } = self.limits;
+        if highest > max_rank {
+            return Err(Error::InvalidRank { rank: highest, size: max_rank.0 + 1 });
+        }
+        if context.public() > max_context {
+            return Err(Error::InvalidContext(context.public()));
+        }
+        if self.uses_context(context) {
+            return Err(Error::ContextInUse(context));
+        }
+        self.peers.check(&peers)?;
+
+        let first_dead = peers.iter().position(|&peer| self.is_dead(peer)).map(|rank| Rank(rank as u32));
+        let queues = &mut self.queues;
+        let incoming = MatchBits::of(context);
+        let outgoing = incoming.with_source(rank);
+        let state = |generation: Generation| QueueState {
+            generation,
+            stage: Stage::Open,
+            sealed: false,
+            incoming,
+            outgoing,
+            internal: context.is_internal(),
+            max_tag: if context.is_internal() { Tag(MAX_TAG) } else { max_tag },
+            peers: peers.clone(),
+            fast_peers: if first_dead.is_none() && !context.is_internal() {
+                peers.clone()
+            } else {
+                Arc::default()
+            },
+            first_dead,
+            traffic: Traffic::default(),
+        };
+        let index = queues.free.pop().unwrap_or(queues.states.len() as u32);
+        match queues.states.get_mut(index as usize) {
+            Some(old) => *old = state(old.generation.reopened()),
+            None => queues.states.push(state(Generation::FIRST)),
+        }
+        queues.by_context.insert(context, index);
+        queues.failed_contexts.extend((context.is_internal() && first_dead.is_some()).then_some(context));
+        self.slots.credits.set_members(index, peers);
+        Ok(Queue { index, generation: queues.states[index as usize].generation })
+    }
+
+    pub(crate) fn uses_context(&self, context: Context) -> bool {
+        self.queues.by_context.contains_key(&context)
+    }
+
+    #[inline(always)]
+    pub(super) fn queue(&mut self, queue: Queue) -> Result<&mut QueueState, Box<Error>> {
+        self.queues.open(queue).ok_or_else(|| boxed(|| self.ended.clone().unwrap_or(Error::Closed)))
+    }
+}

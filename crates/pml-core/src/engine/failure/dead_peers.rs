@@ -1,0 +1,185 @@
+//! Marking a peer as failed, and failing what waits for it.
+
+use crate::backend::{Backend, Envelope, Pattern, Token};
+use crate::engine::communicators::Route;
+use crate::engine::failure::pidfd::Detector;
+use crate::engine::flow_control::credit_return_bits;
+use crate::engine::{Awaited, Engine, Queue, Request};
+use crate::slots::{Account, Kind, NO_QUEUE, State};
+use crate::{Error, Peer, Rank, Result, Source};
+
+impl<B: Backend> Engine<B> {
+    /// Whether `peer` is known to have died. Deaths are noticed in calls that make progress.
+    pub fn is_dead(&self, peer: Peer) -> bool {
+        self.peers.is_dead(peer)
+    }
+
+    pub(crate) fn expect_deaths(&mut self) {
+        self.failures.are_survived = true;
+    }
+
+    pub(in crate::engine) fn mark_failed(&mut self, peer: Peer) -> Result<()> {
+        let was_watched = !matches!(
+            std::mem::replace(&mut self.failures.detectors[peer.index()], Detector::Needless),
+            Detector::Needless
+        );
+        self.failures.neighbours.retain(|&(neighbours, _)| neighbours != peer);
+        if self.ended.is_some() || self.is_dead(peer) || !(was_watched || self.peers.has(peer)) {
+            return Ok(());
+        }
+        self.backend.abandon(peer)?;
+        if !self.peers.has(peer) {
+            return Ok(());
+        }
+        // Once all have sent their last messages, a peer that leaves looks just the same.
+        if !self.failures.is_finalizing {
+            tracing::warn!(target: "pml::died", "{}", Error::PeerDied(peer));
+        }
+        self.stop_awaiting_acks(peer);
+        self.peers.mark_failed(peer);
+        self.failures.count += 1;
+        self.queues.mark_member_failed(peer);
+        // Its last messages go to their receives first.
+        self.poll();
+        self.alive()?;
+        for request in
+            self.slots.requests.select(|slot| slot.state == State::Pending && slot.kind == Kind::Recv)
+        {
+            if self.request_failure(request.token()).is_some() {
+                self.backend.cancel_recv(request.token())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Releases the living senders of the collectives that have failed here.
+    pub(super) fn discard_failed_collectives(&mut self) -> Result<()> {
+        for context in self.queues.failed_contexts.clone() {
+            while self.ended.is_none()
+                && let Some(Envelope { bits, .. }) = self.backend.probe(Pattern::all_of(context))?
+            {
+                if bits == credit_return_bits() {
+                    self.receive_credit_returns();
+                } else {
+                    self.discard_all(NO_QUEUE, Pattern { bits, ignore: 0 })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The error of a request that a death has made impossible.
+    pub(in crate::engine) fn request_failure(&mut self, token: Token) -> Option<Error> {
+        let slot = *self.slots.requests.slot(token);
+        match slot.account.peer().filter(|&peer| self.is_dead(peer)) {
+            Some(peer) => Some(self.peer_failure_error(slot.queue, peer)),
+            None if slot.kind == Kind::Recv => {
+                self.queues.collective_failure(slot.queue).map(Error::RankDied)
+            }
+            None => None,
+        }
+    }
+
+    /// Names a dead peer as the caller knows it.
+    pub(in crate::engine) fn peer_failure_error(&self, queue: u32, peer: Peer) -> Error {
+        self.queues.rank_of(queue, peer).map_or(Error::PeerDied(peer), Error::RankDied)
+    }
+
+    /// Names the rank in a send's error. The fabric may have been first to find its receiver dead.
+    #[cold]
+    pub(in crate::engine) fn name_failed_peer(&mut self, queue: u32, error: Error) -> Error {
+        let Error::PeerDied(peer) = error else { return error };
+        if !self.is_dead(peer) {
+            self.slots.dead_peers.push(peer);
+        }
+        self.peer_failure_error(queue, peer)
+    }
+
+    pub(in crate::engine) fn check_destination(&self, queue: u32, route: Route) -> Result<()> {
+        if self.is_dead(route.peer) {
+            return Err(Error::PeerDied(route.peer));
+        }
+        self.queues.collective_failure(queue).map_or(Ok(()), |rank| Err(Error::RankDied(rank)))
+    }
+
+    /// Fails unless a receive or a probe with this pattern may yet get a message.
+    #[inline]
+    pub(in crate::engine) fn check_source(&mut self, queue: u32, pattern: Pattern) -> Result<()> {
+        if self.failures.any() { self.check_source_slow(queue, pattern) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn check_source_slow(&mut self, queue: u32, pattern: Pattern) -> Result<()> {
+        if let Some(rank) = self.queues.collective_failure(queue) {
+            return Err(Error::RankDied(rank));
+        }
+        let named = self.slots.credits.named(queue, pattern).peer();
+        if named.is_some_and(|peer| self.is_dead(peer)) && self.backend.probe(pattern)?.is_none() {
+            return Err(Error::RankDied(pattern.bits.source()));
+        }
+        Ok(())
+    }
+
+    /// The first other member of a queue that is not known to be dead.
+    pub(super) fn first_living(&self, queue: u32) -> Option<Peer> {
+        self.queues
+            .peers(queue)
+            .iter()
+            .copied()
+            .find(|&peer| Some(peer) != self.peers.ours && !self.is_dead(peer))
+    }
+
+    /// A dead rank of a queue on which nobody but this rank could still send.
+    fn without_living_sender(&self, queue: u32) -> Option<Rank> {
+        self.queues.first_dead(queue).filter(|_| self.first_living(queue).is_none())
+    }
+
+    /// Has the fabric watch the peer for whose message a probe has looked in vain.
+    #[inline]
+    pub(in crate::engine) fn note_miss(&mut self, queue: u32, pattern: Pattern) {
+        if self.failures.relies_on_fabric {
+            let named = self.slots.credits.named(queue, pattern).peer();
+            self.failures.probed.extend(named.or_else(|| self.first_living(queue)));
+        }
+    }
+
+    /// Fails a blocking probe that has found nothing, and never will.
+    #[inline]
+    pub(in crate::engine) fn check_probe(&mut self, queue: Queue, source: Source) -> Result<()> {
+        match source {
+            Source::Any if self.failures.any() => {
+                self.without_living_sender(queue.index).map_or(Ok(()), |rank| Err(Error::RankDied(rank)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails the wildcard receives that a waiter waits for, if every other sender is dead. Only a wait can tell: until then,
+    /// this rank might send the message itself.
+    #[inline]
+    pub(crate) fn fail_hopeless_wildcards(&mut self, awaited: impl FnOnce() -> Awaited) {
+        if self.failures.any() {
+            match awaited() {
+                Awaited::Request(request) => self.fail_if_hopeless(request),
+                Awaited::AnyOf(requests) => {
+                    requests.into_iter().for_each(|request| self.fail_if_hopeless(request))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    #[cold]
+    fn fail_if_hopeless(&mut self, request: Request) {
+        if self.is_pending(request)
+            && let slot = *self.slots.requests.slot(request.token())
+            && (slot.kind, slot.account) == (Kind::Recv, Account::NONE)
+            && let Some(rank) = self.without_living_sender(slot.queue)
+        {
+            self.extra(request.token()).hopeless = Some(rank);
+            if let Err(error) = self.backend.cancel_recv(request.token()) {
+                self.fail(error);
+            }
+        }
+    }
+}

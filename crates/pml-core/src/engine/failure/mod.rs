@@ -1,0 +1,64 @@
+//! Failures: [detecting](detection) that a peer has died, failing [what waits for it](dead_peers), and
+//! [ending the engine](shutdown) when the fabric itself fails.
+//!
+//! The fast path knows nothing of this. Calls that make progress look at the clock, and a queue with a dead member
+//! sends all its operations down the slow path, where they are checked.
+
+mod dead_peers;
+mod detection;
+pub(super) mod liveness;
+pub(super) mod pidfd;
+mod shutdown;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+
+use crate::Peer;
+use crate::engine::Request;
+use crate::engine::failure::liveness::LivenessSocket;
+use crate::engine::failure::pidfd::Detector;
+
+#[derive(Default)]
+pub(super) struct Failures {
+    /// By peer.
+    pub(super) detectors: Vec<Detector>,
+    /// Until the engine ends. The neighbours that have one too, and their names, are checked in rotation.
+    pub(super) liveness: Option<LivenessSocket>,
+    pub(super) neighbours: VecDeque<(Peer, u64)>,
+    /// Whether any detector is the fabric's.
+    pub(super) relies_on_fabric: bool,
+    /// The peers that probes have looked for since the last check.
+    probed: FxHashSet<Peer>,
+    pub(super) count: u64,
+    next_check: Duration,
+    /// The operations with dead peers that were pending in the last check, and since when.
+    overdue: Vec<(Request, Duration)>,
+    /// Removed peers, in order, are watched until their disconnect has finished.
+    pub(super) disconnecting: Vec<(Request, Vec<Peer>)>,
+    /// Whether the job outlives its ranks, so that a collective must hear of any member's death.
+    pub(super) are_survived: bool,
+    /// Whether we have sent our peers the last messages of `finalize`.
+    pub(super) is_finalizing: bool,
+}
+
+impl Failures {
+    pub(super) fn new(liveness: Option<LivenessSocket>) -> Self {
+        Self { liveness, ..Self::default() }
+    }
+
+    /// Those of the next `most` neighbours whose engines have ended.
+    pub(super) fn ended_neighbours(&mut self, most: usize) -> Vec<Peer> {
+        let count = most.min(self.neighbours.len());
+        let is_missed = |name: u64| self.liveness.as_ref().is_some_and(|liveness| liveness.has_ended(name));
+        let next = self.neighbours.range(..count);
+        let ended_neighbours = next.filter(|&&(_, name)| is_missed(name)).map(|&(peer, _)| peer).collect();
+        self.neighbours.rotate_left(count);
+        ended_neighbours
+    }
+    #[inline]
+    pub(super) fn any(&self) -> bool {
+        self.count > 0
+    }
+}

@@ -1,0 +1,200 @@
+//! Probes, and the messages that matched probes take.
+
+use crate::backend::{Backend, Buffer, Claim, Envelope, Pattern, RecvOp};
+use crate::engine::requests::Owner;
+use crate::engine::{Awaited, Driver, Engine, Queue, Request};
+use crate::slots::{Kind, State};
+use crate::{Error, Report, Result, Source, Status, TagFilter, Unreceived};
+
+/// A message that a matched probe took. Only this handle can receive it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[doc(alias = "MPI_Message")]
+pub struct Message(pub(in crate::engine) Request);
+
+impl Message {
+    /// The null process's message (`MPI_MESSAGE_NO_PROC`).
+    pub const NULL: Self = Self(Request::NULL);
+}
+
+impl<B: Backend> Engine<B> {
+    /// Makes progress, and reports the message that this receive would get, if one has arrived.
+    #[doc(alias = "MPI_Iprobe")]
+    pub fn iprobe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<Option<Status>> {
+        self.try_once(|engine| engine.probe_now(queue, source, tag).transpose()).transpose()
+    }
+
+    /// Waits for the message that this receive would get, and leaves it where it is.
+    #[doc(alias = "MPI_Probe")]
+    pub fn probe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<Status> {
+        self.block(|| Awaited::Message(queue, source, tag), |engine| engine.try_probe(queue, source, tag))
+    }
+
+    /// Makes progress, and takes the message that this receive would get, if one has arrived.
+    #[doc(alias = "MPI_Improbe")]
+    pub fn improbe(
+        &mut self,
+        queue: Queue,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Option<(Message, Status)>> {
+        self.try_once(|engine| engine.mprobe_now(queue, source, tag).transpose()).transpose()
+    }
+
+    /// Waits for the message that this receive would get, and takes it.
+    #[doc(alias = "MPI_Mprobe")]
+    pub fn mprobe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<(Message, Status)> {
+        self.block(|| Awaited::Message(queue, source, tag), |engine| engine.try_mprobe(queue, source, tag))
+    }
+
+    /// One try of a blocking probe.
+    pub(crate) fn try_probe(
+        &mut self,
+        queue: Queue,
+        source: Source,
+        tag: TagFilter,
+    ) -> Option<Result<Status>> {
+        self.probe_now(queue, source, tag)
+            .transpose()
+            .or_else(|| self.check_probe(queue, source).err().map(Err))
+    }
+
+    /// One try of a blocking matched probe.
+    pub(crate) fn try_mprobe(
+        &mut self,
+        queue: Queue,
+        source: Source,
+        tag: TagFilter,
+    ) -> Option<Result<(Message, Status)>> {
+        self.mprobe_now(queue, source, tag)
+            .transpose()
+            .or_else(|| self.check_probe(queue, source).err().map(Err))
+    }
+
+    /// Receives a message that a matched probe took.
+    ///
+    /// # Safety
+    ///
+    /// As for [`recv`](Self::recv).
+    #[doc(alias = "MPI_Mrecv")]
+    pub unsafe fn mrecv(&mut self, message: Message, buffer: Buffer) -> Result<Status> {
+        // SAFETY: the receive has finished before this returns.
+        let request = unsafe { self.imrecv(message, buffer)? };
+        self.finish_blocking(request)
+    }
+
+    /// Starts to receive a message that a matched probe took. This cannot be cancelled.
+    ///
+    /// # Safety
+    ///
+    /// As for [`irecv`](Self::irecv).
+    #[doc(alias = "MPI_Imrecv")]
+    pub unsafe fn imrecv(&mut self, message: Message, buffer: Buffer) -> Result<Request> {
+        if message == Message::NULL {
+            return Ok(self.slots.requests.take_done(Status::NULL));
+        }
+        self.alive()?;
+        let (Message(request), token) = (message, message.0.token());
+        self.request_state(request)?;
+        let claim = self.extra(token).claim.take().ok_or(Error::StaleHandle)?;
+        let slot = self.slots.requests.slot(token);
+        (slot.state, slot.capacity) = (State::Pending, buffer.len());
+        // SAFETY: the caller's promise, and the claim has just left its slot.
+        let posted = unsafe { self.backend.recv_claimed(claim, RecvOp { buffer, token }) };
+        posted.map(|()| request).inspect_err(|_| self.release(token))
+    }
+
+    /// Throws away a message that a matched probe took, which releases its sender.
+    pub fn discard(&mut self, message: Message) -> Result<()> {
+        let status = self.drop_message(message)?;
+        self.discards += u64::from(Unreceived::of(status).is_some_and(|lost| !lost.context.is_internal()));
+        Ok(())
+    }
+
+    /// The same, without counting it as lost.
+    pub(super) fn drop_message(&mut self, message: Message) -> Result<Status> {
+        // SAFETY: an empty buffer is never touched.
+        let request = unsafe { self.imrecv(message, Buffer::EMPTY)? };
+        // Of course it does not fit, and that is no error here.
+        let slot = self.slots.requests.slot(request.token());
+        slot.capacity = usize::MAX;
+        let status = slot.status;
+        self.set_owner(request, Owner::Nobody).map(|()| status)
+    }
+
+    /// Notes a message that the program meant to receive, and that has to be discarded.
+    pub(crate) fn report_lost(&mut self, status: Status, reason: &Error) {
+        tracing::warn!(target: "pml::unreceived", "a message is lost ({status}), because {reason}");
+        self.discarded.add(status);
+    }
+
+    /// Throws away every waiting message that `pattern` accepts.
+    pub(in crate::engine) fn discard_all(&mut self, queue: u32, pattern: Pattern) -> Result<Report> {
+        self.alive()?;
+        let mut report = Report::default();
+        while let Some((message, status)) = self.claim_matching(queue, pattern)? {
+            report.add(status);
+            self.discard(message)?;
+        }
+        Ok(report)
+    }
+
+    /// A probe without progress.
+    pub(crate) fn probe_now(
+        &mut self,
+        queue: Queue,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Option<Status>> {
+        match self.queue(queue)?.pattern(source, tag)? {
+            Some(pattern) => {
+                self.check_source(queue.index, pattern)?;
+                let found = self.probe_in_order(pattern)?.map(Status::of);
+                if found.is_none() {
+                    self.note_miss(queue.index, pattern);
+                }
+                Ok(found)
+            }
+            None => Ok(Some(Status::NULL)),
+        }
+    }
+
+    /// A matched probe without progress.
+    pub(crate) fn mprobe_now(
+        &mut self,
+        queue: Queue,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Option<(Message, Status)>> {
+        match self.queue(queue)?.pattern(source, tag)? {
+            Some(pattern) => {
+                self.check_source(queue.index, pattern)?;
+                let found = self.claim_matching(queue.index, pattern)?;
+                if found.is_none() {
+                    self.note_miss(queue.index, pattern);
+                }
+                Ok(found)
+            }
+            None => Ok(Some((Message::NULL, Status::NULL))),
+        }
+    }
+
+    fn claim_matching(&mut self, queue: u32, pattern: Pattern) -> Result<Option<(Message, Status)>> {
+        Ok(self.claim_in_order(pattern)?.map(|claimed| self.make_message(queue, claimed)))
+    }
+
+    /// Gives a message that has been taken out of matching its handle.
+    pub(super) fn make_message(
+        &mut self,
+        queue: u32,
+        (envelope, claim): (Envelope, Claim),
+    ) -> (Message, Status) {
+        self.queues.traffic(queue).taken += 1;
+        let (request, status) =
+            (self.slots.requests.take(Kind::Committed, State::Claimed, queue, 0), Status::of(envelope));
+        let account = self.slots.credits.sender(queue, envelope.bits);
+        let slot = self.slots.requests.slot(request.token());
+        (slot.status, slot.account) = (status, account);
+        self.extra(request.token()).claim = Some(claim);
+        (Message(request), status)
+    }
+}

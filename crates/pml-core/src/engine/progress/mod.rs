@@ -1,0 +1,137 @@
+//! The progress engine: one turn of progress, and the wait loop that repeats it.
+
+mod awaited;
+mod backoff;
+mod driver;
+mod hook;
+
+pub(crate) use self::awaited::Awaited;
+pub(crate) use self::backoff::{Backoff, Sleep, WaitPolicy};
+pub(crate) use self::driver::Driver;
+pub(crate) use self::hook::Hook;
+use crate::backend::{Armed, Backend, Envelope, Events, Outcome, Token};
+use crate::engine::Engine;
+use crate::{Activity, Result};
+
+pub(super) type RawHook<B> = Box<dyn FnMut(&mut Engine<B>) -> Activity + Send>;
+
+impl<B: Backend> Engine<B> {
+    /// Moves messages and runs the hook, without blocking. An error means that the engine has
+    /// ended; every request that was pending has then failed with the same error.
+    #[inline]
+    pub fn progress(&mut self) -> Result<Activity> {
+        let activity = self.turn();
+        if activity == Activity::Idle {
+            self.policy.yield_if_crowded();
+        }
+        self.alive().map(|()| activity)
+    }
+
+    /// Has `hook` run in every turn of progress, and so in every wait, test and probe that has to
+    /// wait. It may start and test operations, and keeps waiters awake by returning `Busy`. It is
+    /// not entered again from its own calls. It replaces any earlier hook.
+    ///
+    /// If it panics it stays installed, and a blocking send or receive is cancelled and waited out
+    /// before the panic leaves that call.
+    #[doc(alias = "progress_callback")]
+    pub fn set_hook(&mut self, hook: impl FnMut(&mut Self) -> Activity + Send + 'static) {
+        self.hook.replace(Some(Box::new(hook)));
+        self.policy.set_hooked();
+    }
+
+    /// One turn: the timers, the backend, the deferred work and the hook.
+    #[inline(never)]
+    pub(crate) fn turn(&mut self) -> Activity {
+        let activity = self.run_timers().or(self.poll_and_run_hook());
+        activity.or(Activity::when(self.flow_control.has_bounces() && self.receive_credit_returns()))
+    }
+
+    #[inline]
+    pub(super) fn poll_and_run_hook(&mut self) -> Activity {
+        let activity = self.poll_if_open();
+        if self.hook.is_set() { self.run_hook().or(activity) } else { activity }
+    }
+
+    #[inline(never)]
+    fn run_hook(&mut self) -> Activity {
+        self.with_hook_out(|engine, hook| hook.map_or(Activity::Idle, |hook| hook(engine)))
+    }
+
+    /// Progress without the hook or the handlers, for the middle of a call.
+    pub(super) fn poll(&mut self) -> Activity {
+        let were_blocked = std::mem::replace(&mut self.active.handlers_blocked, true);
+        let activity = self.poll_if_open();
+        self.active.handlers_blocked = were_blocked;
+        self.schedule_handlers();
+        activity
+    }
+
+    #[inline(always)]
+    fn poll_if_open(&mut self) -> Activity {
+        if self.ended.is_some() { Activity::Idle } else { self.poll_backend() }
+    }
+
+    /// Prepares to sleep on the fabric, unless there is work.
+    pub(crate) fn arm(&mut self) -> Armed {
+        match self.ended {
+            Some(_) => Armed::Unable,
+            None if !(self.slots.deferred.is_empty() && self.slots.dead_peers.is_empty()) => Armed::Busy,
+            None => self.backend.arm(),
+        }
+    }
+
+    /// For a thread that has the engine to itself, and so may as well wait inside the fabric.
+    pub(crate) fn arm_or_doze(&mut self) -> Armed {
+        match self.arm() {
+            Armed::Unable if self.ended.is_none() && self.backend.doze() => Armed::Busy,
+            armed => armed,
+        }
+    }
+
+    /// Only while the backend is open, as it is if any request is pending.
+    #[inline(never)]
+    pub(super) fn poll_backend(&mut self) -> Activity {
+        let activity = self.backend.progress(&mut Events(&mut self.slots)).unwrap_or_else(|error| {
+            self.fail(error);
+            Activity::Busy
+        });
+        if !self.slots.deferred.is_empty() {
+            return self.run_deferred();
+        }
+        activity
+    }
+
+    /// Finishes a receive that a glance has found.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn finish_glanced(&mut self, token: Token, envelope: Envelope) {
+        self.slots.finish(token, Outcome::Received(envelope));
+        if !self.slots.deferred.is_empty() {
+            self.run_deferred();
+        }
+    }
+}
+
+/// The raw tier waits inside the engine, which it has to itself.
+impl<B: Backend> Driver for Engine<B> {
+    type Backend = B;
+    type HookFn = RawHook<B>;
+
+    #[inline(always)]
+    fn with_engine<R>(&mut self, action: impl FnOnce(&mut Self) -> R) -> R {
+        action(self)
+    }
+
+    fn with_hook<R>(&mut self, action: impl FnOnce(&mut Hook<RawHook<B>>) -> R) -> R {
+        action(&mut self.hook)
+    }
+
+    #[inline(always)]
+    fn step<T>(&mut self, ready: impl FnOnce(&mut Self) -> Option<T>) -> (Activity, Option<T>) {
+        (self.turn(), ready(self))
+    }
+
+    fn sleep(&mut self, sleep: Sleep, _: impl FnOnce() -> Awaited) {
+        sleep.on(self.arm_or_doze());
+    }
+}

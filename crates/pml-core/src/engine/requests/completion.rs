@@ -1,0 +1,182 @@
+//! Completion handling: the deferred work for requests that have finished, and the completion queue.
+
+use crate::backend::{Backend, Token};
+use crate::engine::requests::Owner;
+use crate::engine::{Engine, Request};
+use crate::slots::{Deferred, Kind, NO_QUEUE, State};
+use crate::unwind::on_panic;
+use crate::{Activity, Error, Result, Status, Unreceived};
+
+/// An entry of the completion queue.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The word that was given to [`Engine::notify`].
+    pub word: u64,
+    /// What waiting for the request would have returned.
+    pub result: Result<Status>,
+}
+
+impl<B: Backend> Engine<B> {
+    /// Sends `request` to the completion queue, with `word`, when it finishes: after every start,
+    /// if it is persistent.
+    pub fn notify(&mut self, request: Request, word: u64) -> Result<()> {
+        self.set_owner(request, Owner::Completions(word))
+    }
+
+    /// Takes the next entry of the completion queue, which completes its request as a wait would.
+    /// It makes no progress.
+    pub fn completion(&mut self) -> Option<Completion> {
+        while let Some((request, word)) = self.completions.pop_front() {
+            // A wait may have got there first.
+            if self.request_state(request) == Ok(State::Done) {
+                return Some(Completion { word, result: self.try_complete(request)? });
+            }
+        }
+        None
+    }
+
+    /// Does all the work that the backend's events have left.
+    #[inline(never)]
+    pub(in crate::engine) fn run_deferred(&mut self) -> Activity {
+        // Handlers and buffers' destructors run in here, and a panic would leave the list half done.
+        on_panic(
+            self,
+            |engine| {
+                if engine.slots.deferred == [Deferred::ActiveMessages] {
+                    engine.slots.deferred.clear();
+                    engine.run_handlers();
+                } else {
+                    engine.run_each_deferred();
+                }
+            },
+            |engine| engine.end(Error::Panicked),
+        );
+        Activity::Busy
+    }
+
+    #[inline(never)]
+    fn run_each_deferred(&mut self) {
+        let mut has_active_messages = false;
+        // Handling one completion may finish another request.
+        while !self.slots.deferred.is_empty() {
+            let mut deferred = std::mem::take(&mut self.slots.deferred);
+            for work in deferred.drain(..) {
+                match work {
+                    Deferred::ActiveMessages => has_active_messages = true,
+                    Deferred::CreditReturns => self.send_credit_returns(),
+                    Deferred::Completion(token) => self.handle_completion(token),
+                }
+            }
+            if self.slots.deferred.is_empty() {
+                self.slots.deferred = deferred;
+            }
+        }
+        if has_active_messages {
+            self.run_handlers();
+        }
+    }
+
+    /// Takes a request that moved no message out of its queue's counts, names the death that caused that, and tells
+    /// the owner of any request.
+    fn handle_completion(&mut self, token: Token) {
+        let slot = *self.slots.requests.slot(token);
+        let hopeless = self.extra(token).hopeless.take();
+        if slot.status.is_cancelled() {
+            match slot.kind {
+                Kind::Send if slot.queue != NO_QUEUE => self.queues.traffic(slot.queue).sent -= 1,
+                Kind::Recv => self.queues.traffic(slot.queue).taken -= 1,
+                _ => {}
+            }
+            let error = match self.slots.requests.error(token).take().map(|error| *error) {
+                Some(Error::PeerDied(peer)) => Some(self.peer_failure_error(slot.queue, peer)),
+                None if self.failures.any() => self.request_failure(token).or(hopeless.map(Error::RankDied)),
+                error => error,
+            };
+            *self.slots.requests.error(token) = error.map(Box::new);
+        } else if slot.kind == Kind::Transfer {
+            self.slots.requests.slot(token).status = Status::moved(slot.capacity);
+        }
+        self.end_self_send(token);
+        self.notify_owner(token);
+    }
+
+    /// Passes a finished request to its owner, or releases it if the program has no handle.
+    pub(in crate::engine) fn notify_owner(&mut self, token: Token) {
+        match self.extra(token).owner {
+            Owner::Caller => {}
+            Owner::Completions(word) => self.completions.push_back((self.slots.requests.handle(token), word)),
+            Owner::BounceCopy(_) | Owner::CreditRecv(_) => return self.release(token),
+            _ => {
+                self.log_unseen_result(token);
+                return self.release(token);
+            }
+        }
+        let extra = self.extra(token);
+        if extra.persistent.is_none() && std::mem::take(&mut extra.holds_queue) {
+            let queue = std::mem::replace(&mut self.slots.requests.slot(token).queue, NO_QUEUE);
+            self.drop_queue_ref(queue);
+        }
+    }
+
+    /// Warns of an error, or of a lost message, that no wait is going to show.
+    fn log_unseen_result(&mut self, token: Token) {
+        let slot = *self.slots.requests.slot(token);
+        let error = self.slots.requests.error(token).take().map(|error| *error).or(slot.result().err());
+        // A death has been logged once already.
+        if let Some(error) = error
+            .filter(|error| self.ended.is_none() && !matches!(error, Error::RankDied(_) | Error::PeerDied(_)))
+        {
+            tracing::warn!(%error, "an operation failed after its request was freed");
+        }
+        if matches!(self.extra(token).owner, Owner::Dropped { .. }) && Unreceived::of(slot.status).is_some() {
+            tracing::warn!(target: "pml::unreceived", "a receive was dropped after it had matched {}", slot.status);
+            self.discarded.add(slot.status);
+            self.discards += 1;
+        }
+    }
+
+    /// Gives a request a new owner, who is told at once if it has finished.
+    pub(in crate::engine) fn set_owner(&mut self, request: Request, owner: Owner) -> Result<()> {
+        let (state, token) = (self.request_state(request)?, request.token());
+        if request == Request::NULL || state == State::Claimed {
+            return Err(Error::StaleHandle);
+        }
+        let freed = !matches!(owner, Owner::Completions(_));
+        self.extra(token).owner = owner;
+        if freed {
+            self.slots.requests.disown(token);
+        }
+        match state {
+            State::Done => self.notify_owner(token),
+            State::Inactive if freed => self.release(token),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Frees a request's slot, and gives back what it held.
+    pub(in crate::engine) fn release(&mut self, token: Token) {
+        let (queue, extra) = (self.slots.requests.slot(token).queue, std::mem::take(self.extra(token)));
+        let error = self.slots.requests.release(token);
+        match extra.owner {
+            Owner::Pool(lease) => self.pool.give_back(lease),
+            Owner::Fragment(fragment) => {
+                self.active.in_flight -= 1;
+                self.slots.inbox.fragments.give_back(fragment);
+            }
+            Owner::Remote(remote) => self.forget_remote(remote),
+            Owner::BounceCopy(bounce) => self.on_bounce_sent(bounce, error),
+            Owner::CreditRecv(message) => self.on_credit_return(message),
+            Owner::CreditSend(message) => self.flow_control.spare_returns.push(message),
+            Owner::Caller
+            | Owner::Completions(_)
+            | Owner::Nobody
+            | Owner::FreedWithData { .. }
+            | Owner::Dropped { .. } => {}
+        }
+        if extra.holds_queue {
+            self.drop_queue_ref(queue);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Requests above their [slots](crate::slots): who owns each, and how it is completed.
+//!
+//! A plain send or receive lives in its slot alone. Everything rarer is in a parallel table of [`Extra`]s, which
+//! the fast path skips by testing one flag.
+
+mod completion;
+mod sets;
+mod wait;
+
+pub use completion::Completion;
+
+use crate::backend::{Backend, Claim, Token};
+use crate::data::Fragment;
+use crate::engine::flow_control::{BounceCopy, CreditReturn};
+use crate::engine::point_to_point::buffered::Lease;
+use crate::engine::point_to_point::persistent::PersistentOp;
+use crate::engine::point_to_point::self_cancel::SelfSend;
+use crate::engine::{Engine, Remote, Request};
+use crate::slots::State;
+use crate::{Error, Rank, Result};
+
+/// Who deals with a request when it finishes.
+#[derive(Default)]
+pub(super) enum Owner {
+    /// Whoever holds the handle.
+    #[default]
+    Caller,
+    /// The completion queue, with this word.
+    Completions(u64),
+    /// Nobody: the request has been freed, or is the engine's own and has no buffer.
+    Nobody,
+    /// It has been freed, and this is dropped when it finishes. A receive's message still counts as received.
+    FreedWithData { _data: Box<dyn Send> },
+    /// The safe tier has dropped it with its buffer. A receive's message is reported as lost.
+    Dropped { _buffer: Box<dyn Send> },
+    /// It sends the pool's copy of a buffered message.
+    Pool(Lease),
+    /// It sends an active message, whose memory goes back to the freelist.
+    Fragment(Fragment),
+    /// It flushes a peer's region that has been closed.
+    Remote(Remote),
+    /// It sends flow control's copy of a throttled message.
+    BounceCopy(BounceCopy),
+    /// It receives a peer's credit return.
+    CreditRecv(Box<CreditReturn>),
+    /// It sends a credit return of ours.
+    CreditSend(Box<CreditReturn>),
+}
+
+#[derive(Default)]
+pub(super) struct Extra {
+    pub(super) owner: Owner,
+    pub(super) persistent: Option<PersistentOp>,
+    pub(super) claim: Option<Claim>,
+    /// It is a wildcard receive that has been cancelled because this rank, and every other sender, is dead.
+    pub(super) hopeless: Option<Rank>,
+    pub(super) to_self: Option<SelfSend>,
+    /// Its queue has been closed and waits for it.
+    pub(super) holds_queue: bool,
+}
+
+impl<B: Backend> Engine<B> {
+    /// A request's rarer parts. Asking for them takes it off the fast path.
+    #[inline]
+    pub(super) fn extra(&mut self, token: Token) -> &mut Extra {
+        self.slots.requests.slot(token).has_extra = true;
+        if token.index() >= self.extras.len() {
+            self.grow_extras();
+        }
+        &mut self.extras[token.index()]
+    }
+
+    #[cold]
+    fn grow_extras(&mut self) {
+        self.extras.resize_with(self.slots.requests.all().len(), Extra::default);
+    }
+
+    /// The state of a live request of the program's. Any word can be made a handle, so the owner is checked too.
+    #[inline]
+    pub(super) fn request_state(&self, request: Request) -> Result<State> {
+        let is_programs = |extra: &Extra| matches!(extra.owner, Owner::Caller | Owner::Completions(_));
+        match self.slots.requests.live(request) {
+            Some(slot) if !slot.has_extra || self.extras.get(request.index()).is_none_or(is_programs) => {
+                Ok(slot.state)
+            }
+            None if request == Request::NULL => Ok(State::Inactive),
+            _ => Err(Error::StaleHandle),
+        }
+    }
+}

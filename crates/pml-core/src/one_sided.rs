@@ -1,0 +1,8 @@
+//! Active messages, registered memory, put and get: what an MPI's one-sided calls and control traffic
+//! are made of. They pass between [`Peer`](crate::Peer)s, outside every communicator.
+//!
+//! Start at [`Pml::set_handler`](crate::Pml::set_handler) and [`Pml::allocate`](crate::Pml::allocate).
+
+pub use crate::data::{Access, ActiveMessage, Descriptor, Fragment};
+pub use crate::engine::Reach;
+pub use crate::safe::{Handling, Region, Remote};

@@ -1,0 +1,146 @@
+//! Context reuse: making a closed communicator's context id safe to use again.
+//!
+//! A message that is still on its way would turn up in the id's next communicator. Closing is local, so the members
+//! find out in the background, in *waves*, when none is left. Each has a *balance*: messages sent less messages
+//! taken. They sum their balances up a binary tree, and the root sends the total back down.
+//!
+//! # States
+//!
+//! ```text
+//!   Draining ──our requests are gone──▶ Summing ──our children's sums are in──▶ AwaitingTotal
+//!      ▲                                                                            │
+//!      └────────────── the total is not zero ───────────────────────────────────────┤
+//!                                                  the id is free ◀── it is zero ───┘
+//! ```
+//!
+//! # Who may touch what
+//!
+//! A [`ClosedContext`] owns the communicator's two queues. The engine counts the id as in use while either exists,
+//! so no agreement picks it. Requests from before the close go on, and only they can still send. Every step purges
+//! the closed queue: it discards and reports what has arrived, which counts as taking it.
+//!
+//! # Why that is sound
+//!
+//! A member gives its balance only once it has closed and has no request left, so its count of messages sent is
+//! final, and its count of messages taken can only rise. No message is taken twice. So a total of zero means that
+//! every message had been taken. After an error, such as a member's death, the id is never used again.
+//!
+//! An embedder reuses its ids without an agreement, so one member may send on the next communicator while another
+//! still purges the last. Such an id takes a further wave, in which nobody purges.
+
+use crate::backend::{Backend, Buffer};
+use crate::engine::{Engine, Queue};
+use crate::{Dest, Mode, Rank, Result, Source, Tag};
+
+const SUBTOTAL: Tag = Tag(1);
+const TOTAL: Tag = Tag(2);
+
+#[derive(Clone, Copy)]
+enum Stage {
+    /// Our own requests have yet to finish.
+    Draining,
+    /// Waiting for the subtotal of child `next`.
+    Summing { sum: i64, next: u32 },
+    /// Waiting for our parent to pass the total down.
+    AwaitingTotal,
+}
+
+pub(super) struct ClosedContext {
+    closed: Queue,
+    internal: Queue,
+    rank: u32,
+    size: u32,
+    stage: Stage,
+    pub(super) needs_another_wave: bool,
+}
+
+impl ClosedContext {
+    pub(in crate::safe) fn new(closed: Queue, internal: Queue, rank: Rank, size: u32) -> Self {
+        Self { closed, internal, rank: rank.0, size, stage: Stage::Draining, needs_another_wave: false }
+    }
+
+    /// Goes as far as it can without waiting for another rank, and returns itself if there is more
+    /// to do. After an error the id is never used again, which is safe.
+    pub(in crate::safe) fn step<B: Backend>(mut self, engine: &mut Engine<B>) -> Option<Self> {
+        match self.count(engine) {
+            Ok(Some(0)) => {}
+            Ok(_) => return Some(self),
+            Err(_) => return engine.close_queue(self.internal).ok().and(None),
+        }
+        engine.seal(self.closed);
+        if std::mem::take(&mut self.needs_another_wave) {
+            engine.seal(self.internal);
+            return self.step(engine);
+        }
+        engine.release_queue(self.closed);
+        engine.close_queue(self.internal).ok()?;
+        None
+    }
+
+    /// The total, once this wave has one.
+    fn count<B: Backend>(&mut self, engine: &mut Engine<B>) -> Result<Option<i64>> {
+        let children = 2 * self.rank + 1..self.size.min(2 * self.rank + 3);
+        let parent = self.rank.saturating_sub(1) / 2;
+        // A sender that is blocked on us cannot close until its message has been discarded.
+        let balance = engine.final_balance(self.closed)?;
+        let total = loop {
+            self.stage = match self.stage {
+                Stage::Draining => match balance {
+                    Some(sum) => Stage::Summing { sum, next: children.start },
+                    None => return Ok(None),
+                },
+                Stage::Summing { sum, next } if children.contains(&next) => {
+                    match self.recv_number(engine, next, SUBTOTAL)? {
+                        Some(subtotal) => Stage::Summing { sum: sum + subtotal, next: next + 1 },
+                        None => return Ok(None),
+                    }
+                }
+                Stage::Summing { sum, .. } if self.rank == 0 => break sum,
+                Stage::Summing { sum, .. } => {
+                    self.send_number(engine, parent, SUBTOTAL, sum).map(|()| Stage::AwaitingTotal)?
+                }
+                Stage::AwaitingTotal => match self.recv_number(engine, parent, TOTAL)? {
+                    Some(total) => break total,
+                    None => return Ok(None),
+                },
+            };
+        };
+        self.stage = Stage::Draining;
+        children.into_iter().try_for_each(|child| self.send_number(engine, child, TOTAL, total))?;
+        Ok(Some(total))
+    }
+
+    fn send_number<B: Backend>(
+        &self,
+        engine: &mut Engine<B>,
+        rank: u32,
+        tag: Tag,
+        number: i64,
+    ) -> Result<()> {
+        let data = vec![number];
+        // SAFETY: if the send does not finish at once, the engine keeps the vector until it has.
+        let request = unsafe {
+            engine.start_send::<false>(
+                self.internal,
+                data[..].into(),
+                Dest::from(rank),
+                tag,
+                Mode::Standard,
+            )?
+        };
+        if let Some(request) = request {
+            engine.free_and_keep(request, Box::new(data));
+        }
+        Ok(())
+    }
+
+    fn recv_number<B: Backend>(&self, engine: &mut Engine<B>, rank: u32, tag: Tag) -> Result<Option<i64>> {
+        let Some((message, _)) = engine.mprobe_now(self.internal, Source::from(rank), tag.into())? else {
+            return Ok(None);
+        };
+        let mut number = [0_i64];
+        // SAFETY: the receive has finished when this returns.
+        unsafe { engine.mrecv(message, Buffer::from(&mut number[..]))? };
+        Ok(Some(number[0]))
+    }
+}

@@ -1,0 +1,125 @@
+//! Starting the operations that own their buffers.
+
+use crate::backend::Backend;
+use crate::safe::buffers::Held;
+use crate::safe::requests::operation::Operation;
+use crate::safe::{Comm, Failed, Persistent, RecvBuffer, Request, SendBuffer, Sharing};
+use crate::{Dest, Mode, Source, Tag, TagFilter};
+
+impl<B: Backend, S: Sharing> Comm<B, S> {
+    /// Starts to send `data`.
+    #[inline]
+    #[doc(alias = "MPI_Isend")]
+    pub fn isend<T: SendBuffer + Send>(
+        &self,
+        data: T,
+        dest: impl Into<Dest>,
+        tag: impl Into<Tag>,
+    ) -> Result<Request<T, B, S>, Failed<T>> {
+        self.isend_as(Mode::Standard, data, dest, tag)
+    }
+
+    /// Starts to send `data` in `mode`.
+    #[inline]
+    #[doc(alias("MPI_Issend", "MPI_Ibsend", "MPI_Irsend"))]
+    pub fn isend_as<T: SendBuffer + Send>(
+        &self,
+        mode: Mode,
+        data: T,
+        dest: impl Into<Dest>,
+        tag: impl Into<Tag>,
+    ) -> Result<Request<T, B, S>, Failed<T>> {
+        // SAFETY: the request keeps the operation until it has finished, or hands it to the engine.
+        unsafe { self.start_send(mode, data, dest.into(), tag.into()) }.map(Request::new)
+    }
+
+    /// Posts a receive into the front of `buffer`.
+    #[inline]
+    #[doc(alias = "MPI_Irecv")]
+    pub fn irecv<T: RecvBuffer + Send>(
+        &self,
+        buffer: T,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Result<Request<T, B, S>, Failed<T>> {
+        // SAFETY: as for `isend_as`.
+        unsafe { self.start_recv(buffer, source.into(), tag.into()) }.map(Request::new)
+    }
+
+    /// Makes a persistent send of whatever `data` holds at each start.
+    #[doc(alias = "MPI_Send_init")]
+    pub fn send_init<T: SendBuffer + Send>(
+        &self,
+        data: T,
+        dest: impl Into<Dest>,
+        tag: impl Into<Tag>,
+    ) -> Result<Persistent<T, B, S>, Failed<T>> {
+        self.send_init_as(Mode::Standard, data, dest, tag)
+    }
+
+    /// Makes a persistent send in `mode`.
+    #[doc(alias("MPI_Ssend_init", "MPI_Bsend_init", "MPI_Rsend_init"))]
+    pub fn send_init_as<T: SendBuffer + Send>(
+        &self,
+        mode: Mode,
+        data: T,
+        dest: impl Into<Dest>,
+        tag: impl Into<Tag>,
+    ) -> Result<Persistent<T, B, S>, Failed<T>> {
+        let (dest, tag, data) = (dest.into(), tag.into(), Held::for_send(data));
+        // SAFETY: the operation holds the buffer, and lends it out only while it is inactive.
+        Operation::start(&self.handle, data, |engine, data| unsafe {
+            engine.send_init(self.queue, data, dest, tag, mode)
+        })
+        .map(Persistent::new)
+    }
+
+    /// Makes a persistent receive.
+    #[doc(alias = "MPI_Recv_init")]
+    pub fn recv_init<T: RecvBuffer + Send>(
+        &self,
+        buffer: T,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Result<Persistent<T, B, S>, Failed<T>> {
+        let (source, tag, buffer) = (source.into(), tag.into(), Held::for_recv(buffer));
+        // SAFETY: the operation holds the buffer, and lends it out only while it is inactive.
+        Operation::start(&self.handle, buffer, |engine, buffer| unsafe {
+            engine.recv_init(self.queue, buffer, source, tag)
+        })
+        .map(Persistent::new)
+    }
+
+    /// # Safety
+    ///
+    /// The operation must not be dropped, nor a borrow in `data` end, before it has finished.
+    #[inline]
+    pub(in crate::safe) unsafe fn start_send<T: SendBuffer>(
+        &self,
+        mode: Mode,
+        data: T,
+        dest: Dest,
+        tag: Tag,
+    ) -> Result<Operation<T, B, S>, Failed<T>> {
+        // SAFETY: the caller's promise.
+        Operation::start(&self.handle, Held::for_send(data), |engine, data| unsafe {
+            engine.isend(self.queue, data, dest, tag, mode)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`start_send`](Self::start_send).
+    #[inline]
+    pub(in crate::safe) unsafe fn start_recv<T: RecvBuffer>(
+        &self,
+        buffer: T,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Operation<T, B, S>, Failed<T>> {
+        // SAFETY: the caller's promise.
+        Operation::start(&self.handle, Held::for_recv(buffer), |engine, buffer| unsafe {
+            engine.irecv_outlined(self.queue, buffer, source, tag)
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! Parking a task, or a thread of a shared instance, among the [sleepers](super::sleepers).
+
+use std::sync::{Arc, PoisonError};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use crate::Activity;
+use crate::backend::{Armed, Backend};
+use crate::engine::{Awaited, Driver, Engine};
+use crate::safe::Sharing;
+use crate::safe::instance::handle::{Handle, Instance};
+use crate::safe::progress::sleepers::WaitEntry;
+use crate::safe::sharing::sync::{Condvar, Mutex};
+use crate::unwind::wake_all;
+
+/// What one thread sleeps on once. The standard parker is thread-local, and so gone in an exit handler.
+#[derive(Default)]
+pub(super) struct Parker {
+    woken: Mutex<bool>,
+    changed: Condvar,
+}
+
+impl Parker {
+    /// It may return early.
+    pub(super) fn sleep(&self, timeout: Duration) {
+        let woken = self.woken.lock().unwrap_or_else(PoisonError::into_inner);
+        if !*woken {
+            drop(self.changed.wait_timeout(woken, timeout));
+        }
+    }
+}
+
+impl Wake for Parker {
+    fn wake(self: Arc<Self>) {
+        *self.woken.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        self.changed.notify_one();
+    }
+}
+
+impl<B: Backend> Instance<B> {
+    pub(super) fn take_ready(&mut self) -> Vec<Waker> {
+        self.sleepers.take_ready(|awaited| self.engine.is_ready(awaited))
+    }
+}
+
+impl<B: Backend, S: Sharing> Handle<B, S> {
+    /// Parks `waker`, or wakes it at once if there is work.
+    fn park(&self, entry: &mut Option<Box<WaitEntry<Awaited>>>, awaited: Awaited, waker: Waker) {
+        let (mut ready, parked) = self.enter(|instance| {
+            instance.contexts.advance_reuse(&mut instance.engine);
+            let ready = instance.take_ready();
+            let armed = if instance.engine.is_ready(&awaited) { Armed::Busy } else { instance.engine.arm() };
+            (ready, instance.sleepers.park(entry, awaited, waker, armed))
+        });
+        let _replaced = parked.map_err(|waker| ready.push(waker));
+        wake_all(ready);
+    }
+
+    #[cold]
+    pub(super) fn park_thread(
+        &self,
+        entry: &mut Option<Box<WaitEntry<Awaited>>>,
+        awaited: Awaited,
+        longest: Duration,
+    ) {
+        let parker = Arc::new(Parker::default());
+        self.park(entry, awaited, parker.clone().into());
+        parker.sleep(longest);
+    }
+
+    /// [`block`](Driver::block), for a future.
+    pub(in crate::safe) fn poll<T>(
+        &self,
+        entry: &mut Option<Box<WaitEntry<Awaited>>>,
+        context: &Context<'_>,
+        awaited: Awaited,
+        mut ready: impl FnMut(&mut Engine<B>) -> Option<T>,
+    ) -> Poll<T> {
+        let (mut value, policy, alone) = self.enter(|instance| {
+            (ready(&mut instance.engine), instance.engine.policy, !instance.sleepers.any())
+        });
+        // A reply is often microseconds away, and waking takes tens of them.
+        let mut turns = 0..=if alone && entry.is_none() { policy.burst } else { 0 };
+        let mut activity = Activity::Idle;
+        while value.is_none() && turns.next().is_some() {
+            (activity, value) = self.driver().step(&mut ready);
+        }
+        if let Some(value) = value {
+            *entry = None;
+            return Poll::Ready(value);
+        }
+
+        let stalled = |began: &mut Duration| policy.clock.since(*began) >= policy.stall;
+        if let Some(began) = entry.as_mut().and_then(|entry| entry.began.take_if(stalled)) {
+            self.engine(|engine| engine.log_stall(policy.clock.since(began), &awaited));
+        }
+        if activity == Activity::Busy {
+            self.enter(|instance| instance.sleepers.note_activity());
+            context.waker().wake_by_ref();
+        } else {
+            self.park(entry, awaited, context.waker().clone());
+        }
+        Poll::Pending
+    }
+}

@@ -1,0 +1,143 @@
+//! Persistent requests that own their buffers.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::backend::Backend;
+use crate::engine::Awaited;
+use crate::safe::requests::operation::{Live, Operation};
+use crate::safe::{Sharing, Unshared};
+use crate::{Error, Result, Status};
+
+/// A send or receive that is set up once and started any number of times.
+///
+/// It is active from a start until it has been waited for, and its buffer is out of reach
+/// meanwhile. Dropping it is like dropping a [`Request`](super::Request).
+#[must_use = "a persistent request does nothing until it is started"]
+pub struct Persistent<T: Send + 'static, B: Backend, S: Sharing = Unshared> {
+    pub(super) operation: Live<T, B, S>,
+}
+
+impl<T: Send + 'static, B: Backend, S: Sharing> Persistent<T, B, S> {
+    pub(in crate::safe) fn new(operation: Operation<T, B, S>) -> Self {
+        Self { operation: Live(Some(operation)) }
+    }
+
+    /// Starts the operation. It is an error if it is active.
+    #[inline]
+    #[doc(alias = "MPI_Start")]
+    pub fn start(&mut self) -> Result<()> {
+        self.check_startable()?;
+        let Operation { handle, raw, buffer, .. } = self.operation.get_mut();
+        // SAFETY: it is inactive, and lends the buffer out only while it is. The buffer may have
+        // moved or grown since the last start, so it is described afresh.
+        unsafe { buffer.describe().and_then(|memory| handle.engine(|engine| engine.start_on(*raw, memory))) }
+    }
+
+    #[inline]
+    fn check_startable(&self) -> Result<()> {
+        let Operation { handle, raw, .. } = self.operation.get();
+        handle.engine(|engine| engine.check_startable(*raw))
+    }
+
+    /// Starts the operations in order. If one is active, none is started.
+    #[doc(alias = "MPI_Startall")]
+    pub fn start_all(requests: &mut [Self]) -> Result<()> {
+        requests.iter().try_for_each(Self::check_startable)?;
+        requests.iter_mut().try_for_each(Self::start)
+    }
+
+    /// Waits for the operation. If it is inactive, returns an empty status at once.
+    #[inline]
+    #[doc(alias = "MPI_Wait")]
+    pub fn wait(&mut self) -> Result<Status> {
+        let Operation { handle, raw, .. } = self.operation.get();
+        let result = handle.wait(*raw);
+        self.commit_recv(result)
+    }
+
+    /// [`wait`](Self::wait), as a future. Dropping the future leaves the request active.
+    pub async fn wait_async(&mut self) -> Result<Status> {
+        let Operation { handle, raw, .. } = self.operation.get_mut();
+        let (raw, mut entry) = (*raw, None);
+        let result = std::future::poll_fn(move |context| {
+            handle.poll(&mut entry, context, Awaited::Request(raw), |engine| engine.try_complete(raw))
+        })
+        .await;
+        self.commit_recv(result)
+    }
+
+    #[inline]
+    fn commit_recv(&mut self, result: Result<Status>) -> Result<Status> {
+        let operation = self.operation.get_mut();
+        match result {
+            // SAFETY: a message is this start's result, and the fabric is done.
+            Ok(status) if status.source().is_some() => unsafe { operation.buffer.commit_recv(Ok(status)) },
+            other => other,
+        }
+    }
+
+    /// Like [`wait`](Self::wait), but gives `None` after `timeout` and stays active.
+    pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Option<Status>> {
+        self.operation.get().finishes_within(timeout).then(|| self.wait()).transpose()
+    }
+
+    /// Makes progress, and completes the operation if it has finished.
+    #[doc(alias = "MPI_Test")]
+    pub fn test(&mut self) -> Result<Option<Status>> {
+        self.operation.get().has_finished().then(|| self.wait()).transpose()
+    }
+
+    /// Asks that this start move no message. Its status then says whether it was cancelled.
+    #[doc(alias = "MPI_Cancel")]
+    pub fn cancel(&self) -> Result<()> {
+        self.operation.get().cancel()
+    }
+
+    /// Whether it has been started and not yet waited for.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.operation.get().handle.engine(|engine| engine.is_active(self.operation.get().raw))
+    }
+
+    /// The buffer, unless the request is active.
+    pub fn buffer(&self) -> Result<&T> {
+        // SAFETY: the fabric is not using it, and cannot be started on it while `self` is borrowed.
+        self.check_inactive().map(|()| unsafe { self.operation.get().buffer.get() })
+    }
+
+    /// The buffer, unless the request is active. The next start uses whatever it then is.
+    pub fn buffer_mut(&mut self) -> Result<&mut T> {
+        // SAFETY: as for `buffer`.
+        self.check_inactive().map(|()| unsafe { self.operation.get_mut().buffer.get_mut() })
+    }
+
+    fn check_inactive(&self) -> Result<()> {
+        if self.is_active() { Err(Error::StillActive) } else { Ok(()) }
+    }
+
+    /// Frees the request and gives the buffer back, or gives the request back if it is active.
+    pub fn into_buffer(mut self) -> Result<T, Self> {
+        let freed = |operation: &mut Operation<T, B, S>| {
+            operation
+                .handle
+                .engine(|engine| !engine.is_active(operation.raw) && engine.free(operation.raw).is_ok())
+        };
+        // SAFETY: it was inactive, and is now freed.
+        self.operation.0.take_if(freed).map(|operation| unsafe { operation.buffer.into_inner() }).ok_or(self)
+    }
+}
+
+impl<T: Send + 'static, B: Backend, S: Sharing> Drop for Persistent<T, B, S> {
+    fn drop(&mut self) {
+        if let Some(operation) = self.operation.0.take() {
+            operation.hand_to_engine();
+        }
+    }
+}
+
+impl<T: Send + 'static, B: Backend, S: Sharing> fmt::Debug for Persistent<T, B, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Persistent").finish_non_exhaustive()
+    }
+}
