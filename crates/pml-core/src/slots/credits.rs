@@ -9,7 +9,7 @@ use crate::bits::{ANY_SOURCE, MatchBits, Pattern};
 use crate::{Limits, Peer};
 
 /// A peer, and whether the traffic is internal. Only the program's traffic costs credits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Account(u32);
 
 impl Account {

@@ -36,19 +36,24 @@ impl<B: Backend> Engine<B> {
         }
         let state = &mut self.queues.states[queue.index as usize];
         state.generation = state.generation.closed();
-        state.stage = Stage::Closing(holders);
-        // A persistent receive may yet be started for one of the waiting messages.
+        (state.stage, state.may_receive) = (Stage::Closing(holders), may_receive);
         if may_receive { Ok(Report::default()) } else { self.purge(queue.index) }
     }
 
     /// A held queue's messages sent less messages taken, once no request is left on it and what
     /// waits in it is purged. The sum over its members is what is still on its way.
     pub(crate) fn final_balance(&mut self, queue: Queue) -> Result<Option<i64>> {
-        if self.queues.states[queue.index as usize].stage != Stage::Closing(1) {
+        let state = &self.queues.states[queue.index as usize];
+        let is_drained = state.stage == Stage::Closing(1);
+        // Our own sends may be waiting for a member that is in the same state to discard them.
+        if is_drained || !state.may_receive {
+            let late = self.purge(queue.index)?;
+            self.discarded.absorb(late);
+        }
+        if !is_drained {
             return Ok(None);
         }
-        let late = self.purge(queue.index)?;
-        self.discarded.absorb(late);
+
         let Traffic { sent, taken, .. } = *self.queues.traffic(queue.index);
         Ok(Some(sent - taken))
     }

@@ -53,6 +53,8 @@ pub(super) struct QueueState {
     stage: Stage,
     /// Whether all of this communicator's messages are accounted for. Any others are for the next on its context.
     sealed: bool,
+    /// Whether it was closed with a persistent receive, which may yet be started for a message that waits.
+    may_receive: bool,
     /// The context alone, and with our rank as the source.
     incoming: MatchBits,
     outgoing: MatchBits,
@@ -314,6 +316,7 @@ impl<B: Backend> Engine<B> {
             generation,
             stage: Stage::Open,
             sealed: false,
+            may_receive: false,
             incoming,
             outgoing,
             internal: context.is_internal(),

@@ -138,8 +138,7 @@ impl<B: Backend> Engine<B> {
     #[inline]
     pub(in crate::engine) fn note_miss(&mut self, queue: u32, pattern: Pattern) {
         if self.failures.relies_on_fabric {
-            let named = self.slots.credits.named(queue, pattern).peer();
-            self.failures.probed.extend(named.or_else(|| self.first_living(queue)));
+            self.failures.probed.insert((queue, self.slots.credits.named(queue, pattern)));
         }
     }
 

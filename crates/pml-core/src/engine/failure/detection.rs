@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
+
 use super::pidfd;
 use crate::backend::Backend;
 use crate::engine::Engine;
 use crate::engine::failure::pidfd::Detector;
 use crate::slots::{Account, Kind, State};
-use crate::{Activity, Error};
+use crate::{Activity, Error, Peer};
 
 /// How often the detectors are checked.
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -67,10 +69,11 @@ impl<B: Backend> Engine<B> {
             .map(|slot| (slot.queue, slot.account))
             .collect();
         awaited.dedup();
-        let mut peers = std::mem::take(&mut self.failures.probed);
-        peers.extend(self.unacked_peers());
+        awaited.extend(self.failures.probed.drain());
+        let mut peers: FxHashSet<Peer> = self.unacked_peers().collect();
         for (queue, account) in awaited {
             peers.extend(account.peer().or_else(|| self.first_living(queue)));
+            // Any member that is dead fails a collective, and the peer that we wait for may have given up on it.
             if self.failures.are_survived && account.is_internal() {
                 peers.extend(self.queues.peers(queue));
             }

@@ -19,6 +19,7 @@ use crate::Peer;
 use crate::engine::Request;
 use crate::engine::failure::liveness::LivenessSocket;
 use crate::engine::failure::pidfd::Detector;
+use crate::slots::Account;
 
 #[derive(Default)]
 pub(super) struct Failures {
@@ -29,8 +30,8 @@ pub(super) struct Failures {
     pub(super) neighbours: VecDeque<(Peer, u64)>,
     /// Whether any detector is the fabric's.
     pub(super) relies_on_fabric: bool,
-    /// The peers that probes have looked for since the last check.
-    probed: FxHashSet<Peer>,
+    /// The queues and senders that probes have looked for in vain since the last check.
+    probed: FxHashSet<(u32, Account)>,
     pub(super) count: u64,
     next_check: Duration,
     /// The operations with dead peers that were pending in the last check, and since when.
