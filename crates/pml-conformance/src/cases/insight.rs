@@ -1,6 +1,6 @@
 //! Counters and dumps.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_lite::future::block_on;
 use pml_core::backend::Backend;
@@ -86,15 +86,16 @@ pub(crate) fn a_wait_that_stalls_is_reported_once<B: Backend>(t: &mut Trial<B>) 
     for awaited in [false, true] {
         let (world, before) = (t.pml().world(), t.pml().counters()["stalls"]);
         let recv = t.world.irecv(vec![0_u8], me, 0)?;
-        let (mut turns, mut turns_since, mut start) = (0, 0, Instant::now());
+        let clock = t.pml().clock();
+        let (mut turns, mut turns_since, mut start) = (0, 0, clock.now());
         // It sends when there has been time for several reports, and turns in which to make them.
         t.pml().set_hook(move || {
             turns += 1;
             // A wait first looks at the clock after a burst of turns.
             if turns <= 140 {
-                start = Instant::now();
+                start = clock.now();
             }
-            turns_since += u32::from(start.elapsed() > 4 * STALL);
+            turns_since += u32::from(clock.since(start) > 4 * STALL);
             if turns_since == 3 {
                 world.send(&[0_u8], me, 0).expect("the hook's send succeeds");
             }
