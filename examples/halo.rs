@@ -8,6 +8,8 @@
 //! target/release/pml run -n 4 -- target/release/examples/halo
 //! ```
 
+#![forbid(unsafe_code)]
+
 use std::sync::Arc;
 
 use pml::{Comm, Dest, Persistent, RequestSet, Source, Strided};

@@ -5,6 +5,8 @@
 //! target/release/pml run -n 4 -- target/release/examples/ring
 //! ```
 
+#![forbid(unsafe_code)]
+
 use pml::Rank;
 
 const LAPS: u64 = 100;

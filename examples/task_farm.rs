@@ -6,6 +6,8 @@
 //! target/release/pml run -n 4 -- target/release/examples/task_farm
 //! ```
 
+#![forbid(unsafe_code)]
+
 use pml::{Comm, Source, Tag, TagFilter, UninitVec};
 
 const WORK: Tag = Tag(0);

@@ -1,5 +1,7 @@
 //! Reading the configuration.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
@@ -117,7 +119,7 @@ impl Config {
         match toml::from_str(&text) {
             Ok(settings) => Ok(Self { settings, origin: Some((name, text)) }),
             Err(error) => {
-                Err(Error::Config(blame(&name, &text, error.span().map(|span| span.start), error.message())))
+                Err(Error::Config(locate(&name, &text, error.span().map(|span| span.start), error.message())))
             }
         }
     }
@@ -141,12 +143,12 @@ impl Config {
             path.iter().try_fold(table, |table, key| table.get_ref().get(key.as_str()))
         };
         let Some(setting) = setting else { return error };
-        let located = blame(name, text, Some(setting.span().start), problem);
+        let located = locate(name, text, Some(setting.span().start), problem);
         if matches!(error, Error::Config(_)) { Error::Config(located) } else { Error::Unavailable(located) }
     }
 }
 
-fn blame(name: &str, text: &str, offset: Option<usize>, problem: &str) -> String {
+fn locate(name: &str, text: &str, offset: Option<usize>, problem: &str) -> String {
     let Some(before) = offset.and_then(|offset| text.get(..offset)) else {
         return format!("{name}: {problem}");
     };

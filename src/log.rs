@@ -1,5 +1,7 @@
 //! `PML_LOG`.
 
+#![forbid(unsafe_code)]
+
 use std::fmt::{self, Write as _};
 use std::io::Write as _;
 

@@ -1,5 +1,7 @@
 //! Starting an instance on a built-in fabric.
 
+#![forbid(unsafe_code)]
+
 use pml_core::bootstrap::{Bootstrap, Job};
 use pml_core::{Result, Shared, Sharing};
 

@@ -1,5 +1,7 @@
 //! Frames on a socket that never blocks.
 
+#![forbid(unsafe_code)]
+
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;

@@ -1,5 +1,7 @@
 //! Agreeing on a fabric, and opening it on every rank.
 
+#![forbid(unsafe_code)]
+
 use pml_core::backend::Backend;
 use pml_core::bootstrap::Job;
 use pml_core::{Error, Result};

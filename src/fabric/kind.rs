@@ -1,5 +1,7 @@
 //! The fabrics' names, and which of them a configuration allows.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 
 use super::ProviderChoice;

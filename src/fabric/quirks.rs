@@ -1,5 +1,7 @@
 //! What a job on UCX must do once it has started.
 
+#![forbid(unsafe_code)]
+
 use pml_core::bootstrap::Job;
 use pml_core::{Error, Mode, Rank, Result, Sharing};
 

@@ -158,6 +158,7 @@ has! {
     <Pml>::with_engine => unsafe fn(&Pml, fn(&mut Engine) -> u8) -> u8;
     <Pml>::wait_raw => fn(&Pml, raw::Request) -> Result<Status>;
     <Pml>::wait_for_any_raw => fn(&Pml, &[raw::Request]);
+    <Pml>::first_finished_raw => fn(&Pml, &[raw::Request], bool) -> Option<usize>;
     <Pml>::engine_ptr => fn(&Pml) -> *mut Engine;
     <Pml>::allocate => fn(&Pml, usize, Access) -> Result<Region>;
     <Pml>::open_remote => unsafe fn(&Pml, &Descriptor) -> Result<Remote>;

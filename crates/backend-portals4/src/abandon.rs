@@ -4,6 +4,8 @@
 //! fetches and transfers failed, so no event can name one that is gone. A library that never reports
 //! those failures may yet touch their buffers, and so they stay unfinished.
 
+#![forbid(unsafe_code)]
+
 use pml_core::Result;
 use pml_core::backend::Outcome;
 use portals4::{Event, Process, Provider};

@@ -138,7 +138,7 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         }
         let has_new_messages = std::mem::take(&mut self.deferred.has_new_messages);
         match self.provider.arm() {
-            // A library is polled anyway, and there the answer to every search is a stir.
+            // A library is polled anyway, and there the answer to every search counts as a new message.
             portals4::Armed::Ready(..) if has_new_messages => Armed::Busy,
             portals4::Armed::Ready(segment, armed) => Armed::Ready(Arc::new(DoorbellSleeper(segment, armed))),
             portals4::Armed::Busy => Armed::Busy,

@@ -1,5 +1,7 @@
 //! The `[portals4]` table.
 
+#![forbid(unsafe_code)]
+
 use pml_core::setting::{count, size};
 use serde::{Deserialize, Serialize};
 

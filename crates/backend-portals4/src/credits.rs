@@ -4,6 +4,8 @@
 //! is worth one slot of the event queue, and an active credit one slot and one unit of its portal's
 //! blocks. So a portal never has cause to disable itself.
 
+#![forbid(unsafe_code)]
+
 use portals4::{Process, Provider};
 
 use crate::Portals4;

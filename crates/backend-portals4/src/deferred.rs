@@ -1,5 +1,7 @@
 //! Deferred work: what events leave behind. The fast path pays one flag's test for all of it.
 
+#![forbid(unsafe_code)]
+
 use pml_core::backend::{Events, Token};
 use pml_core::{Error, Result};
 use portals4::{Process, Provider};

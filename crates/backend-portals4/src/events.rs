@@ -1,5 +1,7 @@
 //! Handing each event to the protocol that it belongs to.
 
+#![forbid(unsafe_code)]
+
 use pml_core::backend::{Events, Outcome};
 use pml_core::{Error, Result};
 use portals4::{Event, EventKind, Failure, List, Provider};

@@ -6,7 +6,7 @@
 //! regions are exposed; and *active*, for active messages.
 //!
 //! Events are handled as they come, and their handlers only take notes. Whatever calls the provider
-//! again is a *chore*, done afterwards: so a search can wait for its answer without re-entering.
+//! again is *deferred work*, done afterwards: so a search can wait for its answer without re-entering.
 
 mod abandon;
 mod backend;

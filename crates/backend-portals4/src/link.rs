@@ -1,5 +1,7 @@
 //! What we keep for one other process.
 
+#![forbid(unsafe_code)]
+
 use std::collections::VecDeque;
 
 use pml_core::backend::{Peer, Token};

@@ -1,5 +1,7 @@
 //! Adding and removing peers.
 
+#![forbid(unsafe_code)]
+
 use pml_core::backend::{Outcome, Peer, Token};
 use pml_core::{Error, Result};
 use portals4::{Process, Provider};

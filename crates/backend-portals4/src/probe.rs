@@ -1,5 +1,7 @@
 //! Probes and claims: the backlog first, then a search of Portals' unexpected headers.
 
+#![forbid(unsafe_code)]
+
 use pml_core::Result;
 use pml_core::backend::Envelope;
 use portals4::{Criteria, Event, EventKind, Provider, Search};

@@ -1,5 +1,7 @@
 //! Opening the backend on each provider. Nothing else here knows which one runs.
 
+#![forbid(unsafe_code)]
+
 use pml_core::Result;
 use portals4::Embedded;
 #[cfg(feature = "portals4-system")]

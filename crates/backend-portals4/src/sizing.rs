@@ -1,5 +1,7 @@
 //! Dividing an interface's resources so that none can run out.
 
+#![forbid(unsafe_code)]
+
 use pml_core::{Error, Result};
 use portals4::{Info, Limits, Portal};
 

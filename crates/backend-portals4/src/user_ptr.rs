@@ -1,5 +1,7 @@
 //! Portals' `user_ptr`: the word that comes back with an event.
 
+#![forbid(unsafe_code)]
+
 use pml_core::backend::Token;
 use portals4::Process;
 

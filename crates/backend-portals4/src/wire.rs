@@ -1,5 +1,7 @@
 //! Every bit layout that a peer sees: on the wire, and in an address.
 
+#![forbid(unsafe_code)]
+
 use std::num::NonZeroU32;
 
 use pml_core::backend::{Envelope, MatchBits, Pattern};

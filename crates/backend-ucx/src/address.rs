@@ -1,5 +1,7 @@
 //! What goes before UCP's address: enough for two workers to choose the same error mode.
 
+#![forbid(unsafe_code)]
+
 #[derive(Clone, Copy)]
 pub(crate) struct Locality {
     /// A checksum of the host's name.

@@ -1,5 +1,7 @@
 //! The `[ucx]` table.
 
+#![forbid(unsafe_code)]
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;

@@ -4,6 +4,8 @@
 //! also counts against the file-size limit, and a kill can leave its files in `/dev/shm`. `sysv` is the same
 //! transport with none of that.
 
+#![forbid(unsafe_code)]
+
 /// UCX's names for several shared-memory transports, and their members.
 const ALIASES: [(&str, &[&str]); 3] =
     [("mm", &["posix", "sysv", "xpmem"]), ("sm", SHARED_MEMORY), ("shm", SHARED_MEMORY)];

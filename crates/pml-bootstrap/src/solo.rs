@@ -1,5 +1,7 @@
 //! A world of one.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 
 use pml_core::bootstrap::Bootstrap;

@@ -1,5 +1,7 @@
 //! Several ranks inside an ordinary `#[test]`.
 
+#![forbid(unsafe_code)]
+
 use std::cell::Cell;
 use std::env;
 use std::io::Write;

@@ -1,5 +1,7 @@
 //! `pml check`.
 
+#![forbid(unsafe_code)]
+
 use std::io::{Write, sink, stdout};
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};

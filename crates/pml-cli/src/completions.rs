@@ -1,5 +1,7 @@
 //! `pml completions`.
 
+#![forbid(unsafe_code)]
+
 use std::io::{Write, stdout};
 use std::process::ExitCode;
 

@@ -1,5 +1,8 @@
-//! The final barrier before a fabric is left alone. An operation may need a peer's calls after that peer's own part has finished, so a rank
+//! The final barrier before a fabric is left alone. An operation may need a peer's calls after that peer's own
+//! part has finished, so a rank
 //! that went straight on to something else could leave another waiting for ever.
+
+#![forbid(unsafe_code)]
 
 use anyhow::Result;
 use pml::bootstrap::{Bootstrap, detect};

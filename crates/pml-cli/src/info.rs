@@ -1,5 +1,7 @@
 //! `pml info`.
 
+#![forbid(unsafe_code)]
+
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;

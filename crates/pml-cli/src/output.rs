@@ -1,5 +1,7 @@
 //! The files that a command writes its results to.
 
+#![forbid(unsafe_code)]
+
 use std::fs::{File, Metadata};
 use std::io::{Write, stderr, stdout};
 use std::os::fd::AsFd;

@@ -1,5 +1,7 @@
 //! Where `scripts/install` puts things, as seen from the command.
 
+#![forbid(unsafe_code)]
+
 use std::io;
 use std::path::PathBuf;
 

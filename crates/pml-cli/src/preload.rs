@@ -3,6 +3,8 @@
 //! A search path would lose to the one that `mpicc` builds into a program. A preloaded library wins,
 //! and its soname satisfies the program's need for `libmpi_abi.so.1`.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::AsRawFd;

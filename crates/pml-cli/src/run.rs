@@ -1,5 +1,7 @@
 //! `pml run`.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::OsString;
 use std::io::{Write, stderr};
 use std::path::PathBuf;

@@ -1,5 +1,7 @@
 //! Where a job's ranks run, and what really carries their messages.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 
 use anyhow::{Result, bail};

@@ -1,5 +1,7 @@
 //! One rule, as the program of a whole job.
 
+#![forbid(unsafe_code)]
+
 use std::io;
 use std::time::Duration;
 

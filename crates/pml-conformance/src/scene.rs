@@ -1,5 +1,7 @@
 //! One sender, one receiver, one size, and who goes first.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 
 use pml_core::backend::Backend;

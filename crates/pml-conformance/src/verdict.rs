@@ -1,5 +1,7 @@
 //! Running each case's job, and saying how it went.
 
+#![forbid(unsafe_code)]
+
 use std::io::{self, Write};
 use std::process::Command;
 use std::time::{Duration, Instant};

@@ -1,5 +1,7 @@
 //! What a turn of progress reports.
 
+#![forbid(unsafe_code)]
+
 /// Whether a turn of progress got anything done, or expects to soon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activity {

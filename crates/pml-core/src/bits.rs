@@ -9,6 +9,8 @@
 //!
 //! Every context has an internal twin for the core's own traffic, which no wildcard reaches.
 
+#![forbid(unsafe_code)]
+
 use crate::{Context, Rank, Tag};
 
 const SOURCE_SHIFT: u32 = 24;

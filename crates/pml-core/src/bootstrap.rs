@@ -1,5 +1,7 @@
 //! How the ranks of a job find each other.
 
+#![forbid(unsafe_code)]
+
 use std::collections::BTreeSet;
 use std::fmt;
 

@@ -1,5 +1,7 @@
 //! The one clock that the core reads and sleeps on. A simulated fabric replaces it.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 use std::time::Duration;
 

@@ -1,5 +1,7 @@
 //! The `[core]` table.
 
+#![forbid(unsafe_code)]
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};

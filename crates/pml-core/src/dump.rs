@@ -1,5 +1,7 @@
 //! What an instance is waiting for, as data and as text.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 
 use crate::{Context, Mode, Rank, Source, Tag, TagFilter, Unreceived};

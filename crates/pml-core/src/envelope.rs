@@ -1,5 +1,7 @@
 //! The names on a message: who sent it, to whom, on which communicator, with which tag.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 
 use crate::bits::MatchBits;

@@ -1,5 +1,7 @@
 //! Everything that can go wrong.
 
+#![forbid(unsafe_code)]
+
 use crate::envelope::Peer;
 use crate::{Context, Rank, Status, Tag};
 

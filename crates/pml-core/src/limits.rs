@@ -1,5 +1,7 @@
 //! What an instance can do.
 
+#![forbid(unsafe_code)]
+
 use crate::{Context, Rank, Tag, bits};
 
 /// The largest values that an instance accepts, and what its fabric can do.

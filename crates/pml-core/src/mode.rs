@@ -1,5 +1,7 @@
 //! MPI's four send modes.
 
+#![forbid(unsafe_code)]
+
 /// What a send waits for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -3,6 +3,8 @@
 //!
 //! Start at [`Pml::set_handler`](crate::Pml::set_handler) and [`Pml::allocate`](crate::Pml::allocate).
 
+#![forbid(unsafe_code)]
+
 pub use crate::data::{Access, ActiveMessage, Descriptor, Fragment};
 pub use crate::engine::Reach;
 pub use crate::safe::{Handling, Region, Remote};

@@ -1,5 +1,7 @@
 //! The messages that nobody received.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 
 use crate::{Context, Peer, Rank, Status, Tag};

@@ -1,5 +1,7 @@
 //! Deserializers that check a setting's range as it is read, so that the parser can name the line.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 
 use serde::Deserializer;

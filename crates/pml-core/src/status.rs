@@ -1,5 +1,7 @@
 //! How an operation ended.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 
 use crate::bits::MatchBits;

@@ -1,5 +1,7 @@
 //! Keeping invariants when the program's code panics inside ours.
 
+#![forbid(unsafe_code)]
+
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::task::Waker;
 

@@ -1,6 +1,8 @@
 //! The constants and layouts of the standard ABI (MPI 5.0, chapter 20), without their `MPI_`.
 //! A test compares them all with a header.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::c_int;
 
 /// Any kind of handle. C sees a pointer; ours are numbers, and the predefined ones are below 4,096.

@@ -1,5 +1,7 @@
 //! What went wrong in a call, and its error class.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::c_int;
 
 use pml::Error;

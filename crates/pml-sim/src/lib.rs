@@ -2,7 +2,7 @@
 //!
 //! Each rank is a coroutine that runs an ordinary program on the real engine. Every call into its [`Fabric`] is a
 //! *step*, at which the scheduler may run any other rank, or kill this one. The seed chooses the order, every delay,
-//! and the fabric's [conditions](conditions), within what the [`Backend`](pml_core::backend::Backend) trait allows.
+//! and the fabric's conditions, within what the [`Backend`](pml_core::backend::Backend) trait allows.
 //!
 //! A test that fails names its seed, and `PML_SIM_SEED=<seed> cargo test -p fabric-pml-sim <test>` replays it.
 

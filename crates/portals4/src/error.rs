@@ -1,5 +1,7 @@
 //! What a provider's calls can fail with.
 
+#![forbid(unsafe_code)]
+
 /// The result of a provider's call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -12,7 +12,8 @@ use crate::{
 /// # Safety
 ///
 /// A provider must touch memory only within the entries, puts and gets that it was given, only until
-/// their last event or their unlinking, and never after [`close`](Self::close) unless [`stop`](Self::stop) has said so. An event's `start`
+/// their last event or their unlinking, and never after [`close`](Self::close) unless [`stop`](Self::stop) has
+/// said so. An event's `start`
 /// and `kept` must lie within the entry that the message landed in.
 pub unsafe trait Provider: Send + 'static {
     /// Names the provider, and gives what it granted.

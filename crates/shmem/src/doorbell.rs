@@ -14,6 +14,8 @@
 //! path, the owner pays instead: its first sleep after arming is a short nap. By the end of that, any store that
 //! raced with the arming is long visible, and the owner checks its rings again before it sleeps for good.
 
+#![forbid(unsafe_code)]
+
 use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
 use std::time::Duration;
 

@@ -1,5 +1,7 @@
 //! The fast path: a whole message has landed in its receive, and its sender waits for nothing.
 
+#![forbid(unsafe_code)]
+
 use pml_core::backend::{Envelope, MatchBits, Token};
 use portals4::{Event, EventKind, Process, Provider};
 

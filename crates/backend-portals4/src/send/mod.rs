@@ -1,7 +1,7 @@
 //! Sends that cannot leave at once, or that wait to hear from their receiver.
 //!
 //! ```text
-//!            ┌─ Linking ─ Exposed ─┐          ┌─ Settled ──(ack)───────┐
+//!            ┌─ Linking ─ Exposed ─┐          ┌─ Answered ─(ack)───────┐
 //!  Queued ───┴─────────────────────┴─ OnWire ─┼─ Waiting ──(control)───┼─ finished
 //!                                             └──(ack of the whole)────┘
 //! ```
@@ -40,7 +40,7 @@ enum Stage {
     /// Its put awaits the ack.
     OnWire,
     /// The receiver's word came before the ack did.
-    Settled(Answer),
+    Answered(Answer),
     /// Its put has landed, and the receiver has yet to speak.
     Waiting,
 }
@@ -284,7 +284,7 @@ impl<P: Provider> Portals4<P> {
         let send = self.sends.get(token);
         let whole = send.payload(self.links[send.target.index()].terms.short_limit) == send.buffer.len();
         match send.stage {
-            Stage::Settled(answer) => self.finish_send(token, answer),
+            Stage::Answered(answer) => self.finish_send(token, answer),
             // The priority list proves the match, and the receiver has it all: it will say nothing.
             _ if list == List::Priority && whole => self.finish_send(token, Answer::Received),
             _ => {
@@ -303,7 +303,7 @@ impl<P: Provider> Portals4<P> {
     fn on_answer(&mut self, from: Process, id: SendId, answer: Answer) -> Result<()> {
         let token = self.sends.named(from, id)?;
         match &mut self.sends.get(token).stage {
-            stage @ Stage::OnWire => *stage = Stage::Settled(answer),
+            stage @ Stage::OnWire => *stage = Stage::Answered(answer),
             _ => self.finish_send(token, answer),
         }
         Ok(())

@@ -1,5 +1,7 @@
 //! The sender's half of the staged protocol: it holds no entry until a receive has matched.
 
+#![forbid(unsafe_code)]
+
 use pml_core::Result;
 use pml_core::backend::Token;
 use portals4::{Options, Process, Provider};

@@ -1,5 +1,7 @@
 //! Cancelling a send, even one that has left: the target removes that exact message.
 
+#![forbid(unsafe_code)]
+
 use pml_core::Result;
 use pml_core::backend::Token;
 use portals4::{Process, Provider};
@@ -25,7 +27,7 @@ impl<P: Provider> Portals4<P> {
             }
             Stage::Waiting => self.ask_for_withdrawal(token),
             // The next event sees the flag. Before the ack, our request could overtake the message.
-            Stage::Linking | Stage::Exposed | Stage::OnWire | Stage::Settled(_) => {}
+            Stage::Linking | Stage::Exposed | Stage::OnWire | Stage::Answered(_) => {}
         }
     }
 

@@ -1,5 +1,7 @@
 //! Dividing this process's cores among the ranks.
 
+#![forbid(unsafe_code)]
+
 use std::collections::BTreeMap;
 
 use rustix::thread::{CpuSet, sched_getaffinity};

@@ -1,5 +1,7 @@
 //! Making room for a job's file descriptors.
 
+#![forbid(unsafe_code)]
+
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// The launcher has a socket, a pidfd and two streams for each rank. A rank, which inherits the limit, has a

@@ -1,5 +1,7 @@
 //! Why a job failed, and the exit code for that.
 
+#![forbid(unsafe_code)]
+
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;

@@ -4,6 +4,8 @@
 //! along, rank 0's line is shown after a moment. That line is then *open*, and the others' lines are held back
 //! until it ends, or for so long that it is better to break it.
 
+#![forbid(unsafe_code)]
+
 use std::time::{Duration, Instant};
 
 /// The longest line that is sure to stay whole, and the most that an open one holds back.

@@ -1,5 +1,7 @@
 //! Relaying what the ranks print, so that no two share a line.
 
+#![forbid(unsafe_code)]
+
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

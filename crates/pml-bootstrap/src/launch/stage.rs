@@ -1,5 +1,7 @@
 //! Running one job after another, each in new processes, and keeping what they print.
 
+#![forbid(unsafe_code)]
+
 use std::io::{self, Read, Seek};
 use std::process::Command;
 use std::time::{Duration, Instant};

@@ -1,5 +1,7 @@
 //! A launcher's side of PMI-1, as a state machine with no I/O.
 
+#![forbid(unsafe_code)]
+
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 

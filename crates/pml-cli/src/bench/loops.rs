@@ -1,5 +1,7 @@
 //! The loops that the layer and the bare fabrics share. Rank 0 starts each, and keeps the time.
 
+#![forbid(unsafe_code)]
+
 use std::time::Instant;
 
 use anyhow::{Result, ensure};

@@ -1,5 +1,7 @@
 //! Taking turns. A noisy machine changes from second to second, so turns are short and many.
 
+#![forbid(unsafe_code)]
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};

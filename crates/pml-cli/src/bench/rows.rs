@@ -1,5 +1,7 @@
 //! What is measured.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 use std::time::Duration;
 

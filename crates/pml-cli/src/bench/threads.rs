@@ -1,5 +1,7 @@
 //! The message rate of a shared instance, on the safe API. Each thread has a stream of its own.
 
+#![forbid(unsafe_code)]
+
 use anyhow::Result;
 use pml::{Comm, Fabric, Pml, Rank, Shared};
 

@@ -1,5 +1,7 @@
 //! `pml report`, and the outputs that it shares with `pml bench`.
 
+#![forbid(unsafe_code)]
+
 mod csv;
 mod html;
 mod limits;

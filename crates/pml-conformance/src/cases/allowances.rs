@@ -1,5 +1,7 @@
 //! A sender that is over its allowance is slowed, and nothing else is.
 
+#![forbid(unsafe_code)]
+
 use std::time::Duration;
 
 use pml_core::backend::Backend;

@@ -1,5 +1,7 @@
 //! An operation is cancelled or it delivers, never both and never neither.
 
+#![forbid(unsafe_code)]
+
 use std::time::Duration;
 
 use pml_core::backend::Backend;

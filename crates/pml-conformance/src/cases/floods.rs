@@ -1,5 +1,7 @@
 //! Nothing but memory limits how many operations are outstanding.
 
+#![forbid(unsafe_code)]
+
 use pml_core::backend::Backend;
 use pml_core::{Mode, Rank, Result};
 

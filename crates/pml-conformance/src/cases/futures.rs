@@ -1,5 +1,7 @@
 //! Requests as futures, on an executor that knows nothing of us.
 
+#![forbid(unsafe_code)]
+
 use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
 use std::time::Duration;

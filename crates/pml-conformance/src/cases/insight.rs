@@ -1,5 +1,7 @@
 //! Counters and dumps.
 
+#![forbid(unsafe_code)]
+
 use std::time::Duration;
 
 use futures_lite::future::block_on;

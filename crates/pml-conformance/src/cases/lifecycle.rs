@@ -1,5 +1,7 @@
 //! Peers come and go, and finalizing loses nothing silently.
 
+#![forbid(unsafe_code)]
+
 use pml_core::backend::Backend;
 use pml_core::raw::Address;
 use pml_core::{Context, Error, Mode, Result, Tag};

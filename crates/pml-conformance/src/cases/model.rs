@@ -3,6 +3,8 @@
 //! Every rank's program comes from one seed, so each knows all that is sent to it. The ranks race
 //! freely within a round and meet after it. Each then checks its own history against [`Model`].
 
+#![forbid(unsafe_code)]
+
 use pml_core::backend::Backend;
 use pml_core::{Comm, Mode, Rank, Request, Result, Source, Status, Tag, TagFilter};
 

@@ -1,5 +1,7 @@
 //! When a send completes.
 
+#![forbid(unsafe_code)]
+
 use std::time::Duration;
 
 use pml_core::backend::Backend;

@@ -1,5 +1,7 @@
 //! Looking at a message before receiving it.
 
+#![forbid(unsafe_code)]
+
 use pml_core::backend::Backend;
 use pml_core::{Mode, Result, Source, Tag, TagFilter};
 

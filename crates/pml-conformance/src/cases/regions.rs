@@ -25,7 +25,7 @@ fn contents<B: Backend>(region: &Region<B>) -> Result<Vec<u8>> {
 }
 
 /// Every rank's puts are in place after this.
-fn settle<B: Backend>(t: &Trial<B>, remote: &Remote<B>) -> Result<()> {
+fn flush_and_meet<B: Backend>(t: &Trial<B>, remote: &Remote<B>) -> Result<()> {
     remote.flush()?.wait()?;
     t.side.barrier()
 }
@@ -42,7 +42,7 @@ pub(crate) fn puts_and_gets_move_just_their_bytes_at_any_offset<B: Backend>(t: &
             region.write(0, &vec![0xee_u8; len + 11])?;
             t.side.barrier()?;
             assert_eq!(remote.put(offset, data.clone())?.wait()?.0.bytes(), len);
-            settle(t, &remote)?;
+            flush_and_meet(t, &remote)?;
             let mut seen = vec![0; len + 11];
             region.read(0, &mut seen)?;
             assert!(
@@ -52,7 +52,7 @@ pub(crate) fn puts_and_gets_move_just_their_bytes_at_any_offset<B: Backend>(t: &
 
             let (status, got) = block_on(remote.get(offset, UninitVec::<u8>::with_capacity(len)?)?)?;
             assert!(status.bytes() == len && got.0 == data, "{len} bytes");
-            settle(t, &remote)?;
+            flush_and_meet(t, &remote)?;
         }
     }
     Ok(())
@@ -72,7 +72,7 @@ pub(crate) fn a_flush_covers_every_put_before_it_and_so_does_finalizing<B: Backe
     let (remote, half) = (exchange(t, &descriptor)?, count * len);
     let put = |offset: usize| remote.put(offset, whole[offset..][..len].to_vec()).map(drop);
     (0..half).step_by(len).try_for_each(put)?;
-    settle(t, &remote)?;
+    flush_and_meet(t, &remote)?;
     // SAFETY: as above.
     assert!(unsafe { std::slice::from_raw_parts(start, half) } == &whole[..half]);
 
@@ -106,7 +106,7 @@ pub(crate) fn a_bad_range_right_or_descriptor_is_refused_with_nothing_written<B:
     assert!(matches!(Descriptor::from_bytes(&damaged), Err(Error::Descriptor(_))));
 
     to.put(100, [0_u8; 0])?.wait()?;
-    settle(t, &to)?;
+    flush_and_meet(t, &to)?;
     assert_eq!([contents(&readable)?, contents(&writable)?], [[0; 100]; 2]);
     Ok(())
 }
@@ -133,7 +133,7 @@ pub(crate) fn a_guarded_region_refuses_strangers_and_stale_descriptors<B: Backen
         refuses(&unsafe { t.pml().open_remote(region.descriptor())? })?;
     }
     remote.put(1, [5_u8])?.wait()?;
-    settle(t, &remote)?;
+    flush_and_meet(t, &remote)?;
     assert_eq!(contents(&region)?[..3], [0, 5, 0]);
 
     region.deregister()?;
@@ -141,7 +141,7 @@ pub(crate) fn a_guarded_region_refuses_strangers_and_stale_descriptors<B: Backen
     let successor = t.pml().allocate(100_000, Access::READ_WRITE)?;
     t.side.barrier()?;
     refuses(&remote)?;
-    settle(t, &remote)?;
+    flush_and_meet(t, &remote)?;
     assert!(contents(&successor)?.iter().all(|&byte| byte == 0));
     let remote = exchange(t, successor.descriptor())?;
     assert_eq!(remote.get(0, [9_u8])?.wait()?.1, [0]);
@@ -160,7 +160,7 @@ pub(crate) fn regions_come_and_go_up_to_their_limit<B: Backend>(t: &mut Trial<B>
         regions[0].write(0, &[life])?;
         let remote = exchange(t, regions[0].descriptor())?;
         assert_eq!(remote.get(0, [0_u8])?.wait()?.1, [life]);
-        settle(t, &remote)?;
+        flush_and_meet(t, &remote)?;
         regions.into_iter().try_for_each(Region::deregister)?;
     }
     Ok(())

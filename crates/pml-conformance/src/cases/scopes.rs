@@ -1,5 +1,7 @@
 //! Borrowed buffers, sets that mix buffers, and what safe code cannot break.
 
+#![forbid(unsafe_code)]
+
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 

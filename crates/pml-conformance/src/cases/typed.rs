@@ -1,5 +1,7 @@
 //! Buffers of elements, uninitialised memory, and messages of unknown length.
 
+#![forbid(unsafe_code)]
+
 use std::mem::MaybeUninit;
 
 use pml_core::backend::Backend;

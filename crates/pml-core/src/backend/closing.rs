@@ -1,5 +1,7 @@
 //! Closing a fabric whose peers or adapter reach our buffers without our calls.
 
+#![forbid(unsafe_code)]
+
 use std::time::Duration;
 
 use super::{Clock, Token};

@@ -1,5 +1,7 @@
 //! How a backend reports what has finished.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 
 use super::{Envelope, Outcome, Peer, Token};

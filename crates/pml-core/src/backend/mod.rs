@@ -136,7 +136,7 @@ pub unsafe trait Backend: Send + 'static {
     /// that the fabric is gone: the core calls `close` next.
     fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity>;
 
-    /// A short cut through `progress` for a waiter's first polls, when the only news is one finished
+    /// The fast path of `progress`, for a waiter's first polls, when the only news is one finished
     /// receive. It may be called any number of times in place of `progress`, so it must say when that has work.
     #[inline(always)]
     #[doc(alias = "fast path")]

@@ -14,7 +14,8 @@ use crate::{Access, Result};
 /// As for `Backend`. A get that finishes without an error must have filled its memory.
 pub unsafe trait OneSided {
     /// Has the peer's `progress` pass `bytes` to [`Events::active`](super::Events::active), whole and
-    /// once, in any order. There are at least one, and at most `max_active` plus [`ACTIVE_PREFIX`](super::ACTIVE_PREFIX).
+    /// once, in any order. There are at least one, and at most `max_active` plus
+    /// [`ACTIVE_PREFIX`](super::ACTIVE_PREFIX).
     /// Without resources, it waits its turn.
     ///
     /// # Safety

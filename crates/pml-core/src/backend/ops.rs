@@ -1,5 +1,7 @@
 //! The descriptors that cross the trait. Their fields are private so that they can grow.
 
+#![forbid(unsafe_code)]
+
 use super::{Buffer, MatchBits, Peer, Token};
 
 /// Whether an operation finished within the call that started it.

@@ -1,5 +1,7 @@
 //! Sleeping until a fabric has work.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;

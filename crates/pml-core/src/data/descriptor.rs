@@ -7,6 +7,8 @@
 //!     4        8        8        1                            4
 //! ```
 
+#![forbid(unsafe_code)]
+
 use crate::{Error, Peer, Result};
 
 const MAGIC: &[u8] = b"pmr1";

@@ -1,5 +1,7 @@
 //! How a datatype engine plugs in.
 
+#![forbid(unsafe_code)]
+
 /// Data that turns itself into a message, a stretch at a time.
 ///
 /// The fabric calls it from inside the instance, on whichever thread is making progress, for

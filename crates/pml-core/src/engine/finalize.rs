@@ -22,7 +22,8 @@ impl<B: Backend> Engine<B> {
     /// send meanwhile. The hook is removed first, since it could send after the peers have stopped
     /// listening.
     ///
-    /// Dead peers are left out. `fence` must return once every other peer has entered it, and keep calling its argument meanwhile,
+    /// Dead peers are left out. `fence` must return once every other peer has entered it, and keep calling its
+    /// argument meanwhile,
     /// as [`Bootstrap::fence`](crate::bootstrap::Bootstrap::fence) does.
     #[doc(alias = "MPI_Finalize")]
     pub fn finalize(&mut self, mut fence: impl FnMut(&mut dyn FnMut()) -> Result<()>) -> Result<Report> {

@@ -1,5 +1,7 @@
 //! Looking inside: counters, dumps, and the dump that a stalled wait logs.
 
+#![forbid(unsafe_code)]
+
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 

@@ -1,5 +1,7 @@
 //! Active messages that have arrived, and wait for the engine to put them in order.
 
+#![forbid(unsafe_code)]
+
 use std::collections::VecDeque;
 
 use crate::data::{Fragment, Fragments};

@@ -1,5 +1,7 @@
 //! The predefined reduction operations, on packed elements.
 
+#![forbid(unsafe_code)]
+
 use std::num::Wrapping;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Mul, Sub};
 

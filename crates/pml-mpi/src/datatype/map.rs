@@ -1,5 +1,7 @@
 //! Where a datatype's bytes lie, in the order in which they are sent.
 
+#![forbid(unsafe_code)]
+
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -1,5 +1,7 @@
 //! The predefined datatypes, as they are on 64-bit Linux.
 
+#![forbid(unsafe_code)]
+
 use super::{Datatype, Entry, Envelope, Map, Signature, Span};
 use crate::abi::*;
 use crate::fast_path;

@@ -1,5 +1,7 @@
 //! A datatype's sequence of basic elements, as far as counting them needs it.
 
+#![forbid(unsafe_code)]
+
 use std::sync::Arc;
 
 #[derive(Clone, Default)]

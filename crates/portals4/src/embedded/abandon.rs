@@ -1,5 +1,7 @@
 //! Giving up on a process that has ended, at whatever point of a transfer.
 
+#![forbid(unsafe_code)]
+
 use super::Embedded;
 use super::outbound::Purpose;
 use crate::{Event, EventKind, Failure, Process, Result};

@@ -3,6 +3,8 @@
 //! Its `channel` is the portal, its `key` the match bits, and its `offset` where a put or a get starts in its entry.
 //! Its `word` is a put's header data, an answer's [`status`], or an address for a single copy.
 
+#![forbid(unsafe_code)]
+
 use crate::{Failure, List};
 
 /// A frame's kind, as a number: the other end may write anything.

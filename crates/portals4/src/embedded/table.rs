@@ -33,7 +33,7 @@ pub(super) struct Landing {
     /// The entry, if it is still on the priority list.
     pub(super) entry: Option<EntryHandle>,
     /// The entry, if this put has used it up.
-    retired: Option<EntryHandle>,
+    reserved: Option<EntryHandle>,
     reported: bool,
     /// The unexpected header that waits for the data.
     header: Option<(Portal, NodeId)>,
@@ -368,8 +368,8 @@ impl Table {
         }
         // Its owner learns that it is spent only when all the data has landed, and may try to unlink it
         // until then. So its handle must not come to name another.
-        let retired = (spent && !whole && list == List::Priority).then(|| handle(portal, node));
-        match retired {
+        let reserved = (spent && !whole && list == List::Priority).then(|| handle(portal, node));
+        match reserved {
             Some(_) => entries.remove_reserving(node),
             None if spent => _ = entries.remove(node),
             None => {}
@@ -389,7 +389,7 @@ impl Table {
             memory,
             list,
             entry,
-            retired,
+            reserved,
             reported: options.contains(Options::REPORT_PUTS),
             header,
         })
@@ -401,7 +401,7 @@ impl Table {
         if landing.reported {
             self.events.push(landing.event);
         }
-        if let Some((index, node)) = landing.retired.map(|entry| self.place(entry)) {
+        if let Some((index, node)) = landing.reserved.map(|entry| self.place(entry)) {
             self.portals[index].priority.release(node);
         }
         if let Some((portal, node)) = landing.header {

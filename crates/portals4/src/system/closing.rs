@@ -1,5 +1,7 @@
 //! Giving an instance's portals back to the library.
 
+#![forbid(unsafe_code)]
+
 use std::time::Instant;
 
 use portals4_sys::PML_IS_BULL;

@@ -1,5 +1,7 @@
 //! How far away the reader is.
 
+#![forbid(unsafe_code)]
+
 use std::time::{Duration, Instant};
 
 use crate::copy::streaming;

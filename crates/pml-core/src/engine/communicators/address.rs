@@ -6,6 +6,8 @@
 //! pml/1 portals4/embedded/1 little-endian\n<length><identity><host>\0<the backend's bytes><checksum>
 //! ```
 
+#![forbid(unsafe_code)]
+
 use std::hash::{BuildHasher, RandomState};
 
 use bytemuck::{Pod, Zeroable};
@@ -31,7 +33,8 @@ pub(in crate::engine) struct Identity {
     /// How much of each peer's unmatched messages it keeps.
     pub(in crate::engine) allowance: u64,
     pub(in crate::engine) process: ProcessId,
-    /// The network namespace of its [`LivenessSocket`](crate::engine::failure::liveness::LivenessSocket), or zero if it has none.
+    /// The network namespace of its [`LivenessSocket`](crate::engine::failure::liveness::LivenessSocket), or
+    /// zero if it has none.
     pub(in crate::engine) liveness_namespace: u64,
 }
 

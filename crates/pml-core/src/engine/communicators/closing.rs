@@ -1,5 +1,7 @@
 //! Closing a queue, which lasts for as long as its requests do.
 
+#![forbid(unsafe_code)]
+
 use super::{Stage, Traffic};
 use std::sync::Arc;
 

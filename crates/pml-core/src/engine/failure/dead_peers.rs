@@ -1,5 +1,7 @@
 //! Marking a peer as failed, and failing what waits for it.
 
+#![forbid(unsafe_code)]
+
 use crate::backend::{Backend, Envelope, Pattern, Token};
 use crate::engine::communicators::Route;
 use crate::engine::failure::pidfd::Detector;
@@ -153,7 +155,8 @@ impl<B: Backend> Engine<B> {
         }
     }
 
-    /// Fails the wildcard receives that a waiter waits for, if every other sender is dead. Only a wait can tell: until then,
+    /// Fails the wildcard receives that a waiter waits for, if every other sender is dead. Only a wait can
+    /// tell: until then,
     /// this rank might send the message itself.
     #[inline]
     pub(crate) fn fail_hopeless_wildcards(&mut self, awaited: impl FnOnce() -> Awaited) {

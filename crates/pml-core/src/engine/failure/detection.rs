@@ -1,5 +1,7 @@
 //! Failure detection, on a timer: the neighbours' pidfds and liveness sockets, and what the fabric has reported.
 
+#![forbid(unsafe_code)]
+
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
@@ -61,7 +63,8 @@ impl<B: Backend> Engine<B> {
         Activity::when(busy || self.ended.is_some())
     }
 
-    /// Tells the fabric which peers are waited for, so that it notices their deaths. A wildcard needs just one living sender, so one is watched at a time.
+    /// Tells the fabric which peers are waited for, so that it notices their deaths. A wildcard needs just one
+    /// living sender, so one is watched at a time.
     fn watch_awaited_peers(&mut self) {
         let pending = self.slots.requests.all().iter().filter(|slot| slot.state == State::Pending);
         let mut awaited: Vec<(u32, Account)> = pending

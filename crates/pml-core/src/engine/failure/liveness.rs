@@ -3,6 +3,8 @@
 //! Each binds an abstract socket, which has no file, under its name. Nothing is ever sent: connecting to a
 //! name is refused once its socket has been closed.
 
+#![forbid(unsafe_code)]
+
 use std::io::Write;
 use std::os::fd::OwnedFd;
 

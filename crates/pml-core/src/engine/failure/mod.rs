@@ -25,13 +25,15 @@ use crate::slots::Account;
 pub(super) struct Failures {
     /// By peer.
     pub(super) detectors: Vec<Detector>,
-    /// Until the engine ends. The neighbours that have one too, and their names, are checked in rotation.
+    /// Ours, until the engine ends.
     pub(super) liveness: Option<LivenessSocket>,
+    /// The peers on this host that have one too, with their names. They are checked in rotation.
     pub(super) neighbours: VecDeque<(Peer, u64)>,
     /// Whether any detector is the fabric's.
     pub(super) relies_on_fabric: bool,
     /// The queues and senders that probes have looked for in vain since the last check.
     probed: FxHashSet<(u32, Account)>,
+    /// How many peers have been marked as failed.
     pub(super) count: u64,
     next_check: Duration,
     /// The operations with dead peers that were pending in the last check, and since when.

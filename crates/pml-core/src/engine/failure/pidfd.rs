@@ -1,5 +1,7 @@
 //! Detecting the deaths of this host's processes, by their pidfds. The kernel knows at once when one has ended.
 
+#![forbid(unsafe_code)]
+
 use std::io;
 use std::os::fd::OwnedFd;
 

@@ -13,14 +13,14 @@ use crate::{Error, Limits, Mode, Peer, Result};
 pub(in crate::engine) struct BounceCopy {
     copy: Vec<u8>,
     peer: Peer,
-    /// Tells it from the others for that peer. They rise.
+    /// Rises from each copy to the next, so that the waiting list is sorted by it.
     serial: u64,
 }
 
 /// The bounce copies that are on their way to one peer.
 #[derive(Default)]
 pub(super) struct Bounces {
-    /// What their copies take. One more allowance bounds that, but for blocking sends, which are few.
+    /// The memory that they take. Non-blocking sends stop making copies when that reaches one more allowance.
     copied: usize,
     /// The program's sends that wait for them, by their copies' serials.
     waiting: VecDeque<(u64, Token)>,

@@ -1,5 +1,7 @@
 //! The progress engine: one turn of progress, and the wait loop that repeats it.
 
+#![forbid(unsafe_code)]
+
 mod awaited;
 mod backoff;
 mod driver;

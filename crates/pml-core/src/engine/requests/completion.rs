@@ -1,5 +1,7 @@
 //! Completion handling: the deferred work for requests that have finished, and the completion queue.
 
+#![forbid(unsafe_code)]
+
 use crate::backend::{Backend, Token};
 use crate::engine::requests::Owner;
 use crate::engine::{Engine, Request};

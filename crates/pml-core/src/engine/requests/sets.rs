@@ -3,6 +3,8 @@
 //! As in MPI, null and inactive requests are passed over, and a completed request that is not
 //! persistent is overwritten with [`Request::NULL`].
 
+#![forbid(unsafe_code)]
+
 use crate::backend::Backend;
 use crate::engine::{Driver, Engine, Request};
 use crate::{Result, Status};

@@ -21,7 +21,8 @@ impl<B: Backend> Engine<B> {
         }
     }
 
-    /// The fast path of a wait: completes a request that has succeeded, or that one [`glance`](Backend::glance) finishes. It calls
+    /// The fast path of a wait: completes a request that has succeeded, or that one [`glance`](Backend::glance)
+    /// finishes. It calls
     /// nothing on its way, so an embedder that tries it before [`wait`](Self::wait), and keeps that out of
     /// line, is spared a large frame. It never runs the hook, and `None` says nothing about the request.
     #[inline(always)]

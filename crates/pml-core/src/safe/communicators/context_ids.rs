@@ -4,6 +4,8 @@
 //! highest becomes the floor. An id that one agreement has reserved is not free to another, so
 //! several can run at once.
 
+#![forbid(unsafe_code)]
+
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 

@@ -1,5 +1,7 @@
 //! Communicators that the embedder makes itself, and jobs that start from a communicator.
 
+#![forbid(unsafe_code)]
+
 use std::collections::{HashMap, HashSet};
 
 use crate::backend::Backend;

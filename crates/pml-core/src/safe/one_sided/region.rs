@@ -1,5 +1,7 @@
 //! Memory of ours that peers may read or write.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 
 use bytemuck::{NoUninit, Pod};

@@ -1,5 +1,7 @@
 //! Making progress and waiting from outside the engine, and sleeping meanwhile.
 
+#![forbid(unsafe_code)]
+
 mod borrow_guard;
 #[cfg(test)]
 mod models;

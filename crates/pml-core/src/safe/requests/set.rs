@@ -1,5 +1,7 @@
 //! Completing all, any or some of several requests.
 
+#![forbid(unsafe_code)]
+
 use std::any::Any;
 use std::time::Duration;
 

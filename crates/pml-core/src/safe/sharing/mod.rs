@@ -1,5 +1,7 @@
 //! Whether an instance's handles may cross threads, and what that takes.
 
+#![forbid(unsafe_code)]
+
 mod cell;
 pub(super) mod lock;
 pub(super) mod sync;

@@ -1,5 +1,7 @@
 //! What has passed between us and each other engine. A channel outlives that engine's being a peer.
 
+#![forbid(unsafe_code)]
+
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;

@@ -1,5 +1,7 @@
 //! Putting active messages in order, and running their handlers.
 
+#![forbid(unsafe_code)]
+
 use super::{ACK_REQUEST, MESSAGE};
 use crate::backend::{ACTIVE_PREFIX, Backend};
 use crate::data::{ActiveMessage, Fragment};

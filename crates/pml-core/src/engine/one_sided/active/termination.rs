@@ -5,6 +5,8 @@
 //! the rank withholds one ack until its own requests have been acked, and so keeps whoever caused the sending out of
 //! the fence. It makes requests only then, so no two ranks can withhold each other's acks.
 
+#![forbid(unsafe_code)]
+
 use super::{ACK, ACK_REQUEST};
 use crate::backend::{ACTIVE_PREFIX, Backend};
 use crate::data::Prefix;
