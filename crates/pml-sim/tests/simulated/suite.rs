@@ -22,7 +22,10 @@ pub(crate) fn run_cases(filter: &str, seeds: u64) {
                 let (case, mut options) = (case.clone(), Options::default());
                 options.seed = seed << 8;
                 job(seed, ranks(seed, 1), move |Process { fabric, job, config }| {
-                    case.run(fabric, job, &config.without_timeouts(), &options)
+                    // An idle hook gets its turns from the timeouts.
+                    let config =
+                        if case.name().contains("hook") { config } else { config.without_timeouts() };
+                    case.run(fabric, job, &config, &options)
                 });
             });
         }
