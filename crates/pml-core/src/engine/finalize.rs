@@ -71,7 +71,7 @@ impl<B: Backend> Engine<B> {
         }
         self.drain_requests(|_| true)?;
         let disconnect = self.disconnect(&self.peers.all())?;
-        self.keep_waiting(disconnect)?;
+        self.wait_slow(disconnect)?;
         fence(&mut || _ = self.poll())
     }
 

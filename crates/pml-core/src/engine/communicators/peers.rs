@@ -171,7 +171,7 @@ impl<B: Backend> Engine<B> {
             return Err(Error::PeerInUse(peer));
         }
         let request = self.disconnect(&peers)?;
-        self.keep_waiting(request).map(drop)
+        self.wait_slow(request).map(drop)
     }
 
     fn peers_in_use(&self) -> impl Iterator<Item = Peer> {

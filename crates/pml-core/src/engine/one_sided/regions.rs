@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::backend::{Backend, Buffer, Key, Registration};
 use crate::data::{Access, Descriptor};
-use crate::engine::{Driver, Engine, Request};
+use crate::engine::{Engine, Request};
 use crate::{Error, Result};
 
 /// The name of a registered region. Once it has been deregistered, it is an error to use.
@@ -94,7 +94,7 @@ impl<B: Backend> Engine<B> {
     /// Closes a region, and returns when the fabric is done with its memory.
     pub fn deregister(&mut self, region: Region) -> Result<()> {
         let request = self.start_deregister(region)?;
-        self.keep_waiting(request).map(drop)
+        self.wait_slow(request).map(drop)
     }
 
     pub(crate) fn start_deregister(&mut self, region: Region) -> Result<Request> {

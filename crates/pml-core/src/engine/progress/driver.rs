@@ -94,7 +94,7 @@ pub(crate) trait Driver: Sized {
     }
 
     /// The slow path of a wait for one request, which completes it.
-    #[inline(never)]
+    #[inline(always)]
     fn keep_waiting(&mut self, request: Request) -> Result<Status> {
         let complete = |engine: &mut Engine<Self::Backend>| engine.try_complete(request);
         self.with_engine(complete).unwrap_or_else(|| self.block(|| Awaited::Request(request), complete))

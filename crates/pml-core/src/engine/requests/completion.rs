@@ -31,7 +31,7 @@ impl<B: Backend> Engine<B> {
     pub fn completion(&mut self) -> Option<Completion> {
         while let Some((request, word)) = self.completions.pop_front() {
             // A wait may have got there first.
-            if self.request_state(request) == Ok(State::Done) {
+            if self.state_if_live(request) == Some(State::Done) {
                 return Some(Completion { word, result: self.try_complete(request)? });
             }
         }

@@ -76,15 +76,20 @@ impl<B: Backend> Engine<B> {
     }
 
     /// The state of a live request of the program's. Any word can be made a handle, so the owner is checked too.
-    #[inline]
-    pub(super) fn request_state(&self, request: Request) -> Result<State> {
+    #[inline(always)]
+    fn state_if_live(&self, request: Request) -> Option<State> {
         let is_programs = |extra: &Extra| matches!(extra.owner, Owner::Caller | Owner::Completions(_));
         match self.slots.requests.live(request) {
-            Some(slot) if !slot.has_extra || self.extras.get(request.index()).is_none_or(is_programs) => {
-                Ok(slot.state)
-            }
-            None if request == Request::NULL => Ok(State::Inactive),
-            _ => Err(Error::StaleHandle),
+            Some(slot) => (!slot.has_extra || self.extras.get(request.index()).is_none_or(is_programs))
+                .then_some(slot.state),
+            None => (request == Request::NULL).then_some(State::Inactive),
         }
+    }
+
+    /// The same, with an error for any other handle.
+    #[inline(always)]
+    pub(super) fn request_state(&self, request: Request) -> Result<State> {
+        let Some(state) = self.state_if_live(request) else { return Err(Error::StaleHandle) };
+        Ok(state)
     }
 }

@@ -17,8 +17,13 @@ impl<B: Backend> Engine<B> {
     pub fn wait(&mut self, request: Request) -> Result<Status> {
         match self.wait_fast(request, || true) {
             Some(status) => Ok(status),
-            None => self.keep_waiting(request),
+            None => self.wait_slow(request),
         }
+    }
+
+    #[inline(never)]
+    pub(in crate::engine) fn wait_slow(&mut self, request: Request) -> Result<Status> {
+        self.keep_waiting(request)
     }
 
     /// The fast path of a wait: completes a request that has succeeded, or that one [`glance`](Backend::glance)
@@ -84,7 +89,7 @@ impl<B: Backend> Engine<B> {
     #[inline(never)]
     pub(in crate::engine) fn finish_blocking(&mut self, request: Request) -> Result<Status> {
         let status =
-            on_panic(self, |engine| engine.keep_waiting(request), |engine| engine.cancel_and_wait(request))?;
+            on_panic(self, |engine| engine.wait_slow(request), |engine| engine.cancel_and_wait(request))?;
         self.unless_cut_short(status)
     }
 
@@ -96,7 +101,7 @@ impl<B: Backend> Engine<B> {
 
     /// Like [`wait`](Self::wait), but gives `None` after `timeout` and leaves the request live.
     pub fn wait_timeout(&mut self, request: Request, timeout: Duration) -> Result<Option<Status>> {
-        self.wait_until_finished(request, Some(timeout)).then(|| self.keep_waiting(request)).transpose()
+        self.wait_until_finished(request, Some(timeout)).then(|| self.wait_slow(request)).transpose()
     }
 
     /// Makes progress, and completes the request if it has finished.
@@ -112,14 +117,14 @@ impl<B: Backend> Engine<B> {
     /// request to be completed.
     #[doc(alias = "MPI_Request_get_status")]
     pub fn peek(&mut self, request: Request) -> Option<Result<Status>> {
-        match self.request_state(request) {
-            Ok(State::Done) => {
-                let error = self.slots.requests.error(request.token()).as_deref().cloned();
-                Some(error.map_or_else(|| self.slots.requests.slot(request.token()).result(), Err))
-            }
-
-            Ok(State::Pending) => None,
-            other => Some(other.map(|_| Status::EMPTY)),
+        match self.state_if_live(request) {
+            Some(State::Done) => Some(match self.slots.requests.error(request.token()) {
+                Some(error) => Err(Error::clone(error)),
+                None => self.slots.requests.slot(request.token()).result(),
+            }),
+            Some(State::Pending) => None,
+            Some(_) => Some(Ok(Status::EMPTY)),
+            None => Some(Err(Error::StaleHandle)),
         }
     }
 
@@ -192,7 +197,7 @@ impl<B: Backend> Engine<B> {
     /// Whether the request is neither null nor an inactive persistent one.
     #[inline]
     pub fn is_active(&self, request: Request) -> bool {
-        !matches!(self.request_state(request), Ok(State::Inactive))
+        self.state_if_live(request) != Some(State::Inactive)
     }
 
     /// Completes the request, unless it is pending.
@@ -209,14 +214,15 @@ impl<B: Backend> Engine<B> {
 
     #[inline(never)]
     fn try_complete_slow(&mut self, request: Request) -> Option<Result<Status>> {
-        let (result, token) = (self.peek(request)?, request.token());
-        if self.request_state(request) == Ok(State::Done) {
-            *self.slots.requests.error(token) = None;
-            match self.extra(token).persistent {
-                Some(_) => self.slots.requests.slot(token).state = State::Inactive,
-                None => self.release(token),
-            }
+        if self.state_if_live(request) != Some(State::Done) {
+            return self.peek(request);
         }
-        Some(result)
+        let token = request.token();
+        let (slot, error) = (*self.slots.requests.slot(token), self.slots.requests.error(token).take());
+        match self.extra(token).persistent {
+            Some(_) => self.slots.requests.slot(token).state = State::Inactive,
+            None => self.release(token),
+        }
+        Some(error.map_or_else(|| slot.result(), |error| Err(*error)))
     }
 }

@@ -40,8 +40,13 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
             |instance| instance.engine.wait_fast(request, || !self.is_wanted()),
         ) {
             Some(status) => Ok(status),
-            None => self.driver().keep_waiting(request),
+            None => self.wait_slow(request),
         }
+    }
+
+    #[inline(never)]
+    fn wait_slow(&self, request: Request) -> Result<Status> {
+        self.driver().keep_waiting(request)
     }
 
     /// [`wait`](Self::wait), for a call that gave the program no handle.
