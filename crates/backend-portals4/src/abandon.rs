@@ -67,9 +67,9 @@ impl<P: Provider> Portals4<P> {
             queue.clear();
         }
         link.unconfirmed = 0;
-        self.sever_sends(process);
-        self.sever_fetches(process);
-        self.sever_transfers(process);
+        self.fail_sends_to(process);
+        self.fail_fetches_from(process);
+        self.fail_transfers_to(process);
         true
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! TCP's keepalive runs only while nothing is in flight, and a limit on unacknowledged data would take
 //! a busy receiver for a dead one. So a peer that is waited for gets a second connection, which carries
-//! nothing. It belongs to a context of its own: ours would send UCP's keepalives over it, and would
+//! nothing. It belongs to a UCP context of its own: the main one would send UCP's keepalives over it, and would
 //! share it with the peer's endpoints.
 
 use std::collections::HashMap;
@@ -36,7 +36,7 @@ impl Keepalives {
         }
     }
 
-    /// Has UCX notice if `peer` dies or its link is cut, and gives the keepalive connections' peers that have.
+    /// Has UCX notice if `peer` dies or its link is cut, and gives the peers whose connection has failed.
     pub(crate) fn watch(
         &mut self,
         ucp: &'static Ucp,

@@ -68,3 +68,16 @@ impl Chains {
         std::iter::successors(first, |&id| Some(self.links[id as usize].after).filter(|&next| next != NIL))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The queues would still be right if all keys were equal, but would search in linear time.
+    #[test]
+    fn a_chain_has_only_the_nodes_whose_unmasked_bits_agree() {
+        let mut chains = Chains::default();
+        (0..64).for_each(|id| chains.push(key(id.into(), 0o70), id));
+        assert!(chains.chain(key(0o15, 0o70)).eq((0o05..64).step_by(8)));
+    }
+}

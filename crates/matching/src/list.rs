@@ -40,11 +40,11 @@ impl<T: Copy + Default> List<T> {
 
     #[inline(always)]
     pub(crate) fn push(&mut self, item: T) -> NodeId {
-        if !self.has_room() {
-            self.grow();
-        }
-        let (id, tail, serial) = (self.free, self.tail, self.serial);
-        let node = &mut self.nodes[id as usize];
+        let (tail, serial) = (self.tail, self.serial);
+        let (id, node) = match self.nodes.get_mut(self.free as usize) {
+            Some(node) => (self.free, node),
+            None => Self::grow(&mut self.nodes),
+        };
         (self.free, self.tail, self.serial) = (node.next, id, serial + 1);
         *node = Node { item, serial, previous: tail, next: NIL };
         match self.nodes.get_mut(tail as usize) {
@@ -55,9 +55,10 @@ impl<T: Copy + Default> List<T> {
     }
 
     #[cold]
-    fn grow(&mut self) {
-        self.free = self.nodes.len() as u32;
-        self.nodes.push(Node { item: T::default(), serial: FREE, previous: NIL, next: NIL });
+    fn grow(nodes: &mut Vec<Node<T>>) -> (u32, &mut Node<T>) {
+        let id = nodes.len();
+        nodes.push(Node { item: T::default(), serial: FREE, previous: NIL, next: NIL });
+        (id as u32, &mut nodes[id])
     }
 
     /// `remove` for the head, which has fewer neighbours.

@@ -1,4 +1,4 @@
-//! The posted-receive queue: receives that wait for a message.
+//! The posted queue: receives that wait for a message.
 
 use crate::Criteria;
 use crate::chains::{Chains, key};
@@ -143,5 +143,21 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Posted<S, T> {
             *count -= usize::from(*mask == criteria.ignore);
             *count > 0
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every mask that is kept costs each deep search a hash.
+    #[test]
+    fn a_mask_is_forgotten_with_its_last_receive() {
+        let mut queue = Posted::default();
+        let nodes =
+            [0, 0, 0, 1, 1, 2].map(|ignore| queue.push(Criteria { bits: 0, ignore, source: None }, ()));
+        assert_eq!(queue.find((), 8), None);
+        nodes[2..5].iter().for_each(|&node| queue.remove(node));
+        assert_eq!(queue.masks, [(0, 2), (2, 1)]);
     }
 }

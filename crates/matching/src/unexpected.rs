@@ -1,4 +1,4 @@
-//! The unexpected-message queue: messages that wait for a receive.
+//! The unexpected queue: messages that wait for a receive.
 
 use crate::Criteria;
 use crate::chains::{Chains, key};

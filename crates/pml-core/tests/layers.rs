@@ -11,10 +11,19 @@ fn check(path: &Path, forbidden: &[&str]) {
     if path.is_dir() {
         return path.read_dir().unwrap().for_each(|entry| check(&entry.unwrap().path(), forbidden));
     }
-    for line in std::fs::read_to_string(path).unwrap().lines().filter(|line| !line.trim().starts_with("//")) {
-        let upward =
-            forbidden.iter().chain(&["one_sided"]).find(|layer| line.contains(&format!("crate::{layer}")));
-        assert_eq!(upward, None, "{}: {line}", path.display());
+    let text = std::fs::read_to_string(path).unwrap();
+    let code: String = text.lines().filter(|line| !line.trim().starts_with("//")).collect();
+    for import in code
+        .split(';')
+        .filter(|statement| statement.contains("crate::") || statement.contains("super::super"))
+    {
+        let upward = forbidden.iter().find(|layer| import.contains(&format!("{layer}::")));
+        assert!(
+            upward.is_none() && !import.contains("crate::one_sided::") && !import.contains("crate::raw::")
+                || forbidden.is_empty(),
+            "{}: {import}",
+            path.display()
+        );
     }
 }
 

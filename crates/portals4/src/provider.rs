@@ -13,8 +13,7 @@ use crate::{
 ///
 /// A provider must touch memory only within the entries, puts and gets that it was given, only until
 /// their last event or their unlinking, and never after [`close`](Self::close) unless [`stop`](Self::stop) has
-/// said so. An event's `start`
-/// and `kept` must lie within the entry that the message landed in.
+/// said so. An event's `start` and `kept` must lie within the entry that the message landed in.
 pub unsafe trait Provider: Send + 'static {
     /// Names the provider, and gives what it granted.
     fn info(&self) -> Info;

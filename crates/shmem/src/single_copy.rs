@@ -1,4 +1,4 @@
-//! Single-copy transfers (cross-memory attach): copying straight to and from a neighbour's private memory.
+//! Single-copy transfers (CMA, cross-memory attach): copying straight to and from a neighbour's private memory.
 //!
 //! Two things could make a copy hit the wrong memory. The neighbour's process id may have been reused, so we check
 //! a nonce in its memory first. And the neighbour may have closed and reused its buffers, so a reader checks

@@ -1,6 +1,6 @@
 //! One-sided operations that wait their turn, or go in several pieces.
 //!
-//! A link has two queues, so that puts and gets do not wait for active messages' credits. Every put
+//! Each peer has two queues, so that puts and gets do not wait for active messages' credits. Every put
 //! asks for an ack: that is how a refusal comes back, and all that a flush has to wait for.
 
 use std::ptr::slice_from_raw_parts;
@@ -85,7 +85,7 @@ impl<P: Provider> Portals4<P> {
         Ok(())
     }
 
-    /// Says whether all of it has been issued.
+    /// Says whether the whole transfer has been issued.
     fn issue(&mut self, target: Process, token: Token) -> Result<bool> {
         let Transfer { work, local, mut issued, .. } = *self.transfers.get(token);
         let (terms, user_ptr) = (self.links[target.index()].terms, UserPtr::Transfer(target, token));
@@ -108,7 +108,7 @@ impl<P: Provider> Portals4<P> {
                         let offset = offset + issued;
                         let put =
                             Put { start, len, target, portal, bits, offset, header: 0, ack: true, user };
-                        self.provider.put(put).map(|_| self.await_answer(target)).map_err(core_error)?
+                        self.provider.put(put).map(|_| self.count_unacked(target)).map_err(core_error)?
                     }
                     Work::Get(RegionId(bits), offset) if self.has_window(target) => {
                         let get = Get {
@@ -121,7 +121,7 @@ impl<P: Provider> Portals4<P> {
                             offset: offset + issued,
                             user,
                         };
-                        self.provider.get(get).map(|()| self.await_answer(target)).map_err(core_error)?
+                        self.provider.get(get).map(|()| self.count_unacked(target)).map_err(core_error)?
                     }
                     _ => return Ok(false),
                 }
@@ -135,7 +135,7 @@ impl<P: Provider> Portals4<P> {
         Ok(true)
     }
 
-    fn await_answer(&mut self, target: Process) -> Sent {
+    fn count_unacked(&mut self, target: Process) -> Sent {
         self.enter_window(target);
         self.links[target.index()].unconfirmed += 1;
         Sent::Later
@@ -157,7 +157,7 @@ impl<P: Provider> Portals4<P> {
         Ok(())
     }
 
-    pub(crate) fn sever_transfers(&mut self, dead: Process) {
+    pub(crate) fn fail_transfers_to(&mut self, dead: Process) {
         let severed = self.transfers.table.extract_if(|_, transfer| transfer.target == dead);
         for token in severed.map(|(token, _)| token).collect::<Vec<Token>>() {
             self.finish(token, Outcome::Severed(None));

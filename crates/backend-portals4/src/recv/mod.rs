@@ -1,7 +1,7 @@
 //! Posting a receive, what follows its match, and cancelling it.
 
-mod fast_path;
-mod fetch;
+mod eager_fast_path;
+mod rendezvous;
 
 use matching::NodeId;
 use pml_core::Result;
@@ -9,8 +9,8 @@ use pml_core::backend::{Buffer, MatchBits, Outcome, Pattern, Token};
 use portals4::{Entry, EntryHandle, Event, EventKind, List, Options, Process, Provider, Unlinked};
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::fast_path::ShortMessage;
-use self::fetch::Fetch;
+pub(crate) use self::eager_fast_path::ShortMessage;
+use self::rendezvous::Fetch;
 use crate::packing::CHUNK;
 use crate::sizing::Sizing;
 use crate::user_ptr::UserPtr;

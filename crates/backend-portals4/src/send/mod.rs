@@ -6,8 +6,8 @@
 //!                                             └──(ack of the whole)────┘
 //! ```
 
-mod fast_path;
-mod long;
+mod eager_fast_path;
+mod rendezvous;
 mod staged;
 mod withdraw;
 
@@ -18,7 +18,7 @@ use pml_core::backend::{Buffer, MatchBits, Outcome, Posted, Token};
 use portals4::{List, Portal, Process, Provider, Put, Sent};
 use rustc_hash::FxHashMap;
 
-use self::long::{Ending, Exposure};
+use self::rendezvous::{Ending, Exposure};
 use crate::credits::cost;
 use crate::sizing::Sizing;
 use crate::user_ptr::UserPtr;
@@ -309,7 +309,7 @@ impl<P: Provider> Portals4<P> {
         Ok(())
     }
 
-    pub(crate) fn sever_sends(&mut self, dead: Process) {
+    pub(crate) fn fail_sends_to(&mut self, dead: Process) {
         for token in (0..self.sends.table.len()).map(Token::from_index) {
             if self.sends.table[token.index()].as_ref().is_some_and(|send| send.target == dead) {
                 self.sends.asked.retain(|&(asked, _)| asked != token);

@@ -6,7 +6,7 @@ use pml_core::Result;
 use pml_core::backend::Token;
 use portals4::{Options, Process, Provider};
 
-use super::long::{Ending, Exposure};
+use super::rendezvous::{Ending, Exposure};
 use crate::packing::CHUNK;
 use crate::wire::{Control, Protocol, SendId};
 use crate::{Portals4, violation};

@@ -62,7 +62,7 @@ pub(crate) fn a_dump_shows_what_waits_and_consumes_nothing<B: Backend>(t: &mut T
     assert!(ours.claimed.iter().map(|message| message.tag).eq([Tag(1)]));
     let unexpected: Vec<_> =
         ours.unexpected.iter().map(|message| (message.source, message.tag, message.bytes)).collect();
-    // It shows the oldest at least, and owns up to the rest.
+    // It shows the oldest at least, and lists the rest as omitted.
     let all = [(left, Tag(2), 200_000), (left, Tag(3), 30)];
     assert_eq!(unexpected, all[..if dump.omitted.is_empty() { 2 } else { 1 }]);
     let text = dump.to_string();

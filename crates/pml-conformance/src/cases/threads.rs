@@ -110,7 +110,7 @@ pub(crate) fn requests_are_finished_or_dropped_by_any_thread<B: Backend>(
         for _ in 0..rounds {
             drop(world.irecv(vec![0_u8; 8], me, thread)?);
         }
-        // No dropped receive may take it.
+        // No dropped receive may match this send.
         Ok(world.isend(vec![thread], me, thread)?)
     })?;
     for (thread, send) in (0..).zip(sends) {
@@ -150,7 +150,7 @@ pub(crate) fn finalizing_ends_the_waits_of_other_threads<B: Backend>(t: &mut Tri
             scope.spawn(|| world.sendrecv((&[0_u8], Dest::Null, 0), (&mut [0_u8], me, 0)).map(drop)),
             scope.spawn(|| world.scope(|scope| Ok(scope.irecv([0_u8], me, 0).map(drop)?))),
             scope.spawn(|| world.scope(|scope| Ok(scope.irecv([0_u8], me, 0).map(std::mem::forget)?))),
-            // The other ranks stay out of it.
+            // The other ranks do not enter the barrier.
             scope.spawn(|| if me == 0 && world.size() > 1 { world.barrier() } else { Err(Error::Finalized) }),
         ];
         while waiting.load(Ordering::Relaxed) == 0 {

@@ -23,8 +23,7 @@ impl<B: Backend> Engine<B> {
     /// listening.
     ///
     /// Dead peers are left out. `fence` must return once every other peer has entered it, and keep calling its
-    /// argument meanwhile,
-    /// as [`Bootstrap::fence`](crate::bootstrap::Bootstrap::fence) does.
+    /// argument meanwhile, as [`Bootstrap::fence`](crate::bootstrap::Bootstrap::fence) does.
     #[doc(alias = "MPI_Finalize")]
     pub fn finalize(&mut self, mut fence: impl FnMut(&mut dyn FnMut()) -> Result<()>) -> Result<Report> {
         self.alive()?;
@@ -65,7 +64,7 @@ impl<B: Backend> Engine<B> {
 
         // Every message in the job has now been matched or discarded.
         self.alive()?;
-        self.report_kept();
+        self.discard_kept();
         for request in self.slots.requests.select(|slot| slot.kind == Kind::Recv) {
             self.cancel_any(request)?;
         }

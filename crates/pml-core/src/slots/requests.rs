@@ -4,7 +4,9 @@
 //!
 //! ```text
 //!   Free ──post──▶ Pending ──the backend finishes it──▶ Done ──wait or test──▶ Free
-//!   Free ──mprobe──▶ Claimed ──mrecv──▶ Pending
+//!   Free ──post──▶ Pending ──a glance finishes the awaited receive──▶ Free
+//!   Free ──a non-blocking send that finishes at once──▶ Done
+//!   Free ──mprobe──▶ Claimed ──mrecv or discard──▶ Pending
 //!   Free ──send_init──▶ Inactive ──start──▶ Pending ──▶ Done ──wait or test──▶ Inactive
 //! ```
 //!
@@ -16,13 +18,13 @@
 //!
 //! # Why that is sound
 //!
-//! Nothing frees a pending slot, so a token never names another operation, and a buffer's owner is told only after
-//! the backend is done. An old handle fails the check of its generation. The slab never shrinks, so a token is
-//! always in bounds.
+//! A slot that a backend has the token of is freed only after that backend has said that it has finished, by an
+//! event or a glance. So a token never names another operation, and a buffer goes back only when the backend is
+//! done. An old handle fails the check of its generation. The slab never shrinks, so a token is always in bounds.
 //!
-//! A send that may finish at once is given the token of the [next](RequestSlots::next) free slot, and takes that
-//! slot only if it stays pending. Nothing may take a slot in between, which holds because a backend never calls the
-//! engine.
+//! A send is given the token of the [next](RequestSlots::next) free slot before it has taken that slot, which a
+//! blocking send that finishes at once never does. Nothing may take a slot in between, which holds because a backend
+//! never calls the engine.
 
 use super::Account;
 use crate::bits::{MatchBits, Pattern};
@@ -205,7 +207,7 @@ impl RequestSlots {
         self.free = old as u32;
     }
 
-    /// The token of the next request. A send that finishes at once never has to take it.
+    /// The token of the next request. A blocking send that finishes at once never has to take it.
     #[inline]
     pub(crate) fn next(&mut self) -> Token {
         if self.free as usize >= self.slots.len() {

@@ -204,3 +204,16 @@ fn a_wildcard_that_is_severed_names_the_sender_that_it_had_matched() {
         (Some(&Error::PeerDied(PEERS[0])), &PEERS[..1])
     );
 }
+
+#[test]
+fn the_inbox_keeps_copies_in_the_order_of_their_arrival() {
+    let mut inbox = slots().inbox;
+    [[1; 16], [2; 16]].iter().for_each(|bytes| inbox.push(bytes));
+    assert!(
+        inbox
+            .arrivals
+            .iter()
+            .map(|fragment| fragment.bytes())
+            .eq([[1; 16], [2; 16]].iter().map(|bytes| &bytes[..]))
+    );
+}

@@ -80,7 +80,7 @@ impl Outgoing {
         match self.start(Mode::Standard) {
             Ok(send) => Ok(receive.with(send)),
             Err(failure) => {
-                receive.withdraw();
+                receive.cancel_and_wait();
                 Err(failure)
             }
         }

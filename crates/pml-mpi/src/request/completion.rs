@@ -60,7 +60,7 @@ fn are_over(requests: &[Handle]) -> Result<bool> {
     look()
 }
 
-/// Concludes the requests at `places`. If any has failed, each status gets its request's code.
+/// Completes, or peeks at, the requests at `places`. If any has failed, each status gets its request's code.
 fn complete_or_peek_each(
     requests: &mut [Handle],
     places: impl ExactSizeIterator<Item = usize>,

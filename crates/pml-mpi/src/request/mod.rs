@@ -84,7 +84,7 @@ impl Entry {
     }
 
     /// Cancels it and waits it out, for a call that has failed already.
-    pub(crate) fn withdraw(self) {
+    pub(crate) fn cancel_and_wait(self) {
         let _ = self.operation.cancel();
         let _ = self.wait(Statuses::IGNORED);
     }

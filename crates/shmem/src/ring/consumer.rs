@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 
-use super::{Chunk, Claim, Frame, Geometry, INLINE, INLINE_KIND, LINE, Ring, note_read, note_write};
+use super::{Chunk, Frame, Geometry, INLINE, INLINE_KIND, LINE, Owner, Ring, note_read, note_write};
 use crate::Address;
 use crate::copy::prefetch;
 
@@ -32,7 +32,7 @@ impl Consumer {
     /// consumer.
     pub(crate) unsafe fn new(start: NonNull<u8>, geometry: Geometry) -> Option<(Self, Address)> {
         let ring = Ring { control: start.cast(), geometry, cell: 0, byte: 0 };
-        let Claim { is_ready, sender } = &ring.control().claim.0;
+        let Owner { is_ready, sender } = &ring.control().owner.0;
         // SAFETY: it was written before the flag, and never again.
         let address = (is_ready.load(Ordering::Acquire) == 1).then(|| unsafe { sender.get().read() })?;
         note_read(sender.get(), 1);

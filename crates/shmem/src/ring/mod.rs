@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! ┌───────┬──────────┬─────────┬──────────────────────────┬───────────────────────┐
-//! │ claim │ consumed │ writing │ cells, a cache line each │ data, a ring of bytes │
+//! │ owner │ consumed │ writing │ cells, a cache line each │ data, a ring of bytes │
 //! └───────┴──────────┴─────────┴──────────────────────────┴───────────────────────┘
 //! ```
 //!
@@ -20,7 +20,11 @@
 //!
 //! The stamp is stored with release and loaded with acquire, and so is `consumed`, the other way. So each side sees
 //! all of the other's accesses before it makes its own. A stamp from an earlier lap is a whole ring too small, so
-//! cells need no clearing. The producer loads `consumed` only when the ring seems full.
+//! cells need no clearing. The producer loads `consumed` when the ring seems full, and now and then to
+//! measure how far away the consumer is.
+//!
+//! The producer writes its address into `owner` once, before its first frame. It raises `writing` during a
+//! single-copy write. The consumer only reads those two.
 //!
 //! The consumer does not trust the producer: it clamps every length to the ring, so a peer that scribbles can
 //! garble a message but cannot make it read elsewhere. `models.rs` checks the hand-offs under loom.
@@ -88,7 +92,7 @@ struct CachePadded<T>(T);
 
 #[repr(C)]
 struct Control {
-    claim: CachePadded<Claim>,
+    owner: CachePadded<Owner>,
     /// The consumer's two positions: cells in the low half, bytes in the high.
     consumed: CachePadded<AtomicU64>,
     /// Whether the producer is in a single-copy write to the consumer's private memory.
@@ -97,7 +101,7 @@ struct Control {
 
 /// Who writes to the ring.
 #[repr(C)]
-struct Claim {
+struct Owner {
     is_ready: AtomicU32,
     sender: UnsafeCell<Address>,
 }

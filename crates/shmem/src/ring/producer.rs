@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 
 use super::distance::Distance;
-use super::{Cell, Chunk, Chunking, Claim, Frame, Geometry, LINE, Ring, note_write};
+use super::{Cell, Chunk, Chunking, Frame, Geometry, LINE, Owner, Ring, note_write};
 use crate::Address;
 use crate::copy::{copy_any, copy_long, prefetch_for_write, streaming};
 
@@ -36,7 +36,7 @@ impl Producer {
     /// other producer.
     pub(crate) unsafe fn new(start: NonNull<u8>, geometry: Geometry, address: Address) -> Self {
         let ring = Ring { control: start.cast(), geometry, cell: 0, byte: 0 };
-        let Claim { is_ready, sender } = &ring.control().claim.0;
+        let Owner { is_ready, sender } = &ring.control().owner.0;
         note_write(sender.get(), 1);
         // SAFETY: the consumer reads it only after the flag.
         unsafe { sender.get().write(address) };

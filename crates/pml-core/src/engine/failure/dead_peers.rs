@@ -156,8 +156,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Fails the wildcard receives that a waiter waits for, if every other sender is dead. Only a wait can
-    /// tell: until then,
-    /// this rank might send the message itself.
+    /// tell: until then, this rank might send the message itself.
     #[inline]
     pub(crate) fn fail_hopeless_wildcards(&mut self, awaited: impl FnOnce() -> Awaited) {
         if self.failures.any() {

@@ -92,7 +92,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Finishes a send if it waits for its bounce copy, and says whether it did. The copy cannot be cancelled.
-    pub(in crate::engine) fn complete_bounced(&mut self, request: Request) -> bool {
+    pub(in crate::engine) fn finish_bounced(&mut self, request: Request) -> bool {
         let peer = self.slots.requests.slot(request.token()).account.peer();
         let Some(bounces) = peer.and_then(|peer| self.flow_control.bounces.get_mut(&peer)) else {
             return false;
@@ -107,8 +107,8 @@ impl<B: Backend> Engine<B> {
         self.flow_control.bounces.clear();
     }
 
-    /// Completes every send that waits for `peer` to have room.
-    pub(super) fn complete_all_bounced(&mut self, peer: Peer) {
+    /// Finishes every send that waits for `peer` to have room.
+    pub(super) fn finish_all_bounced(&mut self, peer: Peer) {
         if let Some(bounces) = self.flow_control.bounces.get_mut(&peer) {
             bounces.waiting.drain(..).for_each(|(_, token)| self.slots.finish(token, Outcome::Done));
         }

@@ -76,7 +76,7 @@ impl<B: Backend> Engine<B> {
         if let Some(peer) = self.peers.named(name)
             && self.slots.credits.adjust(peer, i64::try_from(consumed).unwrap_or(0))
         {
-            self.complete_all_bounced(peer);
+            self.finish_all_bounced(peer);
         }
     }
 }

@@ -8,7 +8,7 @@
 //! | Its credits | What leaves | The program's request finishes |
 //! |---|---|---|
 //! | Within the allowance | The message, as it is | As its mode says |
-//! | Over it, and synchronous, long, or past the room for copies | The message, synchronous and *throttled* | At its match |
+//! | Over it, and synchronous, over 256 KiB, or non-blocking with no room for a copy | The message, synchronous and *throttled* | At its match |
 //! | Over it, otherwise | A [bounce copy](bounce), synchronous and throttled | At the copy's match, or when credits return |
 //!
 //! # Who may touch what
@@ -16,7 +16,8 @@
 //! The counters are in [`Credits`](crate::slots::Credits), because a backend's events count what is consumed. Only
 //! sends charge them, and only this module sends and receives credit returns. A bounce copy belongs to a request
 //! of the engine's own. The program's request is pending meanwhile, but no backend has its token: this module
-//! finishes it, once, when it takes it off the peer's waiting list.
+//! finishes it, once, when it takes it off the peer's waiting list. Cancelling does that too, as a success, since the
+//! copy has left. An engine that ends clears the lists, and fails the request like any other.
 //!
 //! # Why it cannot deadlock
 //!

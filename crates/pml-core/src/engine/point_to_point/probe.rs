@@ -122,7 +122,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Notes a message that the program meant to receive, and that has to be discarded.
-    pub(crate) fn report_lost(&mut self, status: Status, reason: &Error) {
+    pub(crate) fn note_lost(&mut self, status: Status, reason: &Error) {
         tracing::warn!(target: "pml::unreceived", "a message is lost ({status}), because {reason}");
         self.discarded.add(status);
     }

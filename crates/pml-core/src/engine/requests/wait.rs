@@ -27,9 +27,8 @@ impl<B: Backend> Engine<B> {
     }
 
     /// The fast path of a wait: completes a request that has succeeded, or that one [`glance`](Backend::glance)
-    /// finishes. It calls
-    /// nothing on its way, so an embedder that tries it before [`wait`](Self::wait), and keeps that out of
-    /// line, is spared a large frame. It never runs the hook, and `None` says nothing about the request.
+    /// finishes. It calls nothing on its way, so an embedder that tries it before [`wait`](Self::wait), and keeps
+    /// that out of line, is spared a large frame. It never runs the hook, and `None` says nothing about the request.
     #[inline(always)]
     #[doc(alias = "fast path")]
     pub fn complete_quickly(&mut self, request: Request) -> Option<Status> {
@@ -145,7 +144,7 @@ impl<B: Backend> Engine<B> {
         }
         let kind = self.slots.requests.slot(request.token()).kind;
         match kind {
-            Kind::Send if self.complete_bounced(request) => {
+            Kind::Send if self.finish_bounced(request) => {
                 self.poll();
                 Ok(())
             }

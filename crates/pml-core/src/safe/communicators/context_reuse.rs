@@ -13,11 +13,14 @@
 //!                                                  the id is free ◀── it is zero ───┘
 //! ```
 //!
+//! The root has the total as soon as it has summed.
+//!
 //! # Who may touch what
 //!
 //! A [`ClosedContext`] owns the communicator's two queues. The engine counts the id as in use while either exists,
-//! so no agreement picks it. Requests from before the close go on, and only they can still send. Every step purges
-//! the closed queue: it discards and reports what has arrived, which counts as taking it.
+//! so no agreement picks it. Requests from before the close go on, and only they can still send. A step purges
+//! the closed queue, unless a persistent receive is left on it: it discards and reports what has arrived, which
+//! counts as taking it.
 //!
 //! # Why that is sound
 //!

@@ -81,8 +81,8 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
 
     /// Whether another thread is waiting to enter.
     #[inline(always)]
-    pub(in crate::safe) fn is_wanted(&self) -> bool {
-        S::is_wanted(&self.0)
+    pub(in crate::safe) fn is_contended(&self) -> bool {
+        S::is_contended(&self.0)
     }
 }
 

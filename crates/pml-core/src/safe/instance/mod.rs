@@ -41,6 +41,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
             engine.expect_deaths();
         }
         engine.set_crowded(is_crowded);
+        // The wire-up, or modex.
         let addresses: Vec<Address> =
             job.exchange(engine.address().as_bytes())?.into_iter().map(Address::from_bytes).collect();
         let peers: Arc<[_]> = engine.add_peers(&addresses)?.into();

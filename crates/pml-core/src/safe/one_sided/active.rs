@@ -75,7 +75,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
             alive?;
             let is_alone = |instance: &Instance<B>| !instance.sleepers.any();
             if !handle.enter(|instance| {
-                is_alone(instance) && instance.engine.poll_for_handler(runs, || !handle.is_wanted())
+                is_alone(instance) && instance.engine.poll_for_handler(runs, || !handle.is_contended())
             }) {
                 let awaited = || Awaited::Handler(runs);
                 let step = |driver: &mut SafeDriver<'_, B, S>| {

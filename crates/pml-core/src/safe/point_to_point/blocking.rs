@@ -35,7 +35,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         self.send_bytes(mode, layout.buffer(), dest.into(), tag.into())
     }
 
-    // The fast path is inlined into these, which exist once whatever the callers' types.
+    // Not generic over the buffer, so that the fast path is compiled once.
     fn send_bytes(&self, mode: Mode, data: Buffer, dest: Dest, tag: Tag) -> Result<()> {
         let started = self.handle.engine(
             #[inline(always)]

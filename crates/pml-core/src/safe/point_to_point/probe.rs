@@ -148,7 +148,7 @@ impl<B: Backend, S: Sharing> Message<B, S> {
     /// For an error that does not name the message, which is about to be dropped.
     #[cold]
     fn lose(&self, reason: &Error) {
-        self.handle.engine(|engine| engine.report_lost(self.status, reason));
+        self.handle.engine(|engine| engine.note_lost(self.status, reason));
     }
 
     /// # Safety

@@ -37,7 +37,7 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
     pub(super) fn wait(&self, request: Request) -> Result<Status> {
         match self.enter(
             #[inline(always)]
-            |instance| instance.engine.wait_fast(request, || !self.is_wanted()),
+            |instance| instance.engine.wait_fast(request, || !self.is_contended()),
         ) {
             Some(status) => Ok(status),
             None => self.wait_slow(request),
@@ -83,7 +83,7 @@ impl<B: Backend, S: Sharing> Driver for SafeDriver<'_, B, S> {
 
     #[inline(always)]
     fn step<T>(&mut self, ready: impl FnOnce(&mut Engine<B>) -> Option<T>) -> (Activity, Option<T>) {
-        if self.handle.is_wanted() {
+        if self.handle.is_contended() {
             std::thread::yield_now();
         }
         let (activity, value, unasked) = self.handle.enter(|instance| {

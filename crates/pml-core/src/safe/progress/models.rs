@@ -126,7 +126,7 @@ fn a_request_that_is_dropped_is_freed_once_and_before_the_next_entry() {
         lock.enter(|freed| freed.push(0));
         threads.into_iter().for_each(|thread| thread.join().unwrap());
         assert_eq!(lock.enter(|freed| freed.len()), 3);
-        assert!(!lock.is_wanted());
+        assert!(!lock.is_contended());
     });
 }
 

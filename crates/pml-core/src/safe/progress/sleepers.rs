@@ -25,6 +25,9 @@
 //! and every entry first [interrupts](Sleepers::interrupt) the waker thread's sleep. Either way the waker thread wakes
 //! one waiter, the *poller*, which makes progress and wakes those whose wait is over. A poller that leaves hands
 //! over to the next. `models.rs` checks this under loom, with the real doorbell.
+//!
+//! If the fabric cannot arm, or other threads keep ending the sleep, the waker thread naps instead. Nothing ends a
+//! nap, which lasts at most 10 ms. And if a poller does not come back within 5 ms, the thread wakes every waiter.
 
 use std::sync::Arc;
 use std::task::Waker;

@@ -49,7 +49,7 @@ impl<T> EngineLock<T> {
     }
 
     #[inline(always)]
-    pub(in crate::safe) fn is_wanted(&self) -> bool {
+    pub(in crate::safe) fn is_contended(&self) -> bool {
         self.wanted.load(Ordering::Relaxed) != 0
     }
 

@@ -39,13 +39,13 @@ mod sealed {
         fn same<T>(one: &Self::Of<T>, other: &Self::Of<T>) -> bool;
         #[doc(hidden)]
         fn with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> R;
-        /// Does `work` now, and drops its result outside. If somebody is inside, even this thread, the
+        /// Does `work` now, and drops its result after unlocking. If the cell is held, even by this thread, the
         /// next to enter does it first. It never waits.
         #[doc(hidden)]
         fn enter_or_defer<T, R>(cell: &Self::Of<T>, work: impl FnOnce(&mut T) -> R + Send + 'static);
         /// Whether another thread is waiting to get in.
         #[doc(hidden)]
-        fn is_wanted<T>(cell: &Self::Of<T>) -> bool;
+        fn is_contended<T>(cell: &Self::Of<T>) -> bool;
     }
 }
 
@@ -71,7 +71,7 @@ impl sealed::Cell for Unshared {
     }
 
     #[inline(always)]
-    fn is_wanted<T>(_: &Self::Of<T>) -> bool {
+    fn is_contended<T>(_: &Self::Of<T>) -> bool {
         false
     }
 }
@@ -98,7 +98,7 @@ impl sealed::Cell for Shared {
     }
 
     #[inline(always)]
-    fn is_wanted<T>(cell: &Self::Of<T>) -> bool {
-        cell.is_wanted()
+    fn is_contended<T>(cell: &Self::Of<T>) -> bool {
+        cell.is_contended()
     }
 }

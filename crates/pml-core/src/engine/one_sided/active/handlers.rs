@@ -145,12 +145,12 @@ impl<B: Backend> Engine<B> {
                     let id = fragment.prefix().id;
                     tracing::warn!(target: "pml::unreceived", "active messages for id {id} have no handler, and no more can be kept: see active_kept in [core]");
                 }
-                self.report_unhandled(fragment);
+                self.discard_unhandled(fragment);
             }
         }
     }
 
-    fn report_unhandled(&mut self, fragment: &Fragment) {
+    fn discard_unhandled(&mut self, fragment: &Fragment) {
         let prefix = fragment.prefix();
         let source = self.peers.named(prefix.sender);
         self.discarded.add_unhandled(Unhandled { source, id: prefix.id, bytes: content(fragment) });
@@ -158,10 +158,10 @@ impl<B: Backend> Engine<B> {
     }
 
     /// No handler is going to be set any more.
-    pub(in crate::engine) fn report_kept(&mut self) {
+    pub(in crate::engine) fn discard_kept(&mut self) {
         for fragment in std::mem::take(&mut self.active.kept) {
             if fragment.prefix().kind == MESSAGE {
-                self.report_unhandled(&fragment);
+                self.discard_unhandled(&fragment);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Getting the rest of a long message, in pieces that the interface allows.
+//! The receiver's half of the rendezvous: getting the rest of a long message, in pieces that the interface allows.
 
 use std::ops::Range;
 
@@ -93,7 +93,7 @@ impl<P: Provider> Portals4<P> {
         }
     }
 
-    pub(crate) fn sever_fetches(&mut self, dead: Process) {
+    pub(crate) fn fail_fetches_from(&mut self, dead: Process) {
         self.receives.asking.retain(|&(from, _), _| from != dead);
         let severed: Vec<(Token, Fetch)> =
             self.receives.fetches.extract_if(|_, fetch| fetch.from == dead).collect();

@@ -1,4 +1,5 @@
-//! Exposing a long message to its receiver's gets, for the rendezvous and eager protocols.
+//! The sender's half of the rendezvous: exposing a long message to its receiver's gets. A long eager message is
+//! exposed too, in case it is unexpected.
 
 use pml_core::Result;
 use pml_core::backend::{Buffer, Token};
