@@ -1,8 +1,9 @@
 //! Allowances: they bound a receiver's memory, and deadlock no correct program.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use pml_core::{Limits, Mode, RequestSet, Source, Tuning};
+use pml_core::{Limits, Mode, RequestSet, Source, Tag, TagFilter, Tuning};
 use pml_sim::for_seeds;
 
 use crate::suite::run_cases;
@@ -108,5 +109,61 @@ fn a_throttled_send_is_cancelled_and_never_received_or_else_is_received() {
             pml.finalize().map(|_| numbers)
         });
         assert_eq!(results[0], results[1]);
+    });
+}
+
+#[test]
+fn a_bounced_send_ends_at_its_match_or_its_cancel_and_the_copies_stay_within_an_allowance() {
+    for_seeds(80, |seed| {
+        job(seed, 2, |process| {
+            let pml =
+                process.start(|config| config.with_allowance(4 * Limits::charge(8)).without_timeouts())?;
+            let (world, a_while) = (pml.world(), Duration::from_millis(5));
+            // The second round needs the room that the first round's copies had.
+            for _ in 0..2 {
+                if world.rank().0 == 1 {
+                    world.recv(&mut [0_u64], 0, 10)?;
+                    world.barrier()?;
+                    while world.recv(&mut [0_u64], 0, TagFilter::Any)?.tag() != Some(Tag(100)) {}
+                    continue;
+                }
+                let mut sends =
+                    (0..100).map(|tag| world.isend([0_u64], 1, tag)).collect::<Result<Vec<_>, _>>()?;
+                let [matched, waiting, cancelled] = [(); 3].map(|()| sends.remove(10));
+                matched.wait()?;
+                cancelled.cancel()?;
+                assert!(!cancelled.wait()?.0.is_cancelled(), "its copy has left");
+                let waiting = waiting.wait_timeout(a_while).expect_err("nothing has released it");
+
+                // Only a send that has a copy can succeed now.
+                sends.iter().try_for_each(|send| send.cancel())?;
+                let copied = sends
+                    .test_some()
+                    .into_iter()
+                    .flat_map(|(_, sent)| sent)
+                    .filter(|(status, _)| !status.is_cancelled());
+                assert!((10..60).contains(&copied.count()));
+                world.barrier()?;
+                world.send_as(Mode::Synchronous, &[0_u64], 1, 100)?;
+                sends.wait_all();
+                waiting.wait()?;
+            }
+            pml.finalize()
+        });
+    });
+}
+
+#[test]
+fn an_instance_that_is_dropped_frees_the_buffers_of_its_bounced_sends() {
+    for_seeds(20, |seed| {
+        job(seed, 1, |process| {
+            let (pml, data) =
+                (process.start(|config| config.with_allowance(Limits::charge(8)))?, Arc::new([0_u64]));
+            (0..4).try_for_each(|_| pml.world().isend(data.clone(), 0, 0).map(drop))?;
+            assert!(Arc::strong_count(&data) > 1);
+            drop(pml);
+            assert_eq!(Arc::strong_count(&data), 1);
+            Ok(())
+        });
     });
 }
