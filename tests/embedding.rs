@@ -1,4 +1,4 @@
-//! What an embedder brings, in real processes, through the helper that embedders test with.
+//! What an embedder brings, in real processes, through the waker thread that embedders test with.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -265,7 +265,7 @@ fn a_waker_that_panics_does_not_end_a_borrow_early(kind: FabricKind) {
 
     impl std::task::Wake for Panicking {
         fn wake(self: Arc<Self>) {
-            if thread::current().name() != Some("pml-watch") {
+            if thread::current().name() != Some("pml-waker") {
                 std::panic::resume_unwind(Box::new(()));
             }
         }

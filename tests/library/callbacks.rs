@@ -139,20 +139,20 @@ fn poll(future: &mut (impl Future + Unpin), wake: impl Fn() + Send + Sync + 'sta
     assert!(Pin::new(future).poll(&mut task::Context::from_waker(&waker)).is_pending());
 }
 
-fn is_the_helper() -> bool {
-    std::thread::current().name() == Some("pml-watch")
+fn is_the_waker_thread() -> bool {
+    std::thread::current().name() == Some("pml-waker")
 }
 
 fn a_waker_that_panics_costs_no_other_its_wake_up(kind: FabricKind) {
     let pml: Pml = open(kind);
     let (world, (woken, wakes)) = (pml.world(), mpsc::channel());
     let mut futures = [0, 1].map(|tag| world.irecv([0_u8], 0, tag).unwrap());
-    // The helper thread wakes every future that is left alone.
+    // The waker thread wakes every future that is left alone.
     for _ in 0..20 {
         panics(|| poll(&mut futures[0], || resume_unwind(Box::new(()))));
         let woken = woken.clone();
         panics(|| poll(&mut futures[1], move || _ = woken.send(())));
-        wakes.recv_timeout(LIMIT).expect("the helper thread has died");
+        wakes.recv_timeout(LIMIT).expect("the waker thread thread has died");
     }
 }
 
@@ -168,9 +168,9 @@ fn a_scope_outlasts_its_operations_though_a_panics_payload_panics(kind: FabricKi
     let pml: Pml = open(kind);
     let (world, armed, stall) = (pml.world(), Arc::new(AtomicBool::new(false)), Arc::new(Mutex::new(())));
     let (mut future, stalled) = (world.irecv([0_u8], 0, 1).unwrap(), stall.lock().unwrap());
-    // The helper thread is held in a wake-up, so that the next falls to this thread.
+    // The waker thread is held in a wake-up, so that the next falls to this thread.
     let ((entered, has_entered), held) = (mpsc::channel(), stall.clone());
-    let wake = Arc::new(move || _ = is_the_helper().then(|| drop((entered.send(()), held.lock()))));
+    let wake = Arc::new(move || _ = is_the_waker_thread().then(|| drop((entered.send(()), held.lock()))));
     while has_entered.recv_timeout(Duration::from_millis(200)).is_err() {
         let wake = wake.clone();
         poll(&mut future, move || wake());
