@@ -84,7 +84,8 @@ fn lets_a_c_program_finalize_at_any_point(launcher: Launcher) {
 }
 
 fn leaves_no_rank_behind_when_it_is_killed(launcher: Launcher) {
-    let mut job = scripted(launcher, r#""$@" orphan; read over"#, &ABORTING);
+    // `srun` would wait for ever for the daemon that is killed here.
+    let mut job = scripted(launcher, r#""$@" orphan & read over; kill -KILL $!"#, &ABORTING);
     let mut job = job.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let lines = BufReader::new(job.stdout.as_mut().unwrap()).lines().take(3);
     let ranks: Vec<i32> =
