@@ -1,8 +1,6 @@
-//! A hash index over a list: for each key, its nodes in arrival order.
-
-use std::collections::hash_map::Entry;
-
-use rustc_hash::FxHashMap;
+//! A hash index over a list: each bucket chains its nodes in arrival order.
+//!
+//! There is a bucket for every node of the list, so a search expects to pass over one node with another key.
 
 use crate::list::NIL;
 
@@ -12,60 +10,81 @@ struct Pair {
     after: u32,
 }
 
-/// An ignore mask, and the bits outside it.
-pub(crate) type Key = (u64, u64);
+const UNLINKED: Pair = Pair { before: NIL, after: NIL };
 
-#[inline]
-pub(crate) fn key(bits: u64, ignore: u64) -> Key {
-    (ignore, bits & !ignore)
+/// The same for all the match bits that differ only where they are ignored.
+#[inline(always)]
+pub(crate) fn key(bits: u64, ignore: u64) -> u64 {
+    bits | ignore
 }
 
 #[derive(Default)]
 pub(crate) struct Chains {
-    /// Each chain's first and last node.
-    ends: FxHashMap<Key, Pair>,
+    /// Each bucket's first and last node. Their number is a power of two.
+    ends: Vec<Pair>,
     /// Each node's neighbours in its chain.
     links: Vec<Pair>,
+    /// Takes a hash to its bucket.
+    shift: u32,
     /// Nodes with a lower serial are in the index.
     pub(crate) indexed: u64,
 }
 
 impl Chains {
-    pub(crate) fn push(&mut self, key: Key, id: u32) {
-        if self.links.len() <= id as usize {
-            self.links.resize(id as usize + 1, Pair { before: NIL, after: NIL });
+    /// Makes room for a list of `nodes`. That may empty the index, and it then says so.
+    #[inline]
+    pub(crate) fn make_room(&mut self, nodes: usize) -> bool {
+        let is_outgrown = nodes > self.links.len();
+        if is_outgrown {
+            let ends = vec![UNLINKED; nodes.next_power_of_two().max(2)];
+            *self = Self { shift: u64::BITS - ends.len().ilog2(), links: ends.clone(), ends, indexed: 0 };
         }
-        let ends = self.ends.entry(key).or_insert(Pair { before: id, after: NIL });
+        is_outgrown
+    }
+
+    /// Fibonacci hashing. The fold brings a context's bits down to where the product mixes them.
+    #[inline(always)]
+    fn bucket(&self, key: u64) -> usize {
+        ((key ^ key >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.shift) as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn push(&mut self, key: u64, id: u32) {
+        let bucket = self.bucket(key);
+        let ends = &mut self.ends[bucket];
         let last = std::mem::replace(&mut ends.after, id);
         self.links[id as usize] = Pair { before: last, after: NIL };
-        if let Some(last) = self.links.get_mut(last as usize) {
-            last.after = id;
+        match self.links.get_mut(last as usize) {
+            Some(last) => last.after = id,
+            None => ends.before = id,
         }
     }
 
-    pub(crate) fn remove(&mut self, key: Key, id: u32) {
-        let Entry::Occupied(mut ends) = self.ends.entry(key) else {
-            unreachable!("an indexed node is in a chain")
-        };
-        let Pair { before, after } = self.links[id as usize];
-        if (before, after) == (NIL, NIL) {
-            ends.remove();
-            return;
-        }
+    #[inline]
+    pub(crate) fn remove(&mut self, key: u64, id: u32) {
+        let (bucket, Pair { before, after }) = (self.bucket(key), self.links[id as usize]);
+        let ends = &mut self.ends[bucket];
         match self.links.get_mut(before as usize) {
             Some(link) => link.after = after,
-            None => ends.get_mut().before = after,
+            None => ends.before = after,
         }
         match self.links.get_mut(after as usize) {
             Some(link) => link.before = before,
-            None => ends.get_mut().after = before,
+            None => ends.after = before,
         }
     }
 
-    /// The nodes that have `key`, oldest first.
-    pub(crate) fn chain(&self, key: Key) -> impl Iterator<Item = u32> {
-        let first = self.ends.get(&key).map(|ends| ends.before);
-        std::iter::successors(first, |&id| Some(self.links[id as usize].after).filter(|&next| next != NIL))
+    /// The oldest node in `key`'s bucket that is `wanted`.
+    #[inline(always)]
+    pub(crate) fn find(&self, key: u64, mut wanted: impl FnMut(u32) -> bool) -> Option<u32> {
+        let mut id = self.ends[self.bucket(key)].before;
+        loop {
+            let link = self.links.get(id as usize)?;
+            if wanted(id) {
+                return Some(id);
+            }
+            id = link.after;
+        }
     }
 }
 
@@ -73,11 +92,22 @@ impl Chains {
 mod tests {
     use super::*;
 
-    /// The queues would still be right if all keys were equal, but would search in linear time.
+    /// The queues would still be right with one bucket, but would search in linear time.
     #[test]
-    fn a_chain_has_only_the_nodes_whose_unmasked_bits_agree() {
-        let mut chains = Chains::default();
-        (0..64).for_each(|id| chains.push(key(id.into(), 0o70), id));
-        assert!(chains.chain(key(0o15, 0o70)).eq((0o05..64).step_by(8)));
+    fn keys_that_count_up_in_any_field_spread_over_the_buckets() {
+        for shift in [0, 8, 24, 44] {
+            let (mut chains, mut passed) = (Chains::default(), 0);
+            let key_of = |id: u32| key(u64::from(id) << shift, 0);
+            chains.make_room(4096);
+            (0..4096).for_each(|id| chains.push(key_of(id), id));
+            for id in 0..4096 {
+                let found = chains.find(key_of(id), |other| {
+                    passed += usize::from(other != id);
+                    other == id
+                });
+                assert_eq!(found, Some(id));
+            }
+            assert!(passed < 2 * 4096, "{passed} with keys from bit {shift}");
+        }
     }
 }

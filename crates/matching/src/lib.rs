@@ -3,7 +3,7 @@
 //!
 //! Both keep their items in arrival order and try the oldest first, so a program that receives in
 //! order hashes nothing. Only a search that gets past the head pays to index what is new since the
-//! last such search: there is one hash chain for each distinct ignore mask and masked value.
+//! last such search: a hash table is searched once for each distinct ignore mask.
 //!
 //! A message is 64 match bits and a sender of the caller's own type `S`.
 

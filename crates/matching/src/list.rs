@@ -40,25 +40,40 @@ impl<T: Copy + Default> List<T> {
 
     #[inline(always)]
     pub(crate) fn push(&mut self, item: T) -> NodeId {
-        let (tail, serial) = (self.tail, self.serial);
-        let (id, node) = match self.nodes.get_mut(self.free as usize) {
-            Some(node) => (self.free, node),
-            None => Self::grow(&mut self.nodes),
+        let (id, free) = match self.nodes.get(self.free as usize) {
+            Some(node) => (self.free, node.next),
+            None => (self.nodes.len() as u32, NIL),
         };
-        (self.free, self.tail, self.serial) = (node.next, id, serial + 1);
+        self.push_at(NodeId(id), item);
+        self.free = free;
+        NodeId(id)
+    }
+
+    /// Passes the freelist by.
+    #[inline(always)]
+    pub(crate) fn push_at(&mut self, NodeId(id): NodeId, item: T) {
+        let (tail, serial) = (self.tail, self.serial);
+        let node = match self.nodes.get_mut(id as usize) {
+            Some(node) => node,
+            None => Self::grow(&mut self.nodes, id),
+        };
+        (self.tail, self.serial) = (id, serial + 1);
         *node = Node { item, serial, previous: tail, next: NIL };
         match self.nodes.get_mut(tail as usize) {
             Some(tail) => tail.next = id,
             None => self.head = id,
         }
-        NodeId(id)
     }
 
     #[cold]
-    fn grow(nodes: &mut Vec<Node<T>>) -> (u32, &mut Node<T>) {
-        let id = nodes.len();
-        nodes.push(Node { item: T::default(), serial: FREE, previous: NIL, next: NIL });
-        (id as u32, &mut nodes[id])
+    fn grow(nodes: &mut Vec<Node<T>>, id: u32) -> &mut Node<T> {
+        nodes.resize_with(id as usize + 1, || Node {
+            item: T::default(),
+            serial: FREE,
+            previous: NIL,
+            next: NIL,
+        });
+        &mut nodes[id as usize]
     }
 
     /// `remove` for the head, which has fewer neighbours.

@@ -34,6 +34,12 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Posted<S, T> {
         self.list.push((criteria, item))
     }
 
+    /// The same, for a caller that numbers all its items itself, densely. `node` must hold none.
+    #[inline(always)]
+    pub fn push_at(&mut self, node: NodeId, criteria: Criteria<S>, item: T) {
+        self.list.push_at(node, (criteria, item));
+    }
+
     /// Whether it can take one more without growing.
     #[inline(always)]
     pub fn has_room(&self) -> bool {
@@ -83,6 +89,9 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Posted<S, T> {
             id = node.next;
         }
 
+        if self.chains.make_room(self.list.nodes.len()) {
+            self.masks.clear();
+        }
         for (id, (criteria, _)) in self.list.since(self.chains.indexed) {
             self.chains.push(key(criteria.bits, criteria.ignore), id);
             match self.masks.iter_mut().find(|(mask, _)| *mask == criteria.ignore) {
@@ -94,7 +103,7 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Posted<S, T> {
 
         let node = |id: u32| &self.list.nodes[id as usize];
         let oldest_with =
-            |mask: u64| self.chains.chain(key(bits, mask)).find(|&id| node(id).item.0.accepts(sender, bits));
+            |mask: u64| self.chains.find(key(bits, mask), |id| node(id).item.0.accepts(sender, bits));
         self.masks
             .iter()
             .filter_map(|&(mask, _)| oldest_with(mask))

@@ -72,6 +72,18 @@ fn receives_that_match_in_order_take_the_fast_path_even_after_a_deep_search() {
 }
 
 #[test]
+fn items_that_their_caller_numbers_match_in_the_order_of_their_arrival() {
+    let mut queue = Posted::default();
+    for node in [40, 3, 0, 17, 9, 100, 5] {
+        queue.push_at(NodeId(node), Criteria { bits: u64::from(node % 2), ..Criteria::default() }, node);
+    }
+    assert!(queue.contains(NodeId(17)) && !queue.contains(NodeId(16)) && queue.remove(NodeId(17)) == 17);
+    assert_eq!(queue.find((), 2), None);
+    queue.push_at(NodeId(17), Criteria { bits: 1, ..Criteria::default() }, 17);
+    assert!(std::iter::from_fn(|| queue.find((), 1).map(|node| queue.remove(node))).eq([3, 9, 5, 17]));
+}
+
+#[test]
 fn unexpected_agrees_with_a_linear_search() {
     let mut random = Rng::with_seed(2);
     let (mut queue, mut model) = (Unexpected::default(), Vec::new());

@@ -2,7 +2,7 @@
 
 use crate::Criteria;
 use crate::chains::{Chains, key};
-use crate::list::{List, NIL, NodeId};
+use crate::list::{List, NIL, Node, NodeId};
 
 /// Messages. A search finds the oldest that it accepts.
 pub struct Unexpected<S, T> {
@@ -25,39 +25,36 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Unexpected<S, T> {
     }
 
     /// Adds the newest message.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, sender: S, bits: u64, item: T) -> NodeId {
         self.list.push((sender, bits, item))
     }
 
     /// The oldest message that both `criteria` and `wanted` accept.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, criteria: &Criteria<S>, wanted: impl Fn(&T) -> bool) -> Option<NodeId> {
-        let accepted = |(sender, bits, item): &(S, u64, T)| criteria.accepts(*sender, *bits) && wanted(item);
-        let head = self.list.nodes.get(self.list.head as usize)?;
-        if accepted(&head.item) {
+        let Node { item: (sender, bits, item), next, .. } = self.list.nodes.get(self.list.head as usize)?;
+        if criteria.accepts(*sender, *bits) && wanted(item) {
             return Some(NodeId(self.list.head));
         }
-        if head.next == NIL {
-            return None;
-        }
-        let index = self.index(criteria.ignore);
-        let mut chain = self.indexes[index].1.chain(key(criteria.bits, criteria.ignore));
-        chain.find(|&id| accepted(&self.list.nodes[id as usize].item)).map(NodeId)
+        if *next == NIL { None } else { self.find_deeper(*criteria, wanted) }
     }
 
-    /// Brings the index for `ignore` up to date, and says which it is.
-    fn index(&mut self, ignore: u64) -> usize {
+    #[inline(never)]
+    fn find_deeper(&mut self, criteria: Criteria<S>, wanted: impl Fn(&T) -> bool) -> Option<NodeId> {
+        let Criteria { bits, ignore, .. } = criteria;
         let index = self.indexes.iter().position(|(mask, _)| *mask == ignore).unwrap_or_else(|| {
             self.indexes.push((ignore, Chains::default()));
             self.indexes.len() - 1
         });
-        let chains = &mut self.indexes[index].1;
-        for (id, &(_, bits, _)) in self.list.since(chains.indexed) {
-            chains.push(key(bits, ignore), id);
+        let (list, chains) = (&self.list, &mut self.indexes[index].1);
+        if chains.indexed != list.serial {
+            chains.make_room(list.nodes.len());
+            list.since(chains.indexed).for_each(|(id, &(_, bits, _))| chains.push(key(bits, ignore), id));
+            chains.indexed = list.serial;
         }
-        chains.indexed = self.list.serial;
-        index
+        let accepted = |(sender, bits, item): &(S, u64, T)| criteria.accepts(*sender, *bits) && wanted(item);
+        chains.find(key(bits, ignore), |id| accepted(&list.nodes[id as usize].item)).map(NodeId)
     }
 
     /// The messages, oldest first.
@@ -72,15 +69,19 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Unexpected<S, T> {
     }
 
     /// Removes the message at `node`.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, node: NodeId) -> T {
-        let serial = self.list.nodes[node.0 as usize].serial;
-        let (_, bits, item) = self.list.remove(node);
-        for (ignore, chains) in &mut self.indexes {
-            if serial < chains.indexed {
-                chains.remove(key(bits, *ignore), node.0);
-            }
+        if !self.indexes.is_empty() {
+            self.unindex(node);
         }
-        item
+        self.list.remove(node).2
+    }
+
+    #[inline(never)]
+    fn unindex(&mut self, node: NodeId) {
+        let Node { item: (_, bits, _), serial, .. } = self.list.nodes[node.0 as usize];
+        for (ignore, chains) in self.indexes.iter_mut().filter(|(_, chains)| serial < chains.indexed) {
+            chains.remove(key(bits, *ignore), node.0);
+        }
     }
 }

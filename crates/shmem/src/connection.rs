@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use rustix::param::page_size;
 
-use crate::segment::{Mapping, layout, succeeded};
+use crate::segment::{Mapping, layout};
 use crate::single_copy::{PeerMemory, has_exited};
 use crate::{Address, Producer};
 
@@ -36,29 +36,29 @@ impl Connection {
         }
     }
 
-    /// Wakes the neighbour if it sleeps. It must follow every frame.
+    /// Has the neighbour poll our ring if it does not, and wakes it if it sleeps. It must follow every frame.
     #[inline(always)]
     pub fn ring_doorbell(&self) {
+        if self.producer.is_dormant() {
+            self.knock();
+        }
         self.header.header().doorbell.ring_if_armed();
     }
 
+    #[cold]
+    fn knock(&self) {
+        self.producer.wake();
+        self.header.header().knocks.fetch_add(1, Ordering::Release);
+    }
+
     fn try_open(ours: Address, theirs: Address) -> io::Result<Self> {
-        let gone = || io::Error::from_raw_os_error(libc::EIDRM);
-        // SAFETY: zero is a valid description, and the call only fills it in.
-        let about = unsafe {
-            let mut about: libc::shmid_ds = std::mem::zeroed();
-            succeeded(libc::shmctl(theirs.id, libc::IPC_STAT, &mut about)).map(|_| about)?
-        };
-        // The id may be another segment's by now.
-        let len =
-            Some(about.shm_segsz).filter(|&len| len >= page_size() && about.shm_cpid as u32 == theirs.pid);
-        let len = len.ok_or_else(gone)?;
-        let mut mapping = Mapping::attach(theirs.id, len)?;
+        let mut mapping = Mapping::attach_made_by(theirs.pid, theirs.id)?;
+        let len = mapping.len();
         let mut rings = mapping.split_off(page_size());
         let header = mapping.header();
         // Others keep a segment alive after its owner has closed it.
         if header.nonce != theirs.nonce || header.closed.load(Ordering::SeqCst) != 0 {
-            return Err(gone());
+            return Err(io::Error::from_raw_os_error(libc::EIDRM));
         }
 
         let (geometry, stride) = layout(header.rings as usize);
@@ -70,7 +70,7 @@ impl Connection {
         drop(ring.split_off(stride));
         // SAFETY: the claim makes us the ring's only producer, and we keep it mapped.
         let producer = unsafe { Producer::new(ring.start, geometry, ours) };
-        header.ready.fetch_add(1, Ordering::Release);
+        header.knocks.fetch_add(1, Ordering::Release);
         let memory = PeerMemory::new(theirs.pid, header.mapped_at, header.nonce);
         Ok(Self { producer, header: mapping, memory, _ring: ring })
     }

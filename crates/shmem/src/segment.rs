@@ -16,7 +16,7 @@ use crate::Doorbell;
 use crate::ring::{Consumer, Geometry};
 
 /// The version of everything in shared memory.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// What a neighbour needs to find a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
@@ -31,23 +31,20 @@ pub struct Address {
     pub(crate) id: i32,
 }
 
-/// Why a segment cannot be attached from here.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unreachable {
-    /// It is on another host.
-    Host,
-    /// Its owner is in another PID or IPC namespace.
-    Namespace,
-}
-
 impl Address {
-    /// Checks that the owner of this segment can attach `other`.
-    pub fn reaches(&self, other: &Self) -> Result<(), Unreachable> {
+    /// Parses a neighbour's address. If the owner of this segment cannot attach it, the error says why.
+    pub fn neighbour(&self, bytes: &[u8]) -> Result<Self, &'static str> {
+        let other: Self = bytemuck::try_pod_read_unaligned(bytes).map_err(|_| "cannot parse it")?;
         match (self.boot == other.boot, self.namespaces == other.namespaces) {
-            (false, _) => Err(Unreachable::Host),
-            (true, false) => Err(Unreachable::Namespace),
-            (true, true) => Ok(()),
+            (false, _) => Err("reaches only this host, and the peer is on another"),
+            (true, false) => Err("cannot reach a peer in another PID or IPC namespace"),
+            (true, true) => Ok(other),
         }
+    }
+
+    /// A random number that stands for the segment.
+    pub fn nonce(&self) -> u64 {
+        self.nonce
     }
 }
 
@@ -58,9 +55,10 @@ pub(crate) struct Header {
     /// Where its owner has it mapped.
     pub(crate) mapped_at: u64,
     pub(crate) rings: u32,
-    /// Rings that have been claimed, and those of them that are ready to be read.
+    /// Rings that have been claimed.
     pub(crate) claimed: AtomicU32,
-    pub(crate) ready: AtomicU32,
+    /// Rises when a ring is new, or has a frame and [is not being polled](crate::PollSet).
+    pub(crate) knocks: AtomicU32,
     pub(crate) doorbell: Doorbell,
     /// Whether its owner's private memory is closed to single copies.
     pub(crate) closed: AtomicU32,
@@ -77,13 +75,40 @@ unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
 
-pub(crate) fn succeeded<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
+fn succeeded<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
     if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
 impl Mapping {
-    /// All of segment `id`, which has `len` bytes.
-    pub(crate) fn attach(id: i32, len: usize) -> io::Result<Self> {
+    /// A new segment of `len` bytes, which ends with its last user, and its id. `flags` are for `shmget`.
+    pub(crate) fn create(len: usize, flags: i32) -> io::Result<(i32, Self)> {
+        // SAFETY: neither call touches our memory.
+        unsafe {
+            let id = succeeded(libc::shmget(libc::IPC_PRIVATE, len, flags | 0o600))?;
+            let mapping = Self::attach(id, len);
+            libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
+            Ok((id, mapping?))
+        }
+    }
+
+    /// All of segment `id`. The id may be another process's by now, which counts as its removal.
+    pub(crate) fn attach_made_by(pid: u32, id: i32) -> io::Result<Self> {
+        // SAFETY: zero is a valid description, and the call only fills it in.
+        let about = unsafe {
+            let mut about: libc::shmid_ds = std::mem::zeroed();
+            succeeded(libc::shmctl(id, libc::IPC_STAT, &mut about)).map(|_| about)?
+        };
+        if about.shm_segsz < page_size() || about.shm_cpid as u32 != pid {
+            return Err(io::Error::from_raw_os_error(libc::EIDRM));
+        }
+        Self::attach(id, about.shm_segsz)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    fn attach(id: i32, len: usize) -> io::Result<Self> {
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = succeeded(unsafe { libc::shmat(id, std::ptr::null(), 0) } as isize)?;
         Ok(Self { start: NonNull::new(start as *mut u8).expect("the kernel does not map page zero"), len })
@@ -137,13 +162,7 @@ impl Segment {
 
     fn try_create(rings: usize) -> io::Result<Self> {
         let len = page_size() + rings * layout(rings).1;
-        // SAFETY: neither call touches our memory.
-        let (id, mapping) = unsafe {
-            let id = succeeded(libc::shmget(libc::IPC_PRIVATE, len, libc::SHM_NORESERVE | 0o600))?;
-            let mapping = Mapping::attach(id, len);
-            libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
-            (id, mapping?)
-        };
+        let (id, mapping) = Mapping::create(len, libc::SHM_NORESERVE)?;
 
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().replace('-', "");
         let mut nonce = [0; 8];
@@ -161,7 +180,7 @@ impl Segment {
             mapped_at: mapping.start.addr().get() as u64,
             rings: rings as u32,
             claimed: zero(),
-            ready: zero(),
+            knocks: zero(),
             doorbell: Doorbell::default(),
             closed: zero(),
         };
@@ -185,14 +204,13 @@ impl Segment {
         &self.mapping.header().doorbell
     }
 
-    /// How many claimants have said that their rings are ready to be read.
     #[inline(always)]
-    pub fn ready(&self) -> usize {
-        self.mapping.header().ready.load(Ordering::Acquire) as usize
+    pub(crate) fn knocks(&self) -> u32 {
+        self.mapping.header().knocks.load(Ordering::Acquire)
     }
 
     /// How many rings have been claimed, ready or not.
-    pub fn claimed(&self) -> usize {
+    pub(crate) fn claimed(&self) -> usize {
         self.rings.min(self.mapping.header().claimed.load(Ordering::Relaxed) as usize)
     }
 
@@ -202,7 +220,7 @@ impl Segment {
     ///
     /// `index` must be below [`claimed`](Self::claimed). A ring may have one consumer, which must
     /// not outlive the segment.
-    pub unsafe fn consumer(&self, index: usize) -> Option<(Consumer, Address)> {
+    pub(crate) unsafe fn consumer(&self, index: usize) -> Option<(Consumer, Address)> {
         let (geometry, stride) = layout(self.rings);
         // SAFETY: the ring lies within the mapping, and the caller promises the rest.
         unsafe { Consumer::new(self.mapping.start.add(page_size() + index * stride), geometry) }

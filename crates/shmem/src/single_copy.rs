@@ -3,8 +3,12 @@
 //! Two things could make a copy hit the wrong memory. The neighbour's process id may have been reused, so we check
 //! a nonce in its memory first. And the neighbour may have closed and reused its buffers, so a reader checks
 //! `closed` after its copy, and a writer raises a flag that closing waits for.
+//!
+//! Two processes can share one copy. A ring's producer *offers* its consumer a part, under a ticket that it stores in
+//! the ring. Whichever of the two first takes the ticket back copies that part, so the producer never waits for a
+//! consumer that has not begun.
 
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 use std::time::{Duration, Instant};
 
 use rustix::process::{PTracer, Pid, set_ptracer, test_kill_process};
@@ -17,7 +21,32 @@ pub fn allow_single_copies() {
     let _ = set_ptracer(PTracer::Any);
 }
 
+/// What the two ends of a ring know of each other's single copies.
+#[repr(C)]
+pub(crate) struct Copies {
+    /// Whether the producer is writing to the consumer's private memory.
+    writing: AtomicU32,
+    /// The ticket that is on offer, or zero.
+    offer: AtomicU64,
+}
+
+impl Copies {
+    fn take_offer(&self, ticket: u64) -> bool {
+        self.offer.compare_exchange(ticket, 0, Ordering::AcqRel, Ordering::Relaxed).is_ok()
+    }
+}
+
 impl Connection {
+    /// Offers the neighbour part of a copy. A frame must tell it the `ticket`, which is not zero and has not been used.
+    pub fn offer(&self, ticket: u64) {
+        self.producer.copies().offer.store(ticket, Ordering::Release);
+    }
+
+    /// Takes an offer back, unless the neighbour has accepted it.
+    pub fn retract_offer(&self, ticket: u64) -> bool {
+        self.producer.copies().take_offer(ticket)
+    }
+
     /// Whether the kernel lets us copy to and from the neighbour's private memory.
     pub fn allows_single_copy(&mut self) -> bool {
         self.memory.has_access()
@@ -42,10 +71,10 @@ impl Connection {
     /// `ours` must have `len` readable bytes.
     pub unsafe fn write_to_peer(&mut self, ours: *const u8, theirs: u64, len: usize) -> bool {
         // A neighbour that closes says so first and then looks at this flag, so one of us sees the other.
-        self.producer.set_writing(true);
+        self.producer.copies().writing.store(1, Ordering::SeqCst);
         // SAFETY: the caller's promise.
         let is_copied = self.is_open() && unsafe { self.memory.write(ours, theirs, len) };
-        self.producer.set_writing(false);
+        self.producer.copies().writing.store(0, Ordering::SeqCst);
         is_copied
     }
 
@@ -56,16 +85,21 @@ impl Connection {
 
 impl Segment {
     /// Refuses new connections and single copies. For those under way, see [`Consumer::wait_for_writer`].
-    pub fn close(&self) {
+    pub(crate) fn close(&self) {
         self.mapping.header().closed.store(1, Ordering::SeqCst);
         fence(Ordering::SeqCst);
     }
 }
 
 impl Consumer {
+    /// Accepts the producer's [offer](Connection::offer), unless that has been retracted.
+    pub fn accept_offer(&self, ticket: u64) -> bool {
+        self.copies().take_offer(ticket)
+    }
+
     /// Returns when the ring's producer, `sender`, is not writing to our private memory.
-    pub fn wait_for_writer(&self, sender: &Address) {
-        while self.is_producer_writing() && !has_exited(sender.pid) {
+    pub(crate) fn wait_for_writer(&self, sender: &Address) {
+        while self.copies().writing.load(Ordering::SeqCst) != 0 && !has_exited(sender.pid) {
             std::thread::yield_now();
         }
     }

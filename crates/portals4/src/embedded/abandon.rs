@@ -12,13 +12,13 @@ impl Embedded {
     pub(super) fn abandon_process(&mut self, process: Process) -> Result<()> {
         // A frame is published by one store, so what the ring shows is whole. Its last answers need no sending.
         self.outbound[process.index()].close();
-        self.adopt_rings();
-        if let Some(index) = self.inbound.iter().position(|inbound| inbound.from == process) {
-            while self.inbound[index].has_input() {
+        self.update_rings(shmem::PollSet::poll_all);
+        if let Some(index) = self.inbound.polled().iter().position(|inbound| inbound.state.from == process) {
+            while self.inbound.polled()[index].consumer.has_input() {
                 self.receive(index)?;
             }
             self.break_off_stream(index);
-            self.inbound[index].exposed.clear();
+            self.inbound.polled()[index].state.exposed.clear();
         }
         self.congested.retain(|&congested| congested != process);
         let outbound = &mut self.outbound[process.index()];

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use shmem::{Address, Consumer, Frame, Received};
+use shmem::{Address, Frame, PollSet, Received};
 
 use super::Embedded;
 use super::abandon::UNDELIVERABLE;
@@ -15,13 +15,12 @@ use crate::{EntryHandle, Error, Event, EventKind, Failure, Glance, List, Portal,
 /// How many frames of one ring are read before the others, and the caller, get a turn.
 const BATCH: usize = 64;
 
+#[derive(Default)]
 pub(super) struct Inbound {
-    pub(super) consumer: Consumer,
     pub(super) from: Process,
-    pub(super) address: Address,
     /// The entries that it is reading in a single copy, oldest first.
     pub(super) exposed: VecDeque<EntryHandle>,
-    ring: usize,
+
     stream: Option<Stream>,
 }
 
@@ -40,11 +39,6 @@ enum Ending {
 }
 
 impl Inbound {
-    #[inline(always)]
-    pub(super) fn has_input(&self) -> bool {
-        self.consumer.has_input()
-    }
-
     pub(super) fn uses(&self, entry: EntryHandle) -> bool {
         self.exposed.contains(&entry)
             || matches!(&self.stream, Some(Stream { ending: Ending::Put { landing: Ok(landing), .. }, .. }) if landing.entry == Some(entry))
@@ -64,44 +58,31 @@ fn arrival(initiator: Process, frame: Frame) -> Arrival {
 }
 
 impl Embedded {
-    #[inline(always)]
-    pub(super) fn has_new_rings(&self) -> bool {
-        self.segment.ready() != self.rings_seen
-    }
-
+    /// Has `update` change which rings are polled.
     #[cold]
-    pub(super) fn adopt_rings(&mut self) {
-        self.rings_seen = self.segment.ready();
-        for ring in 0..self.segment.claimed() {
-            if self.inbound.iter().all(|inbound| inbound.ring != ring)
-                // SAFETY: the ring has no consumer yet, and we hold the segment as long as this one.
-                && let Some((consumer, address)) = unsafe { self.segment.consumer(ring) }
-            {
-                let from = self.number(address);
-                self.inbound.push(Inbound {
-                    consumer,
-                    from,
-                    address,
-                    exposed: VecDeque::new(),
-                    ring,
-                    stream: None,
-                });
-            }
-        }
+    pub(super) fn update_rings(
+        &mut self,
+        update: fn(&mut PollSet<Inbound>, &mut dyn FnMut(Address) -> Inbound),
+    ) {
+        let mut adopt = |address: Address| Inbound {
+            from: super::number(&mut self.numbers, &mut self.outbound, address),
+            ..Inbound::default()
+        };
+        update(&mut self.inbound, &mut adopt);
     }
 
-    /// See [`Provider::glance`](crate::Provider::glance). It looks at every ring, so that none can be starved.
+    /// See [`Provider::glance`](crate::Provider::glance). It looks at every polled ring, so that none can be starved.
     #[inline(always)]
     pub(super) fn glance_at_rings<T>(&mut self, pick: impl Fn(&Event) -> Option<T>) -> Glance<T> {
-        let mut rings = self.inbound.iter_mut();
+        let mut rings = self.inbound.polled().iter_mut();
         let inbound = loop {
             match rings.next() {
-                Some(inbound) if inbound.has_input() => break inbound,
+                Some(inbound) if inbound.consumer.has_input() => break inbound,
                 Some(inbound) => inbound.consumer.prefetch_chunk(),
                 None => return self.table.events.glance(pick),
             }
         };
-        if rings.any(|other| other.has_input()) || !self.table.events.is_empty() {
+        if rings.any(|other| other.consumer.has_input()) || !self.table.events.is_empty() {
             return Glance::Unsure;
         }
         // SAFETY: it has input.
@@ -109,7 +90,7 @@ impl Embedded {
         if matches!(frame.kind, kind::INLINE_PUT | kind::PUT)
             && len == frame.len
             // SAFETY: the ring holds the data until we consume it.
-            && let Some(picked) = unsafe { self.table.deliver_expected(arrival(inbound.from, frame), data, pick) }
+            && let Some(picked) = unsafe { self.table.deliver_expected(arrival(inbound.state.from, frame), data, pick) }
         {
             inbound.consumer.consume(received);
             return Glance::Picked(picked);
@@ -120,8 +101,8 @@ impl Embedded {
     #[inline(never)]
     pub(super) fn receive(&mut self, index: usize) -> Result<()> {
         for _ in 0..BATCH {
-            let inbound = &mut self.inbound[index];
-            if !inbound.has_input() {
+            let inbound = &mut self.inbound.polled()[index];
+            if !inbound.consumer.has_input() {
                 break;
             }
             // SAFETY: it has input.
@@ -129,11 +110,12 @@ impl Embedded {
             if received.frame.kind == kind::INLINE_PUT {
                 // SAFETY: the ring holds the data until we consume it. A put that fails without an
                 // ack has nobody to tell.
-                let _ = unsafe { self.table.deliver(arrival(inbound.from, received.frame), received.data) };
+                let _ =
+                    unsafe { self.table.deliver(arrival(inbound.state.from, received.frame), received.data) };
                 inbound.consumer.consume(received);
             } else {
                 let outcome = self.receive_other(index, received);
-                self.inbound[index].consumer.consume(received);
+                self.inbound.polled()[index].consumer.consume(received);
                 outcome?;
             }
         }
@@ -142,10 +124,10 @@ impl Embedded {
 
     #[inline(never)]
     fn receive_other(&mut self, index: usize, Received { frame, data, len, .. }: Received) -> Result<()> {
-        let from = self.inbound[index].from;
+        let from = self.inbound.polled()[index].state.from;
         let malformed =
             || Error::Failed(format!("process {} sent a malformed frame of kind {}", from.0, frame.kind));
-        let mut stream = match (frame.kind, self.inbound[index].stream.take()) {
+        let mut stream = match (frame.kind, self.inbound.polled()[index].state.stream.take()) {
             (kind::MORE, Some(stream)) => stream,
             (kind::PUT | kind::ACKED_PUT, None) if len == frame.len => {
                 // SAFETY: the ring holds the data until we consume it.
@@ -167,7 +149,12 @@ impl Embedded {
             (kind::EXPOSED, None) => return self.read_exposed(from, frame)?.ok_or_else(malformed),
             (kind::WRITTEN, None) => return self.finish_single_copy(from, frame)?.ok_or_else(malformed),
             (kind::RELEASE, None) => {
-                return self.inbound[index].exposed.pop_front().map(drop).ok_or_else(malformed);
+                return self.inbound.polled()[index]
+                    .state
+                    .exposed
+                    .pop_front()
+                    .map(drop)
+                    .ok_or_else(malformed);
             }
             (kind::ACK | kind::REPLY, None) => {
                 let operation = self.outbound[from.index()].outstanding.pop_front().ok_or_else(malformed)?;
@@ -191,7 +178,7 @@ impl Embedded {
         stream.room -= kept;
         stream.left = stream.left.checked_sub(len).ok_or_else(malformed)?;
         match stream.ending {
-            _ if stream.left > 0 => self.inbound[index].stream = Some(stream),
+            _ if stream.left > 0 => self.inbound.polled()[index].state.stream = Some(stream),
             Ending::Reply(event) => self.table.events.push(event),
             Ending::Put { landing, ack } => {
                 let landed = landing.map(|landing| self.table.finish_put(landing));
@@ -203,7 +190,7 @@ impl Embedded {
 
     /// Fails the put or the reply whose last chunks will never come.
     pub(super) fn break_off_stream(&mut self, index: usize) {
-        match self.inbound[index].stream.take().map(|stream| stream.ending) {
+        match self.inbound.polled()[index].state.stream.take().map(|stream| stream.ending) {
             Some(Ending::Reply(event)) => self.table.events.push(Event { kind: UNDELIVERABLE, ..event }),
             Some(Ending::Put { landing: Ok(mut landing), .. }) => {
                 landing.event.kind = UNDELIVERABLE;
@@ -225,12 +212,12 @@ impl Embedded {
     }
 
     fn reply(&mut self, index: usize, get: Frame) -> Result<()> {
-        let to = self.inbound[index].from;
+        let to = self.inbound.polled()[index].state.from;
         let exposed = self.table.expose(to, Portal(get.channel.into()), get.key, get.offset, get.len);
         if let Ok((memory, len, entry)) = exposed
             && self.serve_single_copy(to, memory, len, get.word)?
         {
-            self.inbound[index].exposed.push_back(entry);
+            self.inbound.polled()[index].state.exposed.push_back(entry);
             return Ok(());
         }
         let frame =

@@ -13,11 +13,10 @@ mod outbound;
 mod single_copy;
 mod table;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use shmem::{Address, Segment, Unreachable};
+use shmem::{Address, PollSet, Segment};
 
 use self::inbound::Inbound;
 use self::memory::Cursor;
@@ -38,15 +37,13 @@ const IOVECS: usize = 1024;
 pub struct Embedded {
     table: Table,
     limits: Limits,
-    segment: Arc<Segment>,
+
     /// By process.
     outbound: Vec<Outbound>,
     numbers: FxHashMap<Address, Process>,
     /// The processes whose rings were too full for what we have to send them.
     congested: Vec<Process>,
-    inbound: Vec<Inbound>,
-    /// It may be fewer than the rings, since a process can die between making one ready and saying so.
-    rings_seen: usize,
+    inbound: PollSet<Inbound>,
     uses_single_copy: bool,
     armed_since: Duration,
 }
@@ -60,7 +57,6 @@ impl Embedded {
     /// enforces them.
     pub fn open(limits: Limits, processes: usize) -> Result<Self> {
         let segment = Segment::create(processes)
-            .map(Arc::new)
             .map_err(|error| Error::Unavailable(format!("cannot create shared memory: {error}")))?;
         let mut provider = Self {
             table: Table::new(limits),
@@ -68,21 +64,16 @@ impl Embedded {
             outbound: Vec::new(),
             numbers: FxHashMap::default(),
             congested: Vec::new(),
-            inbound: Vec::new(),
-            rings_seen: 0,
+            inbound: PollSet::new(segment),
             uses_single_copy: false,
             armed_since: Duration::ZERO,
-            segment,
         };
-        provider.number(provider.segment.address());
+        provider.number(provider.inbound.segment().address());
         Ok(provider)
     }
 
     fn number(&mut self, address: Address) -> Process {
-        *self.numbers.entry(address).or_insert_with(|| {
-            self.outbound.push(Outbound::new(address));
-            Process(self.outbound.len() as u32 - 1)
-        })
+        number(&mut self.numbers, &mut self.outbound, address)
     }
 
     /// # Safety
@@ -111,13 +102,15 @@ impl Embedded {
     }
 }
 
-/// Parses an address, and checks that it is within our reach.
-fn neighbour(ours: &Address, bytes: &[u8]) -> Result<Address> {
-    let refusal = |why: &str| Error::Address(format!("the embedded provider {why}"));
-    let theirs = bytemuck::try_pod_read_unaligned(bytes).map_err(|_| refusal("cannot parse it"))?;
-    ours.reaches(&theirs).map(|()| theirs).map_err(|why| match why {
-        Unreachable::Host => refusal("reaches only this host, and the peer is on another"),
-        Unreachable::Namespace => refusal("cannot reach a peer in another PID or IPC namespace"),
+/// The process at `address`, which becomes the next if it is new.
+fn number(
+    numbers: &mut FxHashMap<Address, Process>,
+    outbound: &mut Vec<Outbound>,
+    address: Address,
+) -> Process {
+    *numbers.entry(address).or_insert_with(|| {
+        outbound.push(Outbound::new(address));
+        Process(outbound.len() as u32 - 1)
     })
 }
 
@@ -135,7 +128,7 @@ unsafe impl Provider for Embedded {
             packs: true,
             window: 1 << 20,
             peer_window: 4096,
-            unaided_put: self.segment.largest_chunk(),
+            unaided_put: self.inbound.segment().largest_chunk(),
             acks_are_free: true,
             has_rank_map: false,
             unlinks_safely: true,
@@ -144,13 +137,16 @@ unsafe impl Provider for Embedded {
     }
 
     fn address(&self) -> Vec<u8> {
-        bytemuck::bytes_of(&self.segment.address()).to_vec()
+        bytemuck::bytes_of(&self.inbound.segment().address()).to_vec()
     }
 
     fn add_processes(&mut self, addresses: &[&[u8]]) -> Result<Vec<Process>> {
-        let ours = self.segment.address();
-        let parsed: Vec<Address> =
-            addresses.iter().map(|address| neighbour(&ours, address)).collect::<Result<_>>()?;
+        let ours = self.inbound.segment().address();
+        let parsed: Vec<Address> = addresses
+            .iter()
+            .map(|address| ours.neighbour(address))
+            .collect::<Result<_, _>>()
+            .map_err(|why| Error::Address(format!("the embedded provider {why}")))?;
         Ok(parsed.into_iter().map(|address| self.number(address)).collect())
     }
 
@@ -175,7 +171,7 @@ unsafe impl Provider for Embedded {
 
     fn unlink(&mut self, entry: EntryHandle) -> Result<Unlinked> {
         let read = self.congested.iter().any(|process| self.outbound[process.index()].reads(entry));
-        if read || self.inbound.iter().any(|inbound| inbound.uses(entry)) {
+        if read || self.inbound.states().any(|inbound| inbound.uses(entry)) {
             // Otherwise a busy entry could never be unlinked.
             self.table.revoke(entry);
             return Ok(Unlinked::InUse);
@@ -239,11 +235,11 @@ unsafe impl Provider for Embedded {
     #[inline(always)]
     fn progress(&mut self) -> Result<bool> {
         let mut moved = false;
-        if self.has_new_rings() {
-            self.adopt_rings();
+        if self.inbound.is_stale() {
+            self.update_rings(PollSet::update);
         }
-        for index in 0..self.inbound.len() {
-            if self.inbound[index].has_input() {
+        for index in 0..self.inbound.polled().len() {
+            if self.inbound.polled()[index].consumer.has_input() {
                 self.receive(index)?;
                 moved = true;
             }
@@ -261,7 +257,7 @@ unsafe impl Provider for Embedded {
 
     #[inline(always)]
     fn glance<T>(&mut self, pick: impl Fn(&Event) -> Option<T>) -> Glance<T> {
-        if self.has_new_rings() || !self.congested.is_empty() {
+        if self.inbound.is_stale() || !self.congested.is_empty() {
             return Glance::Unsure;
         }
         self.glance_at_rings(pick)
@@ -272,11 +268,9 @@ unsafe impl Provider for Embedded {
         if !self.congested.is_empty() {
             return Armed::Unable;
         }
-        let armed = self.segment.doorbell().arm(&mut self.armed_since);
-        let busy = !self.table.events.is_empty()
-            || self.has_new_rings()
-            || self.inbound.iter().any(Inbound::has_input);
-        if busy { Armed::Busy } else { Armed::Ready(self.segment.clone(), armed) }
+        let armed = self.inbound.segment().doorbell().arm(&mut self.armed_since);
+        let busy = !self.table.events.is_empty() || self.inbound.has_input();
+        if busy { Armed::Busy } else { Armed::Ready(self.inbound.segment().clone(), armed) }
     }
 
     fn abandon(&mut self, process: Process) -> Result<()> {
@@ -284,8 +278,7 @@ unsafe impl Provider for Embedded {
     }
 
     fn close(&mut self) {
-        self.close_to_single_copies();
-        self.inbound.clear();
+        self.inbound.close();
         self.outbound.clear();
         self.congested.clear();
         self.table = Table::new(self.limits);
@@ -294,6 +287,6 @@ unsafe impl Provider for Embedded {
 
 impl Drop for Embedded {
     fn drop(&mut self) {
-        self.close_to_single_copies();
+        self.inbound.close();
     }
 }

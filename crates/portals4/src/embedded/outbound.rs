@@ -197,7 +197,7 @@ impl Embedded {
             && let Some(theirs) = outbound.address
         {
             tracing::debug!(process = target.0, "claiming a ring");
-            outbound.ring = Connection::open(self.segment.address(), theirs)
+            outbound.ring = Connection::open(self.inbound.segment().address(), theirs)
                 .map_err(|error| Error::Failed(error.to_string()))?;
         }
         Ok(outbound.ring.as_mut())

@@ -117,11 +117,4 @@ impl Embedded {
         }
         Ok(Some(()))
     }
-
-    /// Returns when no other process is writing to our gets' memory, and none will begin.
-    pub(super) fn close_to_single_copies(&mut self) {
-        self.segment.close();
-        self.adopt_rings();
-        self.inbound.iter().for_each(|inbound| inbound.consumer.wait_for_writer(&inbound.address));
-    }
 }

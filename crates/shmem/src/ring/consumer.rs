@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use super::{Chunk, Frame, Geometry, INLINE, INLINE_KIND, LINE, Owner, Ring, note_read, note_write};
 use crate::Address;
 use crate::copy::prefetch;
+use crate::single_copy::Copies;
 
 /// A ring's reading end.
 pub struct Consumer(Ring);
@@ -32,15 +33,28 @@ impl Consumer {
     /// consumer.
     pub(crate) unsafe fn new(start: NonNull<u8>, geometry: Geometry) -> Option<(Self, Address)> {
         let ring = Ring { control: start.cast(), geometry, cell: 0, byte: 0 };
-        let Owner { is_ready, sender } = &ring.control().owner.0;
+        let Owner { is_ready, sender, .. } = &ring.control().owner.0;
         // SAFETY: it was written before the flag, and never again.
         let address = (is_ready.load(Ordering::Acquire) == 1).then(|| unsafe { sender.get().read() })?;
         note_read(sender.get(), 1);
         Some((Self(ring), address))
     }
 
-    pub(crate) fn is_producer_writing(&self) -> bool {
-        self.0.control().writing.0.load(Ordering::SeqCst) != 0
+    pub(crate) fn copies(&self) -> &Copies {
+        &self.0.control().copies.0
+    }
+
+    pub(crate) fn is_dormant(&self) -> bool {
+        self.0.is_dormant()
+    }
+
+    pub(crate) fn set_dormant(&self, is_dormant: bool) {
+        self.0.set_dormant(is_dormant);
+    }
+
+    /// How many frames it has consumed. The count wraps.
+    pub(crate) fn consumed(&self) -> u32 {
+        self.0.cell
     }
 
     /// Whether the next cell has been published.

@@ -1,9 +1,9 @@
 //! A ring: a one-way, single-producer, single-consumer channel between two processes.
 //!
 //! ```text
-//! ┌───────┬──────────┬─────────┬──────────────────────────┬───────────────────────┐
-//! │ owner │ consumed │ writing │ cells, a cache line each │ data, a ring of bytes │
-//! └───────┴──────────┴─────────┴──────────────────────────┴───────────────────────┘
+//! ┌───────┬──────────┬────────┬──────────────────────────┬───────────────────────┐
+//! │ owner │ consumed │ copies │ cells, a cache line each │ data, a ring of bytes │
+//! └───────┴──────────┴────────┴──────────────────────────┴───────────────────────┘
 //! ```
 //!
 //! Each [`Frame`] takes one cell. Up to [`INLINE`] bytes travel in the cell, so a short message and the stamp that
@@ -23,8 +23,8 @@
 //! cells need no clearing. The producer loads `consumed` when the ring seems full, and now and then to
 //! measure how far away the consumer is.
 //!
-//! The producer writes its address into `owner` once, before its first frame. It raises `writing` during a
-//! single-copy write. The consumer only reads those two.
+//! The producer writes its address into `owner` once, before its first frame. Beside it is the flag of a
+//! [dormant](crate::PollSet) ring. `copies` has the two words of [single copies](crate::single_copy).
 //!
 //! The consumer does not trust the producer: it clamps every length to the ring, so a peer that scribbles can
 //! garble a message but cannot make it read elsewhere. `models.rs` checks the hand-offs under loom.
@@ -37,6 +37,7 @@ mod producer;
 
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering;
 #[cfg(not(test))]
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -45,6 +46,7 @@ pub use self::consumer::{Consumer, Received};
 use self::models::{AtomicU32, AtomicU64, note_read, note_write};
 pub use self::producer::Producer;
 use crate::Address;
+use crate::single_copy::Copies;
 
 pub(crate) const LINE: usize = 64;
 
@@ -95,8 +97,7 @@ struct Control {
     owner: CachePadded<Owner>,
     /// The consumer's two positions: cells in the low half, bytes in the high.
     consumed: CachePadded<AtomicU64>,
-    /// Whether the producer is in a single-copy write to the consumer's private memory.
-    writing: CachePadded<AtomicU32>,
+    copies: CachePadded<Copies>,
 }
 
 /// Who writes to the ring.
@@ -104,6 +105,8 @@ struct Control {
 struct Owner {
     is_ready: AtomicU32,
     sender: UnsafeCell<Address>,
+    /// Only a hint, so the model checker does not see it.
+    is_dormant: std::sync::atomic::AtomicU32,
 }
 
 #[repr(C, align(64))]
@@ -174,6 +177,15 @@ impl Ring {
     fn control(&self) -> &Control {
         // SAFETY: the constructors' callers keep the ring mapped.
         unsafe { self.control.as_ref() }
+    }
+
+    #[inline(always)]
+    fn is_dormant(&self) -> bool {
+        self.control().owner.0.is_dormant.load(Ordering::Relaxed) != 0
+    }
+
+    fn set_dormant(&self, is_dormant: bool) {
+        self.control().owner.0.is_dormant.store(is_dormant.into(), Ordering::SeqCst);
     }
 
     #[inline(always)]

@@ -2,12 +2,13 @@
 
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::distance::Distance;
 use super::{Cell, Chunk, Chunking, Frame, Geometry, LINE, Owner, Ring, note_write};
 use crate::Address;
 use crate::copy::{copy_any, copy_long, prefetch_for_write, streaming};
+use crate::single_copy::Copies;
 
 /// The chunks of a longer transfer are small enough that the two sides' copies overlap.
 const PIECE: usize = 16 << 10;
@@ -36,7 +37,7 @@ impl Producer {
     /// other producer.
     pub(crate) unsafe fn new(start: NonNull<u8>, geometry: Geometry, address: Address) -> Self {
         let ring = Ring { control: start.cast(), geometry, cell: 0, byte: 0 };
-        let Owner { is_ready, sender } = &ring.control().owner.0;
+        let Owner { is_ready, sender, .. } = &ring.control().owner.0;
         note_write(sender.get(), 1);
         // SAFETY: the consumer reads it only after the flag.
         unsafe { sender.get().write(address) };
@@ -56,8 +57,19 @@ impl Producer {
         self.distance.is_far()
     }
 
-    pub(crate) fn set_writing(&self, writing: bool) {
-        self.ring.control().writing.0.store(writing.into(), Ordering::SeqCst);
+    pub(crate) fn copies(&self) -> &Copies {
+        &self.ring.control().copies.0
+    }
+
+    /// Whether the consumer has stopped polling. It must be asked after a frame has been published.
+    #[inline(always)]
+    pub(crate) fn is_dormant(&self) -> bool {
+        compiler_fence(Ordering::SeqCst);
+        self.ring.is_dormant()
+    }
+
+    pub(crate) fn wake(&self) {
+        self.ring.set_dormant(false);
     }
 
     #[inline]
@@ -81,8 +93,9 @@ impl Producer {
         self.byte_limit = ((consumed >> 32) as u32).wrapping_add(self.ring.geometry.data);
     }
 
+    /// Whether an inline frame would fit.
     #[inline(always)]
-    fn has_cell(&mut self) -> bool {
+    pub fn has_cell(&mut self) -> bool {
         if self.ring.cell == self.cell_limit {
             self.reload_consumed();
         }
