@@ -11,7 +11,7 @@ use serde::de::IntoDeserializer;
 use serde::de::value::{Error as ValueError, StrDeserializer};
 use serde::{Deserialize, Serialize};
 
-use crate::fabric::{FabricKind, Portals4Config, ProviderChoice, UcxConfig};
+use crate::fabric::{FabricKind, Portals4Config, ProviderChoice, ShmConfig, UcxConfig};
 
 /// No configuration is anywhere near this long.
 const LONGEST_FILE: u64 = 1 << 20;
@@ -23,6 +23,7 @@ pml_core::choices! {
         Auto = "auto",
         Ucx = "ucx",
         Portals4 = "portals4",
+        Shm = "shm",
     }
 }
 
@@ -33,6 +34,7 @@ pub(crate) struct Settings {
     pub(crate) core: CoreConfig,
     pub(crate) ucx: UcxConfig,
     pub(crate) portals4: Portals4Config,
+    pub(crate) shm: ShmConfig,
 }
 
 /// Which fabric to use, and how. `docs/configuration.md` lists every key.
@@ -89,6 +91,7 @@ impl Config {
             FabricKind::EmbeddedPortals => (BackendChoice::Portals4, ProviderChoice::Embedded),
             FabricKind::SystemPortals => (BackendChoice::Portals4, ProviderChoice::System),
             FabricKind::Ucx => (BackendChoice::Ucx, self.settings.portals4.provider),
+            FabricKind::Shm => (BackendChoice::Shm, self.settings.portals4.provider),
         };
         self.settings.backend = backend;
         self.settings.portals4.provider = provider;
@@ -113,6 +116,23 @@ impl Config {
     /// The `[core]` table, which [`Pml::start`](pml_core::Pml::start) and the raw engine take.
     pub fn core(&self) -> &CoreConfig {
         &self.settings.core
+    }
+
+    /// The `[shm]` table. `auto` once took the embedded provider on one host, so a file that counts on that provider's
+    /// room for peers, or forbids it single copies, still gets what it asks for.
+    #[cfg(feature = "shm")]
+    pub(crate) fn shm(&self) -> ShmConfig {
+        #[cfg_attr(not(feature = "portals4"), expect(unused_mut))]
+        let mut shm = self.settings.shm;
+        #[cfg(feature = "portals4")]
+        if self.settings.backend == BackendChoice::Auto {
+            let (portals4, usual) = (&self.settings.portals4, Portals4Config::default());
+            if portals4.spare_peers > usual.spare_peers {
+                shm.spare_peers = shm.spare_peers.max(portals4.spare_peers);
+            }
+            shm.direct_copies &= portals4.direct_copies;
+        }
+        shm
     }
 
     fn parse(name: String, text: String) -> Result<Self> {

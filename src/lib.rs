@@ -1,4 +1,4 @@
-//! A point-to-point messaging layer for MPI, on UCX and on Portals 4.
+//! A point-to-point messaging layer for MPI, on shared memory, UCX and Portals 4.
 //!
 //! ```
 //! use pml::Source;
@@ -24,6 +24,7 @@
 //!
 //! | Feature | What it builds in |
 //! |---|---|
+//! | `shm` (default) | Shared memory, on one host |
 //! | `portals4` (default) | Portals 4 on the embedded provider: shared memory, one host |
 //! | `ucx` (default) | UCX, which is loaded at run time if it is installed |
 //! | `portals4-system` | Portals 4 on the site's library too. It needs that library's header, and libclang. |

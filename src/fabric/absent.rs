@@ -9,9 +9,13 @@ pub(super) fn remedy(kind: FabricKind) -> &'static str {
         FabricKind::SystemPortals => {
             "build with `--features portals4-system`, and PORTALS4_DIR set to the library's prefix"
         }
+        FabricKind::Shm => "build with `--features shm`",
         FabricKind::Ucx => "build with `--features ucx`",
     }
 }
+
+#[cfg(not(feature = "shm"))]
+pub(crate) type ShmConfig = toml::Table;
 
 #[cfg(not(feature = "ucx"))]
 pub(crate) type UcxConfig = toml::Table;
@@ -39,7 +43,7 @@ pub(super) mod portals4 {
 }
 
 /// With no backend at all there is never a `Fabric`, but the type is still a `Backend`.
-#[cfg(not(any(feature = "portals4", feature = "ucx")))]
+#[cfg(not(any(feature = "shm", feature = "portals4", feature = "ucx")))]
 pub(super) mod never {
     use pml_core::backend::*;
     use pml_core::{Activity, Limits, Result};

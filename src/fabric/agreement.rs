@@ -24,8 +24,11 @@ impl Fabric {
 
         let mut passed_over = Vec::new();
         for kind in allowed {
-            let obstacle =
-                if kind == FabricKind::EmbeddedPortals { why_memory_is_not_shared(job)? } else { None };
+            let obstacle = if matches!(kind, FabricKind::Shm | FabricKind::EmbeddedPortals) {
+                why_memory_is_not_shared(job)?
+            } else {
+                None
+            };
             #[cfg(feature = "ucx")]
             let reads_neighbours = kind == FabricKind::Ucx && backend_ucx::reads_neighbours(job)?;
             #[cfg(not(feature = "ucx"))]

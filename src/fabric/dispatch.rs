@@ -47,28 +47,32 @@ mod signatures {
 #[allow(clippy::large_enum_variant, reason = "an instance has one, and a box would cost every call a load")]
 #[repr(u8)]
 pub(super) enum Builtin {
+    #[cfg(feature = "shm")]
+    Shm(backend_shm::Shm),
     #[cfg(feature = "portals4")]
     EmbeddedPortals(backend_portals4::Portals4<backend_portals4::Embedded>),
     #[cfg(feature = "portals4-system")]
     SystemPortals(backend_portals4::Portals4<backend_portals4::System>),
     #[cfg(feature = "ucx")]
     Ucx(backend_ucx::Ucx),
-    #[cfg(not(any(feature = "portals4", feature = "ucx")))]
+    #[cfg(not(any(feature = "shm", feature = "portals4", feature = "ucx")))]
     Never(super::absent::never::Never),
 }
 
 /// enum_dispatch only hints at inlining, and the calls that then remain cost a short message over a
 /// hundred instructions. So its four methods take the first step here, where it can be forced.
-macro_rules! short_path {
+macro_rules! inlined {
     ($fabric:expr, $backend:ident => $call:expr) => {
         match &mut $fabric.0 {
+            #[cfg(feature = "shm")]
+            Builtin::Shm($backend) => $call,
             #[cfg(feature = "portals4")]
             Builtin::EmbeddedPortals($backend) => $call,
             #[cfg(feature = "portals4-system")]
             Builtin::SystemPortals($backend) => $call,
             #[cfg(feature = "ucx")]
             Builtin::Ucx($backend) => $call,
-            #[cfg(not(any(feature = "portals4", feature = "ucx")))]
+            #[cfg(not(any(feature = "shm", feature = "portals4", feature = "ucx")))]
             Builtin::Never($backend) => $call,
         }
     };
@@ -79,23 +83,23 @@ unsafe impl Backend for Fabric {
     #[inline(always)]
     unsafe fn send(&mut self, op: SendOp) -> Result<Posted> {
         // SAFETY: the caller's promise.
-        unsafe { short_path!(self, backend => backend.send(op)) }
+        unsafe { inlined!(self, backend => backend.send(op)) }
     }
 
     #[inline(always)]
     unsafe fn recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { short_path!(self, backend => backend.recv(pattern, op)) }
+        unsafe { inlined!(self, backend => backend.recv(pattern, op)) }
     }
 
     #[inline(always)]
     fn progress(&mut self, events: &mut Events<'_>) -> Result<Activity> {
-        short_path!(self, backend => backend.progress(events))
+        inlined!(self, backend => backend.progress(events))
     }
 
     #[inline(always)]
     fn glance(&mut self) -> Glance {
-        short_path!(self, backend => backend.glance())
+        inlined!(self, backend => backend.glance())
     }
 
     fn description(&self) -> Description {

@@ -18,23 +18,25 @@ pub enum FabricKind {
     SystemPortals,
     /// UCX.
     Ucx,
+    /// Shared memory, on one host.
+    Shm,
 }
 
 impl FabricKind {
     /// All of them, in the order in which `auto` tries them.
-    pub const ALL: &[Self] = &[Self::EmbeddedPortals, Self::SystemPortals, Self::Ucx];
+    pub const ALL: &[Self] = &[Self::Shm, Self::EmbeddedPortals, Self::SystemPortals, Self::Ucx];
 
     /// Those that `config` allows, in the same order.
     pub fn allowed_by(config: &Config) -> Vec<Self> {
         let (backend, provider) = (config.settings.backend, config.settings.portals4.provider);
+        // To name a provider is to name Portals.
+        let is_open = (backend, provider) == (BackendChoice::Auto, ProviderChoice::Auto);
+        let allows_portals = matches!(backend, BackendChoice::Auto | BackendChoice::Portals4);
         let allowed = |kind: &Self| match kind {
-            Self::EmbeddedPortals => backend != BackendChoice::Ucx && provider != ProviderChoice::System,
-            Self::SystemPortals => backend != BackendChoice::Ucx && provider != ProviderChoice::Embedded,
-            // To name a provider is to name Portals.
-            Self::Ucx => {
-                backend == BackendChoice::Ucx
-                    || (backend, provider) == (BackendChoice::Auto, ProviderChoice::Auto)
-            }
+            Self::Shm => is_open || backend == BackendChoice::Shm,
+            Self::EmbeddedPortals => allows_portals && provider != ProviderChoice::System,
+            Self::SystemPortals => allows_portals && provider != ProviderChoice::Embedded,
+            Self::Ucx => is_open || backend == BackendChoice::Ucx,
         };
         Self::ALL.iter().copied().filter(allowed).collect()
     }
@@ -46,6 +48,7 @@ impl fmt::Display for FabricKind {
             Self::EmbeddedPortals => "portals4 (embedded)",
             Self::SystemPortals => "portals4 (system)",
             Self::Ucx => "ucx",
+            Self::Shm => "shm",
         })
     }
 }

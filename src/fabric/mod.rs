@@ -11,12 +11,16 @@ use std::fmt;
 
 #[cfg(feature = "portals4")]
 pub(crate) use backend_portals4::{Portals4Config, ProviderChoice};
+#[cfg(feature = "shm")]
+pub(crate) use backend_shm::ShmConfig;
 #[cfg(feature = "ucx")]
 pub(crate) use backend_ucx::UcxConfig;
 use pml_core::backend::Backend;
 use pml_core::bootstrap::Placement;
 use pml_core::{Error, Result};
 
+#[cfg(not(feature = "shm"))]
+pub(crate) use self::absent::ShmConfig;
 #[cfg(not(feature = "ucx"))]
 pub(crate) use self::absent::UcxConfig;
 #[cfg(not(feature = "portals4"))]
@@ -44,6 +48,9 @@ impl Fabric {
         reads_neighbours: bool,
     ) -> Result<Self> {
         match kind {
+            #[cfg(feature = "shm")]
+            FabricKind::Shm => backend_shm::Shm::open(&config.shm(), placement.size as usize)
+                .map(|backend| Self(backend.into())),
             #[cfg(feature = "portals4")]
             FabricKind::EmbeddedPortals => {
                 backend_portals4::Portals4::embedded(&config.settings.portals4, placement.size as usize)

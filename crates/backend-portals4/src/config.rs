@@ -72,11 +72,13 @@ pub struct Portals4Config {
     pub(crate) overflow_block: usize,
     #[serde(deserialize_with = "count::<_, 0, { 1 << 20 }>")]
     pub(crate) window: usize,
+    /// Room for peers beyond the job's own ranks.
     #[serde(deserialize_with = "count::<_, 0, { 1 << 20 }>")]
-    pub(crate) spare_peers: usize,
+    pub spare_peers: usize,
     #[serde(deserialize_with = "count::<_, 0, 252>")]
     pub(crate) first_portal: usize,
-    pub(crate) direct_copies: bool,
+    /// Whether the embedded provider copies a long message straight between the two processes.
+    pub direct_copies: bool,
     pub(crate) addressing: Addressing,
     pub(crate) interfaces: Vec<u16>,
 }

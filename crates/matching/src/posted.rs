@@ -71,6 +71,11 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Posted<S, T> {
         Some(taken)
     }
 
+    /// The oldest item.
+    pub fn first(&self) -> Option<&T> {
+        self.list.nodes.get(self.list.head as usize).map(|node| &node.item.1)
+    }
+
     /// The oldest item, if it accepts the message.
     #[inline(always)]
     pub fn first_if(&mut self, sender: S, bits: u64) -> Option<&mut T> {

@@ -29,7 +29,7 @@ const EXAMPLES: &str = "Examples:
 
 Environment:
   PML_CONFIG   The configuration file, when --config names none
-  PML_BACKEND  Overrides that file's backend: auto, ucx or portals4
+  PML_BACKEND  Overrides that file's backend: auto, shm, ucx or portals4
   PML_LOG      A log filter, such as `info` or `warn,ucx=debug`";
 
 /// Point-to-point messaging for MPI, on UCX and Portals 4

@@ -219,7 +219,10 @@ fn entrants(arguments: &Arguments, job: &mut Job) -> Result<(Vec<Entrant>, Vec<S
     }
     if entrants.is_empty() {
         let config = Config::from_env()?;
-        for kind in FabricKind::allowed_by(&config) {
+        let mut kinds = FabricKind::allowed_by(&config);
+        // Ratios are to the first, and that of UCX to Portals is the one to keep in view.
+        kinds.sort_by_key(|&kind| kind == FabricKind::Shm);
+        for kind in kinds {
             let config = config.clone().with_fabric(kind);
             match Fabric::agree(&config, job).map(|fabric| fabric.description().spins_a_thread) {
                 Ok(spins_a_thread) => entrants.push(Entrant { file: None, config, spins_a_thread }),
