@@ -234,8 +234,7 @@ impl Shm {
         Some(())
     }
 
-    /// Ends an operation on its neighbour's word. A neighbour that answers before it has been asked, or for a buffer
-    /// that it has not filled, is not believed.
+    /// Ends an operation on its neighbour's word. Only data ends one well that has a buffer to fill.
     #[inline(always)]
     fn finish_named(
         &mut self,

@@ -23,9 +23,9 @@ use self::flow_control::FlowControl;
 use self::one_sided::{active::Active, regions::Regions, transfers::Remotes};
 pub use self::one_sided::{regions::Region, transfers::Remote};
 pub use self::point_to_point::Message;
-use self::point_to_point::{buffered::Pool, self_cancel::SelfSends};
+use self::point_to_point::{buffered::Pool, persistent::PersistentOp, self_cancel::SelfSends};
 pub(crate) use self::progress::{Awaited, Backoff, Driver, Hook, Sleep};
-use self::progress::{RawHook, WaitPolicy};
+use self::progress::{RawHook, WaitPolicy, Watched};
 pub use self::requests::Completion;
 use self::requests::Extra;
 use crate::backend::{Backend, Clock, Description, Simulation};
@@ -49,6 +49,9 @@ pub struct Engine<B: Backend> {
     slots: Slots,
     /// By slot.
     extras: Vec<Extra>,
+    /// By slot, for those that are persistent.
+    persistent: Vec<PersistentOp>,
+    watched: Watched,
     queues: Queues,
     peers: Peers,
     pool: Pool,
@@ -90,6 +93,8 @@ impl<B: Backend> Engine<B> {
             limits,
             slots: Slots::new(config, max_active),
             extras: Vec::new(),
+            persistent: Vec::new(),
+            watched: Watched::default(),
             identity,
             host: rustix::system::uname().nodename().to_bytes().to_vec(),
             self_sends: SelfSends::default(),

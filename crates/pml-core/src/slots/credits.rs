@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use crate::bits::{ANY_SOURCE, MatchBits, Pattern};
+use crate::envelope::Envelope;
 use crate::{Limits, Peer};
 
 /// A peer, and whether the traffic is internal. Only the program's traffic costs credits.
@@ -93,6 +94,7 @@ impl Credits {
     }
 
     /// The account of a message on `queue`.
+    #[inline]
     pub(crate) fn sender(&self, queue: u32, bits: MatchBits) -> Account {
         let peer = self.members.get(queue as usize).and_then(|peers| peers.get(bits.source().0 as usize));
         peer.map_or(Account::NONE, |&peer| Account::new(peer, bits.context().is_internal()))
@@ -165,10 +167,19 @@ impl Credits {
         *until_return >= 0
     }
 
-    /// The same, but it changes nothing if it gives false.
+    /// The same for a message on `queue`, but it looks up a wildcard's sender, and changes nothing if it gives false.
     #[inline(always)]
-    pub(super) fn try_consume(&mut self, account: Account, len: usize) -> bool {
-        let Some(until_return) = self.until_return.get_mut(account.0 as usize) else { return false };
+    pub(super) fn try_consume(
+        &mut self,
+        account: Account,
+        queue: u32,
+        Envelope { bits, len }: Envelope,
+    ) -> bool {
+        let is_named = (account.0 as usize) < self.until_return.len();
+        let sender = if is_named { account } else { self.sender(queue, bits) };
+        let Some(until_return) = self.until_return.get_mut(sender.0 as usize) else {
+            return sender.is_internal();
+        };
         let left = *until_return - cost(len);
         if left >= 0 {
             *until_return = left;

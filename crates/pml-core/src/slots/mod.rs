@@ -45,6 +45,8 @@ pub(crate) enum Deferred {
     ActiveMessages,
     /// Sending the credit returns that are due.
     CreditReturns,
+    /// Freeing a closed queue, whose last request has finished.
+    UnusedQueue(u32),
 }
 
 pub(crate) struct Slots {
@@ -75,6 +77,7 @@ impl Slots {
     pub(crate) fn finish(&mut self, token: Token, outcome: Outcome) {
         let (slot, pending_sends, bytes_received) = self.requests.slot_and_counters(token);
         debug_assert_eq!(slot.state, State::Pending, "a backend finished {token:?} twice");
+        let Slot { queue, has_extra, .. } = *slot;
         match outcome {
             Outcome::Done => {
                 *pending_sends -= usize::from(slot.kind == Kind::Send);
@@ -84,15 +87,25 @@ impl Slots {
                 *bytes_received = bytes_received.wrapping_add(envelope.len as u64);
                 (slot.state, slot.status) = (State::Done, Status::of(envelope));
                 if !self.credits.consume(slot.account, envelope.len) {
-                    return self.finish_receive_slow(token);
+                    self.count_receive_slow(token);
                 }
             }
             Outcome::Cancelled => return self.finish_unsuccessful(token, None),
             Outcome::Severed(matched) => return self.finish_severed(token, matched),
             Outcome::Failed(error) => return self.finish_unsuccessful(token, Some(error)),
         }
-        if slot.has_extra {
-            self.defer_completion(token);
+        self.after_finishing(token, queue, has_extra);
+    }
+
+    #[inline(always)]
+    fn after_finishing(&mut self, token: Token, queue: u32, has_extra: bool) {
+        self.requests.changes += 1;
+        if has_extra {
+            self.defer(Deferred::Completion(token));
+        }
+        // Second, because completion handling uses the queue.
+        if self.requests.drop_reference(queue) {
+            self.defer(Deferred::UnusedQueue(queue));
         }
     }
 
@@ -104,10 +117,10 @@ impl Slots {
     #[inline(always)]
     pub(crate) unsafe fn complete_received(&mut self, token: Token, envelope: Envelope) -> Option<Status> {
         let succeeds = |slot: &Slot| {
-            envelope.len <= slot.capacity && self.credits.try_consume(slot.account, envelope.len)
+            envelope.len <= slot.capacity && self.credits.try_consume(slot.account, slot.queue, envelope)
         };
         // SAFETY: the caller's promise.
-        if !unsafe { self.requests.release_if(token, succeeds) } {
+        if !unsafe { self.requests.complete_if(token, succeeds) } {
             return None;
         }
         self.requests.bytes_received = self.requests.bytes_received.wrapping_add(envelope.len as u64);
@@ -116,16 +129,13 @@ impl Slots {
 
     /// For a wildcard, whose sender must be looked up, and for a receive that makes a credit return due.
     #[inline(never)]
-    fn finish_receive_slow(&mut self, token: Token) {
-        let Slot { account, queue, status, has_extra, .. } = *self.requests.slot(token);
+    fn count_receive_slow(&mut self, token: Token) {
+        let Slot { account, queue, status, .. } = *self.requests.slot(token);
         if status
             .message()
             .is_some_and(|bits| self.credits.consume_slow(account, queue, bits, status.bytes()))
         {
             self.deferred.push(Deferred::CreditReturns);
-        }
-        if has_extra {
-            self.defer_completion(token);
         }
     }
 
@@ -138,8 +148,9 @@ impl Slots {
             self.credits.refund(slot.account, slot.status.bytes());
         }
         (slot.state, slot.status, slot.has_extra) = (State::Done, Status::CANCELLED, true);
+        let queue = slot.queue;
         *self.requests.error(token) = error;
-        self.defer_completion(token);
+        self.after_finishing(token, queue, true);
     }
 
     #[cold]
@@ -152,8 +163,9 @@ impl Slots {
         self.finish_unsuccessful(token, Some(peer.map_or_else(unnamed, Error::PeerDied).into()));
     }
 
+    #[cold]
     #[inline(never)]
-    fn defer_completion(&mut self, token: Token) {
-        self.deferred.push(Deferred::Completion(token));
+    fn defer(&mut self, work: Deferred) {
+        self.deferred.push(work);
     }
 }

@@ -22,6 +22,9 @@
 //! event or a glance. So a token never names another operation, and a buffer goes back only when the backend is
 //! done. An old handle fails the check of its generation. The slab never shrinks, so a token is always in bounds.
 //!
+//! A request that is pending or claimed holds a *reference* to its queue, and a persistent one holds another for as
+//! long as it exists. So closing a queue looks at no slot.
+//!
 //! A send is given the token of the [next](RequestSlots::next) free slot before it has taken that slot, which a
 //! blocking send that finishes at once never does. Nothing may take a slot in between, which holds because a backend
 //! never calls the engine.
@@ -123,7 +126,7 @@ pub(crate) enum Kind {
 pub(crate) struct Slot {
     /// Its result. While it is pending, what it asks for: see [`Slot::describe_send`] and [`Slot::describe_recv`].
     pub(crate) status: Status,
-    /// A receive's buffer size. A longer status means truncation.
+    /// A receive's buffer size. A longer status means truncation. A claimed message keeps the backend's claim here.
     pub(crate) capacity: usize,
     generation: u32,
     /// The request's queue or, while the slot is free, the next free slot.
@@ -135,9 +138,14 @@ pub(crate) struct Slot {
     /// Whether it has an error, or the engine keeps more for it. It then needs completion handling, and leaves
     /// the fast path.
     pub(crate) has_extra: bool,
+    pub(crate) is_persistent: bool,
 }
 
 impl Slot {
+    #[inline(always)]
+    fn is(&self, request: Request, state: State) -> bool {
+        self.state == state && self.generation == request.generation()
+    }
     /// Notes for dumps what a pending send is. It has no use for a capacity.
     #[inline]
     pub(crate) fn describe_send(&mut self, bits: MatchBits, account: Account, len: usize, mode: Mode) {
@@ -170,6 +178,10 @@ pub(crate) struct RequestSlots {
     /// The first free slot.
     free: u32,
     growth: usize,
+    /// By queue: its requests' references, and one while it is open.
+    references: Vec<u32>,
+    /// Rises whenever a handle ceases to be pending, so that a wait on many knows when to look at them again.
+    pub(crate) changes: u64,
     pub(crate) pending_sends: usize,
     /// The full lengths of all the messages that receives have consumed.
     pub(crate) bytes_received: u64,
@@ -182,6 +194,8 @@ impl RequestSlots {
             errors: Vec::new(),
             free: NONE,
             growth: config.requests_growth,
+            references: Vec::new(),
+            changes: 0,
             pending_sends: 0,
             bytes_received: 0,
         };
@@ -202,6 +216,7 @@ impl RequestSlots {
             state: State::Free,
             kind: Kind::Send,
             has_extra: false,
+            is_persistent: false,
         }));
         self.errors.resize(new, None);
         self.free = old as u32;
@@ -236,7 +251,37 @@ impl RequestSlots {
         self.free = slot.queue;
         (slot.kind, slot.state, slot.queue) = (kind, state, queue);
         fill(slot);
-        Request::new(index, slot.generation)
+        let request = Request::new(index, slot.generation);
+        if state != State::Done {
+            self.add_reference(queue);
+        }
+        request
+    }
+
+    /// Gives a new queue its first reference.
+    pub(crate) fn open_queue(&mut self, queue: u32) {
+        self.references.resize(self.references.len().max(queue as usize + 1), 0);
+        self.references[queue as usize] = 1;
+    }
+
+    pub(crate) fn references(&self, queue: u32) -> u32 {
+        self.references[queue as usize]
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_reference(&mut self, queue: u32) {
+        if let Some(references) = self.references.get_mut(queue as usize) {
+            *references += 1;
+        }
+    }
+
+    /// Says whether that was the last.
+    #[inline(always)]
+    pub(crate) fn drop_reference(&mut self, queue: u32) -> bool {
+        self.references.get_mut(queue as usize).is_some_and(|references| {
+            *references -= 1;
+            *references == 0
+        })
     }
 
     /// A request that has finished already.
@@ -253,31 +298,40 @@ impl RequestSlots {
         let slot = self.slots.get_mut(request.index())?;
         let plain = slot.state == State::Done && !slot.has_extra && slot.status.bytes() <= slot.capacity;
         (plain && slot.generation == request.generation()).then(|| {
-            Self::vacate(slot, request.index() as u32, &mut self.free);
+            Self::complete(slot, request.index() as u32, &mut self.free);
             slot.status
         })
     }
 
-    /// Frees a pending request's slot, if it needs no completion handling and `succeeds`.
+    /// Finishes and completes a pending request, if it `succeeds`, needs no completion handling, and is not the last of a
+    /// closed queue's.
     ///
     /// # Safety
     ///
     /// `token` must be that of a pending request.
     #[inline(always)]
-    pub(super) unsafe fn release_if(&mut self, token: Token, succeeds: impl FnOnce(&Slot) -> bool) -> bool {
+    pub(super) unsafe fn complete_if(&mut self, token: Token, succeeds: impl FnOnce(&Slot) -> bool) -> bool {
         // SAFETY: the caller's promise, and the slab never shrinks.
         let slot = unsafe { self.slots.get_unchecked_mut(token.index()) };
+        let Some(references @ 2..) = self.references.get_mut(slot.queue as usize) else { return false };
         let is_over = !slot.has_extra && succeeds(slot);
         if is_over {
-            Self::vacate(slot, token.index() as u32, &mut self.free);
+            *references -= 1;
+            self.changes += 1;
+            Self::complete(slot, token.index() as u32, &mut self.free);
         }
         is_over
+    }
+
+    #[inline(always)]
+    fn complete(slot: &mut Slot, index: u32, free: &mut u32) {
+        if slot.is_persistent { slot.state = State::Inactive } else { Self::vacate(slot, index, free) }
     }
 
     /// Returns a slot to the freelist, and gives its error.
     pub(crate) fn release(&mut self, token: Token) -> Option<Box<Error>> {
         let slot = &mut self.slots[token.index()];
-        slot.has_extra = false;
+        (slot.has_extra, slot.is_persistent) = (false, false);
         Self::vacate(slot, token.index() as u32, &mut self.free);
         self.errors[token.index()].take()
     }
@@ -303,15 +357,20 @@ impl RequestSlots {
         slot.queue = std::mem::replace(free, index);
     }
 
-    /// The fast path's test. A stale handle is not pending, whoever has its slot now.
+    /// The slot of a request that is in `state`. A stale handle is in none, whoever has its slot now.
+    #[inline(always)]
+    pub(crate) fn in_state(&mut self, request: Request, state: State) -> Option<&mut Slot> {
+        self.slots.get_mut(request.index()).filter(|slot| slot.is(request, state))
+    }
+
     #[inline(always)]
     pub(crate) fn is_pending(&self, request: Request) -> bool {
-        let slot = self.slots.get(request.index());
-        slot.is_some_and(|slot| slot.state == State::Pending && slot.generation == request.generation())
+        self.slots.get(request.index()).is_some_and(|slot| slot.is(request, State::Pending))
     }
 
     /// Makes the caller's handle stale while the operation goes on.
     pub(crate) fn disown(&mut self, token: Token) {
+        self.changes += 1;
         let slot = &mut self.slots[token.index()];
         slot.generation = slot.generation.wrapping_add(1);
     }

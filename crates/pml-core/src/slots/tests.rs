@@ -15,6 +15,7 @@ fn slots() -> Slots {
     let config = CoreConfig { requests_initial: 2, requests_growth: 3, ..CoreConfig::default() };
     let mut slots = Slots::new(&config.with_allowance(FITS * Limits::charge(LEN)), 0);
     PEERS.iter().for_each(|_| slots.credits.add_peer((FITS * Limits::charge(LEN)) as u64));
+    slots.requests.open_queue(QUEUE);
     slots.credits.set_members(QUEUE, [PEERS[1], PEERS[0]].into());
     slots
 }
@@ -103,10 +104,7 @@ fn only_a_receive_that_plainly_succeeds_completes_on_the_fast_path() {
         let status = (len <= LEN && !has_extra).then_some(Status::of(envelope));
         // SAFETY: it is pending.
         let quick = unsafe { slots.complete_received(glanced.token(), envelope) };
-        assert_eq!(
-            (quick, slots.requests.is_pending(glanced)),
-            (status.filter(|_| source.is_some()), quick.is_none())
-        );
+        assert_eq!((quick, slots.requests.is_pending(glanced)), (status, quick.is_none()));
 
         slots.finish(polled.token(), Outcome::Received(envelope));
         assert_eq!(slots.requests.slot(polled.token()).result().is_ok(), len <= LEN);
@@ -114,6 +112,21 @@ fn only_a_receive_that_plainly_succeeds_completes_on_the_fast_path() {
         assert_eq!(slots.deferred, Vec::from_iter(has_extra.then_some(Deferred::Completion(polled.token()))));
         assert_eq!(slots.requests.bytes_received, (len * (1 + usize::from(quick.is_some()))) as u64);
     }
+}
+
+#[test]
+fn a_closed_queue_is_unused_once_its_last_request_has_finished() {
+    let (mut slots, envelope) = (slots(), Envelope::new(bits(0), LEN));
+    let [first, last] = [(); 2].map(|()| post_recv(&mut slots, Some(0)).token());
+    assert!(!slots.requests.drop_reference(QUEUE));
+    // SAFETY: both are pending.
+    assert!(unsafe {
+        slots.complete_received(first, envelope).is_some()
+            && slots.complete_received(last, envelope).is_none()
+    });
+    slots.finish(last, Outcome::Cancelled);
+    assert_eq!(slots.deferred, [Deferred::Completion(last), Deferred::UnusedQueue(QUEUE)]);
+    assert_eq!((slots.requests.references(QUEUE), slots.requests.changes), (0, 2));
 }
 
 #[test]
@@ -140,7 +153,7 @@ fn credit_returns_are_looked_for_from_a_quarter_of_the_allowance_on() {
 
 #[test]
 fn a_credit_return_is_due_for_each_quarter_however_it_is_received() {
-    for (source, glances) in [(Some(0), true), (Some(0), false), (None, false)] {
+    for (source, glances) in [(Some(0), true), (Some(0), false), (None, true), (None, false)] {
         let (mut slots, envelope) = (slots(), Envelope::new(bits(0), LEN));
         for count in 1..=FITS / 4 + 1 {
             assert_eq!((slots.deferred.len(), slots.credits.take_consumed(PEERS[1])), (0, None));

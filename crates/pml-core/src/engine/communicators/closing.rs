@@ -5,9 +5,9 @@
 use super::{Stage, Traffic};
 use std::sync::Arc;
 
-use crate::backend::{Backend, Pattern, Token};
+use crate::backend::{Backend, Pattern};
 use crate::engine::{Engine, Queue};
-use crate::slots::{Kind, State};
+
 use crate::{Report, Result};
 
 impl<B: Backend> Engine<B> {
@@ -27,28 +27,18 @@ impl<B: Backend> Engine<B> {
         self.queue(queue)?;
         self.poll();
         self.alive()?;
-        let mut holders = 1;
-        let mut may_receive = false;
-        for request in self.slots.requests.select(|slot| slot.queue == queue.index) {
-            let slot = *self.slots.requests.slot(request.token());
-            let extra = self.extra(request.token());
-            extra.holds_queue = slot.state != State::Done || extra.persistent.is_some();
-            may_receive |= slot.kind == Kind::Recv && extra.persistent.is_some();
-            holders += usize::from(extra.holds_queue);
-        }
         let state = &mut self.queues.states[queue.index as usize];
-        state.generation = state.generation.closed();
-        (state.stage, state.may_receive) = (Stage::Closing(holders), may_receive);
-        if may_receive { Ok(Report::default()) } else { self.purge(queue.index) }
+        (state.generation, state.stage) = (state.generation.closed(), Stage::Closing);
+        if state.persistent_receives > 0 { Ok(Report::default()) } else { self.purge(queue.index) }
     }
 
     /// A held queue's messages sent less messages taken, once no request is left on it and what
     /// waits in it is purged. The sum over its members is what is still on its way.
     pub(crate) fn final_balance(&mut self, queue: Queue) -> Result<Option<i64>> {
         let state = &self.queues.states[queue.index as usize];
-        let is_drained = state.stage == Stage::Closing(1);
+        let is_drained = self.slots.requests.references(queue.index) == 1;
         // Our own sends may be waiting for a member that is in the same state to discard them.
-        if is_drained || !state.may_receive {
+        if is_drained || state.persistent_receives == 0 {
             let late = self.purge(queue.index)?;
             self.discarded.absorb(late);
         }
@@ -60,34 +50,27 @@ impl<B: Backend> Engine<B> {
         Ok(Some(sent - taken))
     }
 
-    /// Keeps a closing queue for the sake of one more request.
-    pub(in crate::engine) fn add_queue_ref(&mut self, token: Token) {
-        self.extra(token).holds_queue = true;
-        if let Stage::Closing(holders) =
-            &mut self.queues.states[self.slots.requests.slot(token).queue as usize].stage
-        {
-            *holders += 1;
-        }
-    }
-
     pub(crate) fn release_queue(&mut self, queue: Queue) {
         self.drop_queue_ref(queue.index);
     }
 
     pub(in crate::engine) fn drop_queue_ref(&mut self, index: u32) {
-        let Stage::Closing(holders) = &mut self.queues.states[index as usize].stage else { return };
-        *holders -= 1;
-        if *holders == 0 {
-            // Should the fabric fail here, its next progress says so.
-            let late = self.purge(index).unwrap_or_default();
-            self.discarded.absorb(late);
-            let state = &mut self.queues.states[index as usize];
-            (state.stage, state.peers, state.fast_peers) = (Stage::Free, Arc::default(), Arc::default());
-            self.slots.credits.set_members(index, Arc::default());
-            self.queues.past = self.queues.past.and(std::mem::take(&mut state.traffic));
-            self.queues.by_context.remove(&state.incoming.context());
-            self.queues.free.push(index);
+        if self.slots.requests.drop_reference(index) {
+            self.free_queue(index);
         }
+    }
+
+    /// Follows a closed queue's last reference.
+    pub(in crate::engine) fn free_queue(&mut self, index: u32) {
+        // Should the fabric fail here, its next progress says so.
+        let late = self.purge(index).unwrap_or_default();
+        self.discarded.absorb(late);
+        let state = &mut self.queues.states[index as usize];
+        (state.stage, state.peers, state.fast_peers) = (Stage::Free, Arc::default(), Arc::default());
+        self.slots.credits.set_members(index, Arc::default());
+        self.queues.past = self.queues.past.and(std::mem::take(&mut state.traffic));
+        self.queues.by_context.remove(&state.incoming.context());
+        self.queues.free.push(index);
     }
 
     fn purge(&mut self, index: u32) -> Result<Report> {

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use self::peers::Peers;
 use crate::backend::{Backend, MatchBits, Pattern, Peer};
 use crate::bits::{ANY_TAG, MAX_CONTEXT, MAX_TAG};
 use crate::engine::Engine;
@@ -43,8 +44,8 @@ impl Generation {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Open,
-    /// Closed, and kept for the sake of this many requests and other holders.
-    Closing(usize),
+    /// Closed, and kept for as long as it has references.
+    Closing,
     Free,
 }
 
@@ -53,8 +54,8 @@ pub(super) struct QueueState {
     stage: Stage,
     /// Whether all of this communicator's messages are accounted for. Any others are for the next on its context.
     sealed: bool,
-    /// Whether it was closed with a persistent receive, which may yet be started for a message that waits.
-    may_receive: bool,
+    /// After it has been closed, these may yet be started for a message that waits.
+    persistent_receives: u32,
     /// The context alone, and with our rank as the source.
     incoming: MatchBits,
     outgoing: MatchBits,
@@ -62,8 +63,8 @@ pub(super) struct QueueState {
     /// The instance's limit, which does not bind an internal queue.
     max_tag: Tag,
     peers: Arc<[Peer]>,
-    /// The same, for the fast path, which charges credits and looks for no death. So it has none if
-    /// the queue is internal, once a member has died, and while a message is set aside.
+    /// The same for the fast path, with [`DEAD`] for each member that has died. It has none if the queue is internal, and
+    /// while a message is set aside.
     fast_peers: Arc<[Peer]>,
     first_dead: Option<Rank>,
     pub(super) traffic: Traffic,
@@ -93,6 +94,8 @@ impl Traffic {
     }
 }
 
+const DEAD: Peer = Peer(u32::MAX);
+
 /// A checked destination.
 #[derive(Clone, Copy)]
 pub(super) struct Route {
@@ -102,11 +105,23 @@ pub(super) struct Route {
 }
 
 impl QueueState {
+    #[inline(always)]
+    fn fast_peer(&self, rank: Rank) -> Option<Peer> {
+        self.fast_peers.get(rank.0 as usize).copied().filter(|&peer| peer != DEAD)
+    }
+
+    fn enable_fast_path(&mut self, known: &Peers) {
+        self.fast_peers = match self.first_dead {
+            _ if self.internal => Arc::default(),
+            None => self.peers.clone(),
+            Some(_) => self.peers.iter().map(|&peer| if known.is_dead(peer) { DEAD } else { peer }).collect(),
+        };
+    }
     /// The route of a send that can take the fast path.
     #[inline(always)]
     pub(super) fn fast_route(&self, dest: Dest, tag: Tag) -> Option<Route> {
         let Dest::Rank(rank) = dest else { return None };
-        let peer = *self.fast_peers.get(rank.0 as usize).filter(|_| tag <= self.max_tag)?;
+        let peer = self.fast_peer(rank).filter(|_| tag <= self.max_tag)?;
         Some(Route { peer, bits: self.outgoing.with_tag(tag), account: Account::new(peer, false) })
     }
 
@@ -116,7 +131,7 @@ impl QueueState {
         let pattern = self.tagged(tag)?;
         match source {
             Source::Rank(rank) => {
-                let account = Account::new(*self.fast_peers.get(rank.0 as usize)?, false);
+                let account = Account::new(self.fast_peer(rank)?, false);
                 Some((pattern.for_source(rank), account))
             }
             Source::Any if !self.fast_peers.is_empty() => Some((pattern.for_any_source(), Account::NONE)),
@@ -198,6 +213,7 @@ impl Queues {
     }
 
     /// The traffic of the queue that a request is on.
+    #[inline]
     pub(super) fn traffic(&mut self, index: u32) -> &mut Traffic {
         self.states.get_mut(index as usize).map_or(&mut self.past, |state| &mut state.traffic)
     }
@@ -221,12 +237,16 @@ impl Queues {
         self.peers(index).iter().position(|&member| member == peer).map(|rank| Rank(rank as u32))
     }
 
-    /// Notes a dead peer in each of its queues, and takes those off the fast path.
+    /// Notes a dead peer in each of its queues.
     pub(super) fn mark_member_failed(&mut self, peer: Peer) {
         for index in 0..self.states.len() {
             if let Some(rank) = self.rank_of(index as u32, peer) {
                 let state = &mut self.states[index];
-                state.fast_peers = Arc::default();
+                state.fast_peers = state
+                    .fast_peers
+                    .iter()
+                    .map(|&member| if member == peer { DEAD } else { member })
+                    .collect();
                 self.failed_contexts
                     .extend((state.internal && state.first_dead.is_none()).then(|| state.incoming.context()));
                 state.first_dead.get_or_insert(rank);
@@ -239,10 +259,15 @@ impl Queues {
     }
 
     /// Puts back those that [`disable_fast_path`](Self::disable_fast_path) took off it.
-    pub(super) fn enable_fast_paths(&mut self) {
-        for state in self.states.iter_mut().filter(|state| !state.internal && state.first_dead.is_none()) {
-            state.fast_peers = state.peers.clone();
-        }
+    pub(super) fn enable_fast_paths(&mut self, known: &Peers) {
+        self.states
+            .iter_mut()
+            .filter(|state| state.fast_peers.is_empty())
+            .for_each(|state| state.enable_fast_path(known));
+    }
+
+    pub(super) fn persistent_receives(&mut self, index: u32) -> &mut u32 {
+        &mut self.states[index as usize].persistent_receives
     }
 
     pub(super) fn first_dead(&self, index: u32) -> Option<Rank> {
@@ -316,17 +341,13 @@ impl<B: Backend> Engine<B> {
             generation,
             stage: Stage::Open,
             sealed: false,
-            may_receive: false,
+            persistent_receives: 0,
             incoming,
             outgoing,
             internal: context.is_internal(),
             max_tag: if context.is_internal() { Tag(MAX_TAG) } else { max_tag },
             peers: peers.clone(),
-            fast_peers: if first_dead.is_none() && !context.is_internal() {
-                peers.clone()
-            } else {
-                Arc::default()
-            },
+            fast_peers: Arc::default(),
             first_dead,
             traffic: Traffic::default(),
         };
@@ -335,7 +356,9 @@ impl<B: Backend> Engine<B> {
             Some(old) => *old = state(old.generation.reopened()),
             None => queues.states.push(state(Generation::FIRST)),
         }
+        queues.states[index as usize].enable_fast_path(&self.peers);
         queues.by_context.insert(context, index);
+        self.slots.requests.open_queue(index);
         queues.failed_contexts.extend((context.is_internal() && first_dead.is_some()).then_some(context));
         self.slots.credits.set_members(index, peers);
         Ok(Queue { index, generation: queues.states[index as usize].generation })

@@ -40,6 +40,8 @@ impl<B: Backend> Engine<B> {
         self.stop_awaiting_acks(peer);
         self.peers.mark_failed(peer);
         self.failures.count += 1;
+        // A wildcard may have become hopeless.
+        self.watched.is_all_news = true;
         self.queues.mark_member_failed(peer);
         // Its last messages go to their receives first.
         self.poll();
@@ -105,19 +107,19 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Fails unless a receive or a probe with this pattern may yet get a message.
-    #[inline]
-    pub(in crate::engine) fn check_source(&mut self, queue: u32, pattern: Pattern) -> Result<()> {
+    #[inline(always)]
+    pub(in crate::engine) fn check_source(&mut self, queue: u32, pattern: Pattern) -> Result<(), Box<Error>> {
         if self.failures.any() { self.check_source_slow(queue, pattern) } else { Ok(()) }
     }
 
     #[cold]
-    fn check_source_slow(&mut self, queue: u32, pattern: Pattern) -> Result<()> {
+    fn check_source_slow(&mut self, queue: u32, pattern: Pattern) -> Result<(), Box<Error>> {
         if let Some(rank) = self.queues.collective_failure(queue) {
-            return Err(Error::RankDied(rank));
+            return Err(Error::RankDied(rank).into());
         }
         let named = self.slots.credits.named(queue, pattern).peer();
         if named.is_some_and(|peer| self.is_dead(peer)) && self.backend.probe(pattern)?.is_none() {
-            return Err(Error::RankDied(pattern.bits.source()));
+            return Err(Error::RankDied(pattern.bits.source()).into());
         }
         Ok(())
     }

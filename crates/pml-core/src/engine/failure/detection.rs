@@ -23,6 +23,18 @@ const LIVENESS_CHECKS: usize = 16;
 const GRACE: Duration = Duration::from_secs(1);
 
 impl<B: Backend> Engine<B> {
+    /// Follows a turn. Reading the clock costs as much as a message, so one that was busy seldom does.
+    #[inline(always)]
+    pub(in crate::engine) fn run_timers_after(&mut self, activity: Activity) -> Activity {
+        if activity == Activity::Busy && self.slots.dead_peers.is_empty() {
+            self.failures.busy_turns = self.failures.busy_turns.wrapping_add(1);
+            if !self.failures.busy_turns.is_multiple_of(8) {
+                return activity;
+            }
+        }
+        self.run_timers().or(activity)
+    }
+
     /// Checks for failures, if that is due or the fabric has reported one.
     #[inline]
     pub(in crate::engine) fn run_timers(&mut self) -> Activity {

@@ -1,8 +1,8 @@
 //! Failures: [detecting](detection) that a peer has died, failing [what waits for it](dead_peers), and
 //! [ending the engine](shutdown) when the fabric itself fails.
 //!
-//! The fast path knows nothing of this. Calls that make progress look at the clock, and a queue with a dead member
-//! sends all its operations down the slow path, where they are checked.
+//! The fast path knows nothing of this. Calls that make progress look at the clock, and an operation that names
+//! a dead member takes the slow path, where it is checked.
 
 mod dead_peers;
 mod detection;
@@ -36,6 +36,8 @@ pub(super) struct Failures {
     /// How many peers have been marked as failed.
     pub(super) count: u64,
     next_check: Duration,
+    /// Counts busy turns, and wraps.
+    busy_turns: u8,
     /// The operations with dead peers that were pending in the last check, and since when.
     overdue: Vec<(Request, Duration)>,
     /// Removed peers, in order, are watched until their disconnect has finished.

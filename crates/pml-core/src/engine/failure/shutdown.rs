@@ -43,6 +43,7 @@ impl<B: Backend> Engine<B> {
         self.failures.liveness = None;
 
         self.forget_bounces();
+        self.watched.is_all_news = true;
         for request in pending {
             self.slots.finish(request.token(), Outcome::Failed(Box::new(reason.clone())));
         }

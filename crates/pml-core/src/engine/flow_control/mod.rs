@@ -38,7 +38,7 @@ pub(super) use self::credit_return::{CreditReturn, credit_return_bits};
 use crate::backend::{Backend, Buffer, Posted, SendOp, Token};
 use crate::engine::Engine;
 use crate::engine::communicators::Route;
-use crate::{Mode, Peer, Result};
+use crate::{Error, Mode, Peer, Result};
 
 #[derive(Default)]
 pub(super) struct FlowControl {
@@ -60,19 +60,22 @@ impl FlowControl {
 
 impl<B: Backend> Engine<B> {
     /// Charges a send, and says whether it is within the allowance. It may make progress.
-    #[inline]
-    pub(super) fn charge_send(&mut self, queue: u32, route: Route, len: usize) -> Result<bool> {
-        if self.failures.any() {
-            self.check_destination(queue, route)?;
-        }
+    #[inline(always)]
+    pub(super) fn charge_send(&mut self, queue: u32, route: Route, len: usize) -> Result<bool, Box<Error>> {
+        let mut is_charged = !self.failures.any() || self.check_destination(queue, route).is_ok();
         // SAFETY: a route's peer is, or was, a member of a queue.
-        if route.account.is_internal() || unsafe { self.slots.credits.try_charge(route.peer, len) } {
-            return Ok(true);
-        }
-        self.charge_send_slow(queue, route, len)
+        is_charged = is_charged
+            && (route.account.is_internal() || unsafe { self.slots.credits.try_charge(route.peer, len) });
+        if is_charged { Ok(true) } else { self.charge_or_name_failure(queue, route, len) }
     }
 
     #[inline(never)]
+    fn charge_or_name_failure(&mut self, queue: u32, route: Route, len: usize) -> Result<bool, Box<Error>> {
+        self.check_destination(queue, route)
+            .and_then(|()| self.charge_send_slow(queue, route, len))
+            .map_err(|error| self.name_failed_peer(queue, error).into())
+    }
+
     fn charge_send_slow(&mut self, queue: u32, route: Route, len: usize) -> Result<bool> {
         // A program that only sends gets here too.
         self.run_timers();

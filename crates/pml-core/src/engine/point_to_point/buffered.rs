@@ -210,7 +210,6 @@ impl<B: Backend> Engine<B> {
         route: Route,
         data: Buffer,
         within_allowance: bool,
-        closing: bool,
     ) -> Result<Posted> {
         let (mut leased, mut activity) = (self.pool.lease(data.len()), Activity::Busy);
         // Earlier copies may have left without our noticing, and the word may be behind other messages.
@@ -238,9 +237,6 @@ impl<B: Backend> Engine<B> {
         if posted == Ok(Posted::Pending) {
             let token = self.pending_send(queue, route, data.len(), Mode::Buffered).token();
             self.extra(token).owner = Owner::Pool(lease);
-            if closing {
-                self.add_queue_ref(token);
-            }
         } else {
             self.pool.give_back(lease);
         }

@@ -3,14 +3,15 @@
 use crate::backend::{Backend, Buffer, Pattern, Posted, RecvOp};
 use crate::engine::communicators::Route;
 use crate::engine::{Engine, Queue, Request};
-use crate::slots::{Kind, State};
+use crate::error::boxed;
+use crate::slots::{Account, Kind, Slot, State};
 use crate::{Dest, Error, Mode, Result, Source, Status, Tag, TagFilter};
 
 /// What each start does.
 #[derive(Clone, Copy)]
 pub(in crate::engine) enum PersistentOp {
     Send(Buffer, Route, Mode),
-    Recv(Buffer, Pattern),
+    Recv(Buffer, Pattern, Account),
     /// The null process: finishes at once, with this status.
     Null(Status),
 }
@@ -51,93 +52,132 @@ impl<B: Backend> Engine<B> {
         tag: TagFilter,
     ) -> Result<Request> {
         let pattern = self.queue(queue)?.pattern(source, tag)?;
-        let operation =
-            pattern.map_or(PersistentOp::Null(Status::NULL), |pattern| PersistentOp::Recv(buffer, pattern));
+        let operation = pattern.map_or(PersistentOp::Null(Status::NULL), |pattern| {
+            PersistentOp::Recv(buffer, pattern, self.slots.credits.named(queue.index, pattern))
+        });
         Ok(self.make_persistent(Kind::Recv, queue, operation))
     }
 
     fn make_persistent(&mut self, kind: Kind, queue: Queue, operation: PersistentOp) -> Request {
         let request = self.slots.requests.take(kind, State::Inactive, queue.index, 0);
-        self.extra(request.token()).persistent = Some(operation);
+        self.slots.requests.slot(request.token()).is_persistent = true;
+        *self.queues.persistent_receives(queue.index) += u32::from(kind == Kind::Recv);
+        self.persistent.resize(self.persistent.len().max(request.index() + 1), operation);
+        self.persistent[request.index()] = operation;
         request
     }
 
     /// Starts an inactive persistent request. On an error it stays inactive.
+    #[inline(always)]
     #[doc(alias = "MPI_Start")]
     pub fn start(&mut self, request: Request) -> Result<()> {
-        let (operation, token) = (self.startable(request)?, request.token());
-        let queue = self.slots.requests.slot(token).queue;
-        let finished = match operation {
-            PersistentOp::Send(data, route, mode) => {
-                // SAFETY: whoever made the operation promised the buffer for every start.
-                let posted = unsafe { self.post_any_send::<false>(queue, route, data, mode, Some(token))? };
-                self.slots.requests.slot(token).describe_send(route.bits, route.account, data.len(), mode);
-                match posted {
-                    Posted::Done => self.after_immediate_send(route),
-                    Posted::Pending => {
-                        self.slots.requests.pending_sends += 1;
-                        self.note_send(route.peer, route.bits, Some(token));
-                    }
-                }
-                (posted == Posted::Done).then_some(Status::EMPTY)
+        Ok(self.start_on(request, |_| {})?)
+    }
+
+    /// The same, after `change` has had the request's buffer. A new one must be as the call that made the request asks.
+    #[inline(always)]
+    pub(crate) fn start_on(
+        &mut self,
+        request: Request,
+        change: impl FnOnce(&mut Buffer),
+    ) -> Result<(), Box<Error>> {
+        let queue = self.startable(request)?.queue;
+        match self.persistent[request.index()] {
+            PersistentOp::Send(ref mut data, route, mode) => {
+                change(data);
+                let data = *data;
+                self.start_persistent_send(request, queue, data, route, mode)
             }
-            PersistentOp::Recv(buffer, pattern) => {
+            PersistentOp::Recv(ref mut buffer, pattern, account) => {
+                change(buffer);
+                let (buffer, token) = (*buffer, request.token());
                 self.check_source(queue, pattern)?;
-                // SAFETY: as above.
-                unsafe { self.receive_in_order(pattern, RecvOp { buffer, token })? };
+                // SAFETY: whoever made the request promised the buffer for every start.
+                unsafe { self.receive_in_order(pattern, RecvOp { buffer, token }) }
+                    .map_err(|error| boxed(|| error))?;
                 self.queues.traffic(queue).taken += 1;
-                let account = self.slots.credits.named(queue, pattern);
-                self.slots.requests.slot(token).describe_recv(pattern, buffer.len(), account);
-                None
+                self.make_pending(request, queue).describe_recv(pattern, buffer.len(), account);
+                Ok(())
             }
-            PersistentOp::Null(status) => Some(status),
-        };
-        let slot = self.slots.requests.slot(token);
-        slot.state = State::Pending;
-        if let Some(status) = finished {
-            (slot.state, slot.status) = (State::Done, status);
-            self.notify_owner(token);
+            PersistentOp::Null(status) => {
+                self.make_done(request, status);
+                Ok(())
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn start_persistent_send(
+        &mut self,
+        request: Request,
+        queue: u32,
+        data: Buffer,
+        route: Route,
+        mode: Mode,
+    ) -> Result<(), Box<Error>> {
+        // SAFETY: whoever made the request promised the buffer for every start.
+        match unsafe { self.post_any_send::<false>(queue, route, data, mode, Some(request.token()))? } {
+            Posted::Done => {
+                self.after_immediate_send(route);
+                self.make_done(request, Status::EMPTY);
+            }
+            Posted::Pending => {
+                self.make_pending(request, queue).describe_send(route.bits, route.account, data.len(), mode);
+                self.slots.requests.pending_sends += 1;
+                self.note_send(route.peer, route.bits, Some(request));
+            }
         }
         Ok(())
     }
 
-    /// Gives an inactive persistent request another buffer, and starts it.
-    ///
-    /// # Safety
-    ///
-    /// As for the call that made the request.
-    #[inline]
-    pub(crate) unsafe fn start_on(&mut self, request: Request, buffer: Buffer) -> Result<()> {
-        self.startable(request)?;
-        if let Some(PersistentOp::Send(old, ..) | PersistentOp::Recv(old, _)) =
-            &mut self.extra(request.token()).persistent
-        {
-            *old = buffer;
+    #[inline(always)]
+    fn make_pending(&mut self, request: Request, queue: u32) -> &mut Slot {
+        self.slots.requests.add_reference(queue);
+        let slot = self.slots.requests.slot(request.token());
+        slot.state = State::Pending;
+        slot
+    }
+
+    #[inline(always)]
+    fn make_done(&mut self, request: Request, status: Status) {
+        self.slots.requests.changes += 1;
+        let slot = self.slots.requests.slot(request.token());
+        (slot.state, slot.status) = (State::Done, status);
+        if slot.has_extra {
+            self.notify_owner(request.token());
         }
-        self.start(request)
     }
 
     /// Starts persistent requests in order. If one is stale or active, none is started.
     #[doc(alias = "MPI_Startall")]
     pub fn start_all(&mut self, requests: &[Request]) -> Result<()> {
-        requests.iter().try_for_each(|&request| self.startable(request).map(drop))?;
+        requests.iter().try_for_each(|&request| self.check_startable(request))?;
         requests.iter().try_for_each(|&request| self.start(request))
     }
 
     #[inline]
     pub(crate) fn check_startable(&mut self, request: Request) -> Result<()> {
-        self.startable(request).map(drop)
+        Ok(self.startable(request).map(drop)?)
     }
 
-    #[inline]
-    fn startable(&mut self, request: Request) -> Result<PersistentOp> {
-        self.alive()?;
-        let state = self.request_state(request)?;
-        let operation = (request != Request::NULL).then(|| self.extra(request.token()).persistent).flatten();
-        match operation {
-            Some(operation) if state == State::Inactive => Ok(operation),
-            Some(_) => Err(Error::StillActive),
-            None => Err(Error::NotPersistent),
+    /// Only a persistent request that the program has is ever inactive.
+    #[inline(always)]
+    fn startable(&mut self, request: Request) -> Result<Slot, Box<Error>> {
+        match self.slots.requests.in_state(request, State::Inactive) {
+            Some(slot) if self.ended.is_none() => Ok(*slot),
+            _ => Err(self.why_not_startable(request)),
         }
+    }
+
+    #[cold]
+    fn why_not_startable(&self, request: Request) -> Box<Error> {
+        Box::new(
+            match (self.alive().and_then(|()| self.request_state(request)), self.slots.requests.live(request))
+            {
+                (Err(error), _) => error,
+                (Ok(_), Some(Slot { is_persistent: true, .. })) => Error::StillActive,
+                (Ok(_), _) => Error::NotPersistent,
+            },
+        )
     }
 }

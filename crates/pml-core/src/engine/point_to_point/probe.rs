@@ -3,7 +3,7 @@
 use crate::backend::{Backend, Buffer, Claim, Envelope, Pattern, RecvOp};
 use crate::engine::requests::Owner;
 use crate::engine::{Awaited, Driver, Engine, Queue, Request};
-use crate::slots::{Kind, State};
+use crate::slots::{Kind, NO_QUEUE, State};
 use crate::{Error, Report, Result, Source, Status, TagFilter, Unreceived};
 
 /// A message that a matched probe took. Only this handle can receive it.
@@ -29,7 +29,7 @@ impl<B: Backend> Engine<B> {
         self.block(|| Awaited::Message(queue, source, tag), |engine| engine.try_probe(queue, source, tag))
     }
 
-    /// Makes progress, and takes the message that this receive would get, if one has arrived.
+    /// Takes the message that this receive would get, if one has arrived. If none has, it makes progress and looks again.
     #[doc(alias = "MPI_Improbe")]
     pub fn improbe(
         &mut self,
@@ -37,13 +37,16 @@ impl<B: Backend> Engine<B> {
         source: Source,
         tag: TagFilter,
     ) -> Result<Option<(Message, Status)>> {
-        self.try_once(|engine| engine.mprobe_now(queue, source, tag).transpose()).transpose()
+        self.take_or_try_once(|engine| engine.mprobe_now(queue, source, tag).transpose()).transpose()
     }
 
     /// Waits for the message that this receive would get, and takes it.
     #[doc(alias = "MPI_Mprobe")]
     pub fn mprobe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<(Message, Status)> {
-        self.block(|| Awaited::Message(queue, source, tag), |engine| engine.try_mprobe(queue, source, tag))
+        self.take_or_block(
+            || Awaited::Message(queue, source, tag),
+            |engine| engine.try_mprobe(queue, source, tag),
+        )
     }
 
     /// One try of a blocking probe.
@@ -59,6 +62,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// One try of a blocking matched probe.
+    #[inline]
     pub(crate) fn try_mprobe(
         &mut self,
         queue: Queue,
@@ -79,7 +83,7 @@ impl<B: Backend> Engine<B> {
     pub unsafe fn mrecv(&mut self, message: Message, buffer: Buffer) -> Result<Status> {
         // SAFETY: the receive has finished before this returns.
         let request = unsafe { self.imrecv(message, buffer)? };
-        self.finish_blocking(request)
+        self.wait_blocking(request)
     }
 
     /// Starts to receive a message that a matched probe took. This cannot be cancelled.
@@ -87,6 +91,7 @@ impl<B: Backend> Engine<B> {
     /// # Safety
     ///
     /// As for [`irecv`](Self::irecv).
+    #[inline]
     #[doc(alias = "MPI_Imrecv")]
     pub unsafe fn imrecv(&mut self, message: Message, buffer: Buffer) -> Result<Request> {
         if message == Message::NULL {
@@ -94,10 +99,11 @@ impl<B: Backend> Engine<B> {
         }
         self.alive()?;
         let (Message(request), token) = (message, message.0.token());
-        self.request_state(request)?;
-        let claim = self.extra(token).claim.take().ok_or(Error::StaleHandle)?;
-        let slot = self.slots.requests.slot(token);
-        (slot.state, slot.capacity) = (State::Pending, buffer.len());
+        let Some(slot) = self.slots.requests.in_state(request, State::Claimed) else {
+            return Err(Error::StaleHandle);
+        };
+        let claim = Claim(std::mem::replace(&mut slot.capacity, buffer.len()));
+        slot.state = State::Pending;
         // SAFETY: the caller's promise, and the claim has just left its slot.
         let posted = unsafe { self.backend.recv_claimed(claim, RecvOp { buffer, token }) };
         posted.map(|()| request).inspect_err(|_| self.release(token))
@@ -131,7 +137,9 @@ impl<B: Backend> Engine<B> {
     pub(in crate::engine) fn discard_all(&mut self, queue: u32, pattern: Pattern) -> Result<Report> {
         self.alive()?;
         let mut report = Report::default();
-        while let Some((message, status)) = self.claim_matching(queue, pattern)? {
+        while let Some(claimed) = self.claim_in_order(pattern)? {
+            // The queue may be on its way out, and does not wait for this.
+            let (message, status) = self.make_message(queue, NO_QUEUE, claimed);
             report.add(status);
             self.discard(message)?;
         }
@@ -159,6 +167,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// A matched probe without progress.
+    #[inline]
     pub(crate) fn mprobe_now(
         &mut self,
         queue: Queue,
@@ -168,7 +177,9 @@ impl<B: Backend> Engine<B> {
         match self.queue(queue)?.pattern(source, tag)? {
             Some(pattern) => {
                 self.check_source(queue.index, pattern)?;
-                let found = self.claim_matching(queue.index, pattern)?;
+                let found = self
+                    .claim_in_order(pattern)?
+                    .map(|claimed| self.make_message(queue.index, queue.index, claimed));
                 if found.is_none() {
                     self.note_miss(queue.index, pattern);
                 }
@@ -178,23 +189,19 @@ impl<B: Backend> Engine<B> {
         }
     }
 
-    fn claim_matching(&mut self, queue: u32, pattern: Pattern) -> Result<Option<(Message, Status)>> {
-        Ok(self.claim_in_order(pattern)?.map(|claimed| self.make_message(queue, claimed)))
-    }
-
-    /// Gives a message that has been taken out of matching its handle.
+    /// Gives a message of `queue` that has been taken out of matching its handle, whose request is on `holder`.
+    #[inline]
     pub(super) fn make_message(
         &mut self,
         queue: u32,
-        (envelope, claim): (Envelope, Claim),
+        holder: u32,
+        (envelope, Claim(claim)): (Envelope, Claim),
     ) -> (Message, Status) {
         self.queues.traffic(queue).taken += 1;
-        let (request, status) =
-            (self.slots.requests.take(Kind::Committed, State::Claimed, queue, 0), Status::of(envelope));
-        let account = self.slots.credits.sender(queue, envelope.bits);
-        let slot = self.slots.requests.slot(request.token());
-        (slot.status, slot.account) = (status, account);
-        self.extra(request.token()).claim = Some(claim);
+        let (status, account) = (Status::of(envelope), self.slots.credits.sender(queue, envelope.bits));
+        let request = self.slots.requests.take_with(Kind::Committed, State::Claimed, holder, |slot| {
+            (slot.status, slot.account, slot.capacity) = (status, account, claim);
+        });
         (Message(request), status)
     }
 }

@@ -24,10 +24,7 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Status> {
         // SAFETY: the receive has finished before this returns.
         let request = unsafe { self.irecv(queue, buffer, source, tag)? };
-        match self.wait_fast(request, || true) {
-            Some(status) => Ok(status),
-            None => self.finish_blocking(request),
-        }
+        self.wait_blocking(request)
     }
 
     /// Posts a receive.
@@ -117,7 +114,7 @@ impl<B: Backend> Engine<B> {
     #[cold]
     fn undo_recv(&mut self, queue: Queue, request: Request, error: Box<Error>) -> Box<Error> {
         self.queues.traffic(queue.index).taken -= 1;
-        self.slots.requests.release(request.token());
+        self.release(request.token());
         error
     }
 
@@ -135,9 +132,8 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Status> {
         // SAFETY: both have finished before this returns.
         let [send, recv] = unsafe { self.start_sendrecv(queue, outgoing, incoming)? };
-        let sent =
-            on_panic(self, |engine| engine.finish_blocking(send), |engine| engine.cancel_and_wait(recv));
-        sent.and(self.finish_blocking(recv))
+        let sent = on_panic(self, |engine| engine.wait_blocking(send), |engine| engine.cancel_and_wait(recv));
+        sent.and(self.wait_blocking(recv))
     }
 
     /// Starts both halves of a `sendrecv`, or neither if an argument is bad.

@@ -8,39 +8,22 @@
 //! does too, and counting those from the end finds it.
 
 use std::collections::VecDeque;
-use std::collections::hash_map::Entry;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
-use crate::backend::{Backend, Buffer, Claim, Envelope, MatchBits, Pattern, RecvOp, Token};
+use crate::backend::{Backend, Buffer, Claim, Envelope, MatchBits, Pattern, RecvOp};
 use crate::bits::{ANY_TAG, MAX_RANK, MAX_TAG};
 use crate::engine::communicators::Route;
 use crate::engine::requests::Owner;
 use crate::engine::{Engine, Request};
 use crate::slots::{Account, NO_QUEUE};
-use crate::{Activity, Context, Mode, Peer, Rank, Result, Status, Tag};
-
-/// A pending send of the program's to ourselves.
-#[derive(Clone, Copy)]
-pub(in crate::engine) struct SelfSend {
-    bits: MatchBits,
-    /// How many twins had been counted before it.
-    place: u64,
-    is_withdrawn: bool,
-}
-
-/// The sends with one set of bits, for as long as any of them is a [`SelfSend`].
-#[derive(Default)]
-struct Twins {
-    sent: u64,
-    pending: usize,
-    /// The places of those that have been thrown away.
-    withdrawn: Vec<u64>,
-}
+use crate::{Activity, Context, Mode, Peer, Rank, Result, Tag};
 
 #[derive(Default)]
 pub(in crate::engine) struct SelfSends {
-    twins: FxHashMap<u64, Twins>,
+    /// The program's sends to ourselves, oldest first, with the request of each that was left pending. It has at least
+    /// those that still are, and all their later twins but the withdrawn ones.
+    log: Vec<(MatchBits, Option<Request>)>,
     /// Oldest first, and older than all of ours that the fabric has on their queues.
     set_aside: VecDeque<(Envelope, Claim)>,
 }
@@ -49,60 +32,66 @@ impl SelfSends {
     pub(in crate::engine) fn set_aside(&self) -> impl Iterator<Item = Envelope> {
         self.set_aside.iter().map(|&(envelope, _)| envelope)
     }
+
+    #[cold]
+    fn oldest_accepted_by(&self, pattern: Pattern) -> Option<usize> {
+        self.set_aside().position(|envelope| pattern.accepts(envelope.bits))
+    }
+
+    /// The last, since a persistent request is there for each start.
+    fn place_of(&self, request: Request) -> Option<usize> {
+        self.log.iter().rposition(|&(_, logged)| logged == Some(request))
+    }
 }
 
 impl<B: Backend> Engine<B> {
-    /// Follows every send of the program's while any send is pending. If that one is, it has a `token`.
+    /// Follows every send of the program's while any send is pending. If that one is, it has a `request`.
     #[inline(always)]
-    pub(super) fn note_send(&mut self, peer: Peer, bits: MatchBits, token: Option<Token>) {
+    pub(super) fn note_send(&mut self, peer: Peer, bits: MatchBits, request: Option<Request>) {
         if Some(peer) == self.peers.ours {
-            self.count_twin(bits, token);
+            self.log_self_send(bits, request);
         }
     }
 
     #[inline(never)]
-    fn count_twin(&mut self, bits: MatchBits, token: Option<Token>) {
-        if let Some(token) = token {
-            let twins = self.self_sends.twins.entry(bits.get()).or_default();
-            twins.pending += 1;
-            self.extra(token).to_self = Some(SelfSend { bits, place: twins.sent, is_withdrawn: false });
+    fn log_self_send(&mut self, bits: MatchBits, request: Option<Request>) {
+        if request.is_some() && self.slots.requests.pending_sends == 1 {
+            self.self_sends.log.clear();
         }
-        if let Some(twins) = self.self_sends.twins.get_mut(&bits.get()) {
-            twins.sent += 1;
+        self.self_sends.log.push((bits, request));
+        if self.self_sends.log.len() == self.self_sends.log.capacity() {
+            self.shorten_log();
         }
     }
 
-    /// Follows the end of any request. To the fabric, a send that we have thrown away was received.
-    pub(in crate::engine) fn end_self_send(&mut self, token: Token) {
-        let Some(SelfSend { bits, is_withdrawn, .. }) = self.extra(token).to_self.take() else {
-            return;
-        };
-        if is_withdrawn {
-            self.slots.requests.slot(token).status = Status::CANCELLED;
+    #[cold]
+    fn shorten_log(&mut self) {
+        let (log, mut later, mut pending) =
+            (&mut self.self_sends.log, FxHashSet::default(), FxHashSet::default());
+        for (_, request) in log.iter_mut().rev() {
+            request
+                .take_if(|&mut request| !(self.slots.requests.is_pending(request) && later.insert(request)));
         }
-        if let Entry::Occupied(mut twins) = self.self_sends.twins.entry(bits.get()) {
-            twins.get_mut().pending -= 1;
-            if twins.get().pending == 0 {
-                twins.remove();
-            }
-        }
+        log.retain(|(bits, request)| {
+            pending.extend(request.map(|_| bits.get()));
+            pending.contains(&bits.get())
+        });
+        log.reserve(log.len() + 1);
     }
 
     /// Whether a pending send is to ourselves, on a queue where no other peer sends as our rank.
     pub(in crate::engine) fn can_withdraw(&mut self, request: Request) -> bool {
-        let (queue, send) =
-            (self.slots.requests.slot(request.token()).queue, self.extra(request.token()).to_self);
-        send.is_some_and(|send| {
-            self.queues.peers(queue).get(send.bits.source().0 as usize) == self.peers.ours.as_ref()
-        })
+        let slot = *self.slots.requests.slot(request.token());
+        let sender = slot.status.source().and_then(|rank| self.queues.peers(slot.queue).get(rank.0 as usize));
+        sender.is_some() && sender == self.peers.ours.as_ref() && slot.account.peer() == self.peers.ours
     }
 
     pub(in crate::engine) fn withdraw(&mut self, request: Request) -> Result<()> {
         self.flush_self_sends()?;
-        let (token, is_pending) = (request.token(), self.is_pending(request));
-        let send = is_pending.then(|| self.extra(token).to_self).flatten();
-        let Some(send @ SelfSend { bits, place, is_withdrawn: false }) = send else { return Ok(()) };
-        let queue = self.slots.requests.slot(token).queue;
+        let token = request.token();
+        let is_waiting = self.is_pending(request) && !self.extra(token).is_withdrawn;
+        let Some(place) = self.self_sends.place_of(request).filter(|_| is_waiting) else { return Ok(()) };
+        let (queue, (bits, _)) = (self.slots.requests.slot(token).queue, self.self_sends.log[place]);
         self.queues.disable_fast_path(queue);
         let ours =
             Pattern { bits: MatchBits::of(bits.context()).with_source(bits.source()), ignore: ANY_TAG };
@@ -110,15 +99,13 @@ impl<B: Backend> Engine<B> {
             self.self_sends.set_aside.push_back(claimed);
         }
 
-        let SelfSends { twins, set_aside } = &mut self.self_sends;
-        let twins = twins.get_mut(&bits.get()).expect("it is one of them");
-        let later = (twins.sent - place - 1) as usize
-            - twins.withdrawn.iter().filter(|&&other| other > place).count();
+        let SelfSends { log, set_aside } = &self.self_sends;
+        let later = log[place + 1..].iter().filter(|&&(other, _)| other == bits).count();
         let index = (0..set_aside.len()).rev().filter(|&index| set_aside[index].0.bits == bits).nth(later);
-        twins.withdrawn.extend(index.map(|_| place));
         let Some(claimed) = self.take_set_aside(index) else { return Ok(()) };
-        self.extra(token).to_self = Some(SelfSend { is_withdrawn: true, ..send });
-        let (message, _) = self.make_message(queue, claimed);
+        self.self_sends.log.remove(place);
+        self.extra(token).is_withdrawn = true;
+        let (message, _) = self.make_message(queue, queue, claimed);
         self.drop_message(message)?;
         while self.is_pending(request) {
             self.poll_or_yield()?;
@@ -137,7 +124,7 @@ impl<B: Backend> Engine<B> {
         loop {
             self.poll_or_yield()?;
             if let Some(claimed) = self.backend.claim(Pattern { bits, ignore: 0 })? {
-                let (message, _) = self.make_message(NO_QUEUE, claimed);
+                let (message, _) = self.make_message(NO_QUEUE, NO_QUEUE, claimed);
                 return self.drop_message(message).map(drop);
             }
         }
@@ -150,17 +137,18 @@ impl<B: Backend> Engine<B> {
         self.alive()
     }
 
+    #[cold]
     fn take_set_aside(&mut self, index: Option<usize>) -> Option<(Envelope, Claim)> {
         let claimed = index.and_then(|index| self.self_sends.set_aside.remove(index));
         if self.self_sends.set_aside.is_empty() {
-            self.queues.enable_fast_paths();
+            self.queues.enable_fast_paths(&self.peers);
         }
         claimed
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_set_aside(&self, pattern: Pattern) -> Option<usize> {
-        self.self_sends.set_aside().position(|envelope| pattern.accepts(envelope.bits))
+        if self.self_sends.set_aside.is_empty() { None } else { self.self_sends.oldest_accepted_by(pattern) }
     }
 
     /// [`Backend::probe`], with what has been set aside first.
@@ -186,7 +174,7 @@ impl<B: Backend> Engine<B> {
     /// # Safety
     ///
     /// As for that.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn receive_in_order(&mut self, pattern: Pattern, op: RecvOp) -> Result<()> {
         // SAFETY: the caller's promise, and a claim leaves the list once.
         unsafe {

@@ -141,7 +141,7 @@ impl<B: Backend> Engine<B> {
     #[inline(always)]
     fn after_pending_send(&mut self, queue: u32, route: Route, len: usize, mode: Mode) -> Request {
         let request = self.pending_send(queue, route, len, mode);
-        self.note_send(route.peer, route.bits, Some(request.token()));
+        self.note_send(route.peer, route.bits, Some(request));
         request
     }
 
@@ -158,27 +158,25 @@ impl<B: Backend> Engine<B> {
         data: Buffer,
         mode: Mode,
         own: Option<Token>,
-    ) -> Result<Posted> {
-        let within = self
-            .charge_send(queue, route, data.len())
-            .map_err(|error| self.name_failed_peer(queue, error))?;
+    ) -> Result<Posted, Box<Error>> {
+        let within = self.charge_send(queue, route, data.len())?;
         self.queues.traffic(queue).count_send(data.len());
         let token = own.unwrap_or_else(|| self.slots.requests.next());
         // SAFETY: the caller's promise.
         unsafe {
             match mode {
-                Mode::Buffered => {
-                    let closing = own.is_some_and(|own| self.extra(own).holds_queue);
-                    self.send_copy(queue, route, data, within, closing)
+                Mode::Buffered => self.send_copy(queue, route, data, within).map_err(Box::new),
+                _ if within => self
+                    .backend
+                    .send(SendOp { blocking: BLOCKING, ..route.send(data, mode, token) })
+                    .map_err(|error| boxed(|| error)),
+                Mode::Synchronous => self.post_throttled(route, data, token).map_err(Box::new),
+                Mode::Standard | Mode::Ready => {
+                    self.send_bounced(route, data, own, BLOCKING).map_err(Box::new)
                 }
-                _ if within => {
-                    self.backend.send(SendOp { blocking: BLOCKING, ..route.send(data, mode, token) })
-                }
-                Mode::Synchronous => self.post_throttled(route, data, token),
-                Mode::Standard | Mode::Ready => self.send_bounced(route, data, own, BLOCKING),
             }
         }
-        .map_err(|error| *self.undo_send(queue, route.account, data.len(), error.into()))
+        .map_err(|error| self.undo_send(queue, route.account, data.len(), error))
     }
 
     /// Sends a message of the core's own, which a dead peer need not get. If no request has to keep

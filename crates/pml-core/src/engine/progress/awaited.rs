@@ -25,7 +25,30 @@ pub(crate) enum Awaited {
     Acks,
 }
 
+/// The requests that sleeping waiters wait for. A completion then wakes its own waiter, and looks at no other.
+#[derive(Default)]
+pub(in crate::engine) struct Watched {
+    /// The indexes of those that have finished.
+    pub(in crate::engine) finished: Vec<usize>,
+    /// Whether something has happened that concerns any waiter.
+    pub(in crate::engine) is_all_news: bool,
+}
+
 impl<B: Backend> Engine<B> {
+    /// If the waiter waits for one pending request, gives the index by which [`take_news`](Self::take_news) will name it.
+    pub(crate) fn watch(&mut self, awaited: &Awaited) -> Option<usize> {
+        let &Awaited::Request(request) = awaited else { return None };
+        self.is_pending(request).then(|| {
+            self.extra(request.token()).is_watched = true;
+            request.index()
+        })
+    }
+
+    /// The watched requests that may be ready since the last call. `None` if any may be.
+    pub(crate) fn take_news(&mut self) -> Option<Vec<usize>> {
+        let Watched { finished, is_all_news } = std::mem::take(&mut self.watched);
+        (!is_all_news).then_some(finished)
+    }
     /// Whether the waiter should look again. This consumes nothing.
     pub(crate) fn is_ready(&mut self, awaited: &Awaited) -> bool {
         if self.ended.is_some() {
@@ -34,7 +57,7 @@ impl<B: Backend> Engine<B> {
         self.fail_hopeless_wildcards(|| awaited.clone());
         match *awaited {
             Awaited::Request(request) => !self.is_pending(request),
-            Awaited::AnyOf(ref requests) => self.scan_for_finished(requests).is_some(),
+            Awaited::AnyOf(ref requests) => self.scan_for_finished(requests.iter().copied()).is_some(),
             Awaited::Unnamed => false,
             Awaited::Message(queue, source, tag) => self.try_probe(queue, source, tag).is_some(),
             Awaited::Detach => self.buffered_messages() == 0,

@@ -9,6 +9,9 @@ use crate::{Activity, CoreConfig};
 /// Reading the clock costs as much as a poll, so a spinner seldom does.
 const POLLS_PER_CLOCK: u32 = 256;
 
+/// A waiter glances this often between two runs of a hook that is idle.
+const GLANCES_PER_HOOK: u32 = 16;
+
 /// How long an idle waiter stays in each phase.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct WaitPolicy {
@@ -54,6 +57,11 @@ impl WaitPolicy {
 
     pub(crate) fn set_hooked(&mut self) {
         (self.hooked, self.fast_polls) = (true, 0);
+    }
+
+    /// How often a wait for one request glances between two idle turns.
+    pub(super) fn glances_per_turn(self) -> u32 {
+        if self.hooked && !self.crowded { GLANCES_PER_HOOK } else { 0 }
     }
 
     pub(crate) fn without_stall_log(self) -> Self {

@@ -93,11 +93,47 @@ pub(crate) trait Driver: Sized {
         value
     }
 
-    /// The slow path of a wait for one request, which completes it.
+    /// [`block`](Self::block), for what may be there already and is taken by asking.
     #[inline(always)]
+    fn take_or_block<T>(
+        &mut self,
+        awaited: impl Fn() -> Awaited,
+        mut take: impl FnMut(&mut Engine<Self::Backend>) -> Option<T>,
+    ) -> T {
+        self.with_engine(&mut take).unwrap_or_else(|| self.block(awaited, take))
+    }
+
+    /// [`try_once`](Self::try_once), likewise.
+    #[inline(always)]
+    fn take_or_try_once<T>(
+        &mut self,
+        mut take: impl FnMut(&mut Engine<Self::Backend>) -> Option<T>,
+    ) -> Option<T> {
+        self.with_engine(&mut take).or_else(|| self.try_once(take))
+    }
+
+    /// The slow path of a wait for one request, which completes it.
+    #[inline(never)]
     fn keep_waiting(&mut self, request: Request) -> Result<Status> {
         let complete = |engine: &mut Engine<Self::Backend>| engine.try_complete(request);
-        self.with_engine(complete).unwrap_or_else(|| self.block(|| Awaited::Request(request), complete))
+        let policy = match self.with_engine(|engine| complete(engine).ok_or(engine.policy)) {
+            Ok(result) => return result,
+            Err(policy) => policy,
+        };
+        let mut last = Activity::Busy;
+        let step = |driver: &mut Self| {
+            if let (Activity::Idle, glances @ 1..) = (last, policy.glances_per_turn())
+                && let Some(status) =
+                    driver.with_engine(|engine| engine.glance_for(request, glances, || true))
+            {
+                return (Activity::Busy, Some(Ok(status)));
+            }
+            let (activity, result) = driver.step(complete);
+            last = activity;
+            (activity, result)
+        };
+        self.wait_loop(Backoff::new(policy, None), || Awaited::Request(request), step)
+            .expect("it has no timeout")
     }
 
     /// Whether the request finishes within `timeout`. It is left to be completed.
@@ -115,9 +151,25 @@ pub(crate) trait Driver: Sized {
 
     /// Wait-any and test-any: makes progress, and gives the index of the first active request that has finished. If
     /// it `waits`, that is `None` only when none is active. It completes none.
-    fn first_finished(&mut self, requests: &[Request], waits: bool) -> Option<usize> {
-        let scan = |engine: &mut Engine<Self::Backend>| engine.scan_for_finished(requests);
-        if waits { self.block(|| Awaited::AnyOf(requests.to_vec()), scan) } else { self.try_once(scan)? }
+    ///
+    /// It looks at the requests once, and again only after some request has finished.
+    #[inline]
+    fn first_finished(
+        &mut self,
+        requests: impl Iterator<Item = Request> + Clone,
+        waits: bool,
+    ) -> Option<usize> {
+        let mut scanned_at = None;
+        let scan = |engine: &mut Engine<Self::Backend>| {
+            let changes = engine.slots.requests.changes;
+            (scanned_at.replace(changes) != Some(changes))
+                .then(|| engine.scan_for_finished(requests.clone()))?
+        };
+        if waits {
+            self.block(|| Awaited::AnyOf(requests.clone().collect()), scan)
+        } else {
+            self.try_once(scan)?
+        }
     }
 
     /// Lends the hook to `body`. Meanwhile no call runs it.

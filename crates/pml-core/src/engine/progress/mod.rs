@@ -8,6 +8,7 @@ mod driver;
 mod hook;
 
 pub(crate) use self::awaited::Awaited;
+pub(super) use self::awaited::Watched;
 pub(crate) use self::backoff::{Backoff, Sleep, WaitPolicy};
 pub(crate) use self::driver::Driver;
 pub(crate) use self::hook::Hook;
@@ -41,10 +42,11 @@ impl<B: Backend> Engine<B> {
         self.policy.set_hooked();
     }
 
-    /// One turn: the timers, the backend, the deferred work and the hook.
+    /// One turn: the backend, the deferred work, the hook and the timers.
     #[inline(never)]
     pub(crate) fn turn(&mut self) -> Activity {
-        let activity = self.run_timers().or(self.poll_and_run_hook());
+        let activity = self.poll_and_run_hook();
+        let activity = self.run_timers_after(activity);
         activity.or(Activity::when(self.flow_control.has_bounces() && self.receive_credit_returns()))
     }
 
@@ -104,7 +106,6 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Finishes a receive that a glance has found.
-    #[cold]
     #[inline(never)]
     pub(super) fn finish_glanced(&mut self, token: Token, envelope: Envelope) {
         self.slots.finish(token, Outcome::Received(envelope));

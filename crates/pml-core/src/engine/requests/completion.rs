@@ -68,6 +68,7 @@ impl<B: Backend> Engine<B> {
                     Deferred::ActiveMessages => has_active_messages = true,
                     Deferred::CreditReturns => self.send_credit_returns(),
                     Deferred::Completion(token) => self.handle_completion(token),
+                    Deferred::UnusedQueue(queue) => self.free_queue(queue),
                 }
             }
             if self.slots.deferred.is_empty() {
@@ -99,7 +100,13 @@ impl<B: Backend> Engine<B> {
         } else if slot.kind == Kind::Transfer {
             self.slots.requests.slot(token).status = Status::moved(slot.capacity);
         }
-        self.end_self_send(token);
+        // To the fabric, a send that we have thrown away was received.
+        if std::mem::take(&mut self.extra(token).is_withdrawn) {
+            self.slots.requests.slot(token).status = Status::CANCELLED;
+        }
+        if std::mem::take(&mut self.extra(token).is_watched) {
+            self.watched.finished.push(token.index());
+        }
         self.notify_owner(token);
     }
 
@@ -108,16 +115,11 @@ impl<B: Backend> Engine<B> {
         match self.extra(token).owner {
             Owner::Caller => {}
             Owner::Completions(word) => self.completions.push_back((self.slots.requests.handle(token), word)),
-            Owner::BounceCopy(_) | Owner::CreditRecv(_) => return self.release(token),
+            Owner::BounceCopy(_) | Owner::CreditRecv(_) => self.release(token),
             _ => {
                 self.log_unseen_result(token);
-                return self.release(token);
+                self.release(token);
             }
-        }
-        let extra = self.extra(token);
-        if extra.persistent.is_none() && std::mem::take(&mut extra.holds_queue) {
-            let queue = std::mem::replace(&mut self.slots.requests.slot(token).queue, NO_QUEUE);
-            self.drop_queue_ref(queue);
         }
     }
 
@@ -159,7 +161,7 @@ impl<B: Backend> Engine<B> {
 
     /// Frees a request's slot, and gives back what it held.
     pub(in crate::engine) fn release(&mut self, token: Token) {
-        let (queue, extra) = (self.slots.requests.slot(token).queue, std::mem::take(self.extra(token)));
+        let (slot, extra) = (*self.slots.requests.slot(token), std::mem::take(self.extra(token)));
         let error = self.slots.requests.release(token);
         match extra.owner {
             Owner::Pool(lease) => self.pool.give_back(lease),
@@ -177,8 +179,12 @@ impl<B: Backend> Engine<B> {
             | Owner::FreedWithData { .. }
             | Owner::Dropped { .. } => {}
         }
-        if extra.holds_queue {
-            self.drop_queue_ref(queue);
+        if slot.is_persistent {
+            *self.queues.persistent_receives(slot.queue) -= u32::from(slot.kind == Kind::Recv);
+        }
+        // One that is pending here has failed to start.
+        if slot.is_persistent || slot.state == State::Pending {
+            self.drop_queue_ref(slot.queue);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Requests above their [slots](crate::slots): who owns each, and how it is completed.
 //!
-//! A plain send or receive lives in its slot alone. Everything rarer is in a parallel table of [`Extra`]s, which
+//! A send or receive lives in its slot alone. Everything rarer is in a parallel table of [`Extra`]s, which
 //! the fast path skips by testing one flag.
 
 mod completion;
@@ -9,12 +9,11 @@ mod wait;
 
 pub use completion::Completion;
 
-use crate::backend::{Backend, Claim, Token};
+use crate::backend::{Backend, Token};
 use crate::data::Fragment;
 use crate::engine::flow_control::{BounceCopy, CreditReturn};
 use crate::engine::point_to_point::buffered::Lease;
-use crate::engine::point_to_point::persistent::PersistentOp;
-use crate::engine::point_to_point::self_cancel::SelfSend;
+
 use crate::engine::{Engine, Remote, Request};
 use crate::slots::State;
 use crate::{Error, Rank, Result};
@@ -50,13 +49,13 @@ pub(super) enum Owner {
 #[derive(Default)]
 pub(super) struct Extra {
     pub(super) owner: Owner,
-    pub(super) persistent: Option<PersistentOp>,
-    pub(super) claim: Option<Claim>,
+
     /// It is a wildcard receive that has been cancelled because this rank, and every other sender, is dead.
     pub(super) hopeless: Option<Rank>,
-    pub(super) to_self: Option<SelfSend>,
-    /// Its queue has been closed and waits for it.
-    pub(super) holds_queue: bool,
+    /// It is a send to this engine itself, whose message has been thrown away.
+    pub(super) is_withdrawn: bool,
+    /// A waiter sleeps until it has finished.
+    pub(super) is_watched: bool,
 }
 
 impl<B: Backend> Engine<B> {

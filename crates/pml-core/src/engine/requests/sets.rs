@@ -31,38 +31,50 @@ impl<B: Backend> Engine<B> {
     /// Waits for one request and completes it. `None` if none is active.
     #[doc(alias = "MPI_Waitany")]
     pub fn wait_any(&mut self, requests: &mut [Request]) -> Option<(usize, Result<Status>)> {
-        self.first_finished(requests, true).map(|index| (index, self.complete_member(&mut requests[index])))
+        self.first_finished(requests.iter().copied(), true)
+            .map(|index| (index, self.complete_member(&mut requests[index])))
     }
 
     /// Makes progress, and completes one request if any has finished.
     #[doc(alias = "MPI_Testany")]
     pub fn test_any(&mut self, requests: &mut [Request]) -> Option<(usize, Result<Status>)> {
-        self.first_finished(requests, false).map(|index| (index, self.complete_member(&mut requests[index])))
+        self.first_finished(requests.iter().copied(), false)
+            .map(|index| (index, self.complete_member(&mut requests[index])))
     }
 
     /// Waits for one request, completes all that have finished, and returns how many: zero only if
     /// none is active.
     #[doc(alias = "MPI_Waitsome")]
     pub fn wait_some(&mut self, requests: &mut [Request], each: impl FnMut(usize, Result<Status>)) -> usize {
-        self.first_finished(requests, true).map_or(0, |first| self.complete_from(first, requests, each))
+        self.first_finished(requests.iter().copied(), true)
+            .map_or(0, |first| self.complete_from(first, requests, each))
     }
 
     /// Makes progress, completes all the requests that have finished, and returns how many.
     #[doc(alias = "MPI_Testsome")]
     pub fn test_some(&mut self, requests: &mut [Request], each: impl FnMut(usize, Result<Status>)) -> usize {
-        self.first_finished(requests, false).map_or(0, |first| self.complete_from(first, requests, each))
+        self.first_finished(requests.iter().copied(), false)
+            .map_or(0, |first| self.complete_from(first, requests, each))
     }
 
     /// One look of a wait-any: the index of the first active request that has finished, or that none is active.
     /// `None` if it is worth waiting.
-    pub(in crate::engine) fn scan_for_finished(&self, requests: &[Request]) -> Option<Option<usize>> {
-        let mut any_pending = false;
-        let first = requests.iter().position(|&request| {
-            let is_pending = self.is_pending(request);
-            any_pending |= is_pending;
-            !is_pending && self.is_active(request)
-        });
-        (first.is_some() || !any_pending).then_some(first)
+    #[inline(never)]
+    pub(in crate::engine) fn scan_for_finished(
+        &self,
+        requests: impl Iterator<Item = Request>,
+    ) -> Option<Option<usize>> {
+        let (mut seen, mut inactive) = (0, 0);
+        for request in requests {
+            if !self.is_pending(request) {
+                if self.is_active(request) {
+                    return Some(Some(seen));
+                }
+                inactive += 1;
+            }
+            seen += 1;
+        }
+        (seen == inactive).then_some(None)
     }
 
     fn complete_from(

@@ -15,7 +15,7 @@ impl<B: Backend> Engine<B> {
     #[inline(always)]
     #[doc(alias = "MPI_Wait")]
     pub fn wait(&mut self, request: Request) -> Result<Status> {
-        match self.wait_fast(request, || true) {
+        match self.complete_quickly(request) {
             Some(status) => Ok(status),
             None => self.wait_slow(request),
         }
@@ -23,7 +23,7 @@ impl<B: Backend> Engine<B> {
 
     #[inline(never)]
     pub(in crate::engine) fn wait_slow(&mut self, request: Request) -> Result<Status> {
-        self.keep_waiting(request)
+        self.wait_fast(request, || true).map_or_else(|| self.keep_waiting(request), Ok)
     }
 
     /// The fast path of a wait: completes a request that has succeeded, or that one [`glance`](Backend::glance)
@@ -47,7 +47,17 @@ impl<B: Backend> Engine<B> {
     /// only a plain request that succeeds, and polls only while it `may`.
     #[inline(always)]
     pub(crate) fn wait_fast(&mut self, request: Request, may: impl Fn() -> bool) -> Option<Status> {
-        let mut polls = self.policy.fast_polls;
+        self.glance_for(request, self.policy.fast_polls, may)
+    }
+
+    /// The same, for at most so many `polls`.
+    #[inline(always)]
+    pub(in crate::engine) fn glance_for(
+        &mut self,
+        request: Request,
+        mut polls: u32,
+        may: impl Fn() -> bool,
+    ) -> Option<Status> {
         while self.is_pending(request) {
             let mut glance = if self.slots.deferred.is_empty() { Glance::Nothing } else { Glance::Unsure };
             polls = polls.checked_sub(1).filter(|_| may())?;
@@ -85,6 +95,11 @@ impl<B: Backend> Engine<B> {
     }
 
     /// The wait of a blocking call, whose buffer is lent only until the call returns or unwinds.
+    #[inline(always)]
+    pub(in crate::engine) fn wait_blocking(&mut self, request: Request) -> Result<Status> {
+        self.complete_quickly(request).map_or_else(|| self.finish_blocking(request), Ok)
+    }
+
     #[inline(never)]
     pub(in crate::engine) fn finish_blocking(&mut self, request: Request) -> Result<Status> {
         let status =
@@ -104,16 +119,20 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Makes progress, and completes the request if it has finished.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "MPI_Test")]
     pub fn test(&mut self, request: Request) -> Result<Option<Status>> {
-        self.try_complete(request)
-            .or_else(|| self.try_once(|engine| engine.try_complete(request)))
-            .transpose()
+        self.complete_quickly(request).map_or_else(|| self.test_slow(request), |status| Ok(Some(status)))
+    }
+
+    #[inline(never)]
+    fn test_slow(&mut self, request: Request) -> Result<Option<Status>> {
+        self.take_or_try_once(|engine| engine.try_complete(request)).transpose()
     }
 
     /// What waiting would return, if the request has finished. It makes no progress, and leaves the
     /// request to be completed.
+    #[inline]
     #[doc(alias = "MPI_Request_get_status")]
     pub fn peek(&mut self, request: Request) -> Option<Result<Status>> {
         match self.state_if_live(request) {
@@ -218,9 +237,12 @@ impl<B: Backend> Engine<B> {
         }
         let token = request.token();
         let (slot, error) = (*self.slots.requests.slot(token), self.slots.requests.error(token).take());
-        match self.extra(token).persistent {
-            Some(_) => self.slots.requests.slot(token).state = State::Inactive,
-            None => self.release(token),
+        if slot.is_persistent {
+            let has_owner = !matches!(self.extra(token).owner, Owner::Caller);
+            let slot = self.slots.requests.slot(token);
+            (slot.state, slot.has_extra) = (State::Inactive, has_owner);
+        } else {
+            self.release(token);
         }
         Some(error.map_or_else(|| slot.result(), |error| Err(*error)))
     }

@@ -50,6 +50,7 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
         Self(S::new(instance))
     }
 
+    #[inline(always)]
     pub(in crate::safe) fn is(&self, other: &Self) -> bool {
         S::same(&self.0, &other.0)
     }

@@ -17,7 +17,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     ///
     /// If `action` uses one of this instance's safe handles; a shared instance deadlocks instead.
     /// A panic in `action` ends the instance.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn with_engine<R>(&self, action: impl FnOnce(&mut Engine<B>) -> R) -> R {
         self.world.handle.engine(action)
     }
@@ -25,7 +25,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     /// [`Engine::wait`], outside the engine, so that other threads and the hook go on.
     #[inline]
     pub fn wait_raw(&self, request: Request) -> Result<Status> {
-        self.world.handle.wait(request)
+        self.world.handle.wait_slow(request)
     }
 
     /// Waits in the same way until one of `requests` is not pending, and completes none.
@@ -38,7 +38,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     /// Makes progress in the same way, and gives the index of the first of `requests` that is active and has finished.
     /// If it `waits`, that is `None` only when none is active. It completes none.
     pub fn first_finished_raw(&self, requests: &[Request], waits: bool) -> Option<usize> {
-        self.world.handle.driver().first_finished(requests, waits)
+        self.world.handle.driver().first_finished(requests.iter().copied(), waits)
     }
 }
 

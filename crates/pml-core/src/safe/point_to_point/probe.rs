@@ -39,7 +39,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         let (source, tag) = (source.into(), tag.into());
         self.handle
             .driver()
-            .block(
+            .take_or_block(
                 || Awaited::Message(self.queue, source, tag),
                 |engine| engine.try_mprobe(self.queue, source, tag),
             )
@@ -62,7 +62,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         taken.await.map(|taken| self.message(taken))
     }
 
-    /// Makes progress, and takes the message that this receive would get, if one has arrived.
+    /// Takes the message that this receive would get, if one has arrived. If none has, it makes progress and looks again.
     #[doc(alias = "MPI_Improbe")]
     pub fn improbe(
         &self,
@@ -73,7 +73,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         let taken = self
             .handle
             .driver()
-            .try_once(|engine| engine.mprobe_now(self.queue, source, tag).transpose())
+            .take_or_try_once(|engine| engine.mprobe_now(self.queue, source, tag).transpose())
             .transpose()?;
         Ok(taken.map(|taken| self.message(taken)))
     }

@@ -5,6 +5,7 @@
 mod borrow_guard;
 #[cfg(test)]
 mod models;
+mod parked;
 mod parking;
 pub(super) mod sleepers;
 mod waker_thread;
@@ -34,19 +35,27 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
     }
 
     /// Waits for a request and completes it.
+    #[inline(always)]
     pub(super) fn wait(&self, request: Request) -> Result<Status> {
-        match self.enter(
+        self.complete_quickly(request).map_or_else(|| self.wait_slow(request), Ok)
+    }
+
+    /// Not inlined, since its callers exist once for each buffer type.
+    #[inline(never)]
+    pub(super) fn complete_quickly(&self, request: Request) -> Option<Status> {
+        self.engine(
             #[inline(always)]
-            |instance| instance.engine.wait_fast(request, || !self.is_contended()),
-        ) {
-            Some(status) => Ok(status),
-            None => self.wait_slow(request),
-        }
+            |engine| engine.complete_quickly(request),
+        )
     }
 
     #[inline(never)]
-    fn wait_slow(&self, request: Request) -> Result<Status> {
-        self.driver().keep_waiting(request)
+    pub(super) fn wait_slow(&self, request: Request) -> Result<Status> {
+        let status = self.engine(
+            #[inline(always)]
+            |engine| engine.wait_fast(request, || !self.is_contended()),
+        );
+        status.map_or_else(|| self.driver().keep_waiting(request), Ok)
     }
 
     /// [`wait`](Self::wait), for a call that gave the program no handle.

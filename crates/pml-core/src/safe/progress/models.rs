@@ -94,12 +94,20 @@ impl Instance {
             let parker = Arc::new(Parker::default());
             let (ready, is_over) = self.enter(|Engine { finished, sleepers, armed_since }| {
                 *finished = self.1.arrived.load(Ordering::Acquire).max(*finished);
-                let mut ready = sleepers.take_ready(|awaited| *finished > *awaited);
+                let mut ready = sleepers.take_ready(None, |awaited| *finished > *awaited);
                 if *finished <= awaited {
                     let sleeper = Arc::new(OnDoorbell(self.1.clone(), self.1.doorbell.arm(armed_since)));
                     let has_input = self.1.arrived.load(Ordering::Acquire) > *finished;
                     let armed = if has_input { Armed::Busy } else { Armed::Ready(sleeper) };
-                    ready.extend(sleepers.park(&mut entry, awaited, parker.clone().into(), armed).err());
+                    ready.extend(
+                        sleepers
+                            .park(
+                                &mut entry,
+                                super::parked::Waiter { awaited, key: None, waker: parker.clone().into() },
+                                armed,
+                            )
+                            .err(),
+                    );
                 }
                 (ready, *finished > awaited)
             });

@@ -9,6 +9,7 @@ use crate::backend::{Armed, Backend};
 use crate::engine::{Awaited, Driver, Engine};
 use crate::safe::Sharing;
 use crate::safe::instance::handle::{Handle, Instance};
+use crate::safe::progress::parked::Waiter;
 use crate::safe::progress::sleepers::WaitEntry;
 use crate::safe::sharing::sync::{Condvar, Mutex};
 use crate::unwind::wake_all;
@@ -39,7 +40,8 @@ impl Wake for Parker {
 
 impl<B: Backend> Instance<B> {
     pub(super) fn take_ready(&mut self) -> Vec<Waker> {
-        self.sleepers.take_ready(|awaited| self.engine.is_ready(awaited))
+        let news = self.engine.take_news();
+        self.sleepers.take_ready(news.as_deref(), |awaited| self.engine.is_ready(awaited))
     }
 }
 
@@ -50,7 +52,8 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
             instance.contexts.advance_reuse(&mut instance.engine);
             let ready = instance.take_ready();
             let armed = if instance.engine.is_ready(&awaited) { Armed::Busy } else { instance.engine.arm() };
-            (ready, instance.sleepers.park(entry, awaited, waker, armed))
+            let key = instance.engine.watch(&awaited);
+            (ready, instance.sleepers.park(entry, Waiter { awaited, key, waker }, armed))
         });
         let _replaced = parked.map_err(|waker| ready.push(waker));
         wake_all(ready);

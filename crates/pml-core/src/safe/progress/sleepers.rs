@@ -33,6 +33,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use super::parked::Waiter;
 use super::waker_thread::{NextSleep, WakerThread};
 use crate::backend::{Armed, Sleeper};
 use crate::clock::{Clock, nap_after};
@@ -104,8 +105,12 @@ impl<A> Sleepers<A> {
     }
 
     /// Unparks the waiters whose wait is over, for the caller to wake.
-    pub(super) fn take_ready(&mut self, is_ready: impl FnMut(&A) -> bool) -> Vec<Waker> {
-        let ready = self.thread.as_ref().map_or_else(Vec::new, |thread| thread.take_ready(is_ready));
+    pub(super) fn take_ready(
+        &mut self,
+        news: Option<&[usize]>,
+        is_ready: impl FnMut(&A) -> bool,
+    ) -> Vec<Waker> {
+        let ready = self.thread.as_ref().map_or_else(Vec::new, |thread| thread.take_ready(news, is_ready));
         if !ready.is_empty() {
             self.note_activity();
         }
@@ -134,8 +139,7 @@ impl<A: Send + 'static> Sleepers<A> {
     pub(super) fn park(
         &mut self,
         entry: &mut Option<Box<WaitEntry<A>>>,
-        awaited: A,
-        waker: Waker,
+        waiter: Waiter<A>,
         armed: Armed,
     ) -> Result<Option<Waker>, Waker> {
         if entry.is_none() {
@@ -143,7 +147,7 @@ impl<A: Send + 'static> Sleepers<A> {
         }
         let now = self.clock.now();
         let was_disturbed = self.armed_at.take().is_some_and(|armed_at| now - armed_at < DISTURBED);
-        let (Some(entry), false) = (entry, matches!(armed, Armed::Busy)) else { return Err(waker) };
+        let (Some(entry), false) = (entry, matches!(armed, Armed::Busy)) else { return Err(waiter.waker) };
         let sleep = match armed {
             Armed::Ready(sleeper) if !was_disturbed => {
                 (self.sleeper, self.armed_at) = (Some(sleeper.clone()), Some(now));
@@ -151,7 +155,7 @@ impl<A: Send + 'static> Sleepers<A> {
             }
             _ => NextSleep::Nap(nap_after(now - self.last_activity)),
         };
-        Ok(entry.thread.park(entry.number, awaited, waker, sleep))
+        Ok(entry.thread.park(entry.number, waiter, sleep))
     }
 }
 

@@ -3,11 +3,11 @@
 //! When the fabric may have work it wakes one waiter, the *poller*, which makes progress and, if it parks again, gives
 //! the thread its [`NextSleep`]. A future that is woken need not be polled, so if none comes, the thread wakes all.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError};
 use std::task::Waker;
 use std::time::Duration;
 
+use super::parked::{Parked, Waiter};
 use crate::backend::Sleeper;
 use crate::safe::sharing::sync::{Condvar, Mutex, MutexGuard};
 use crate::unwind::returns;
@@ -29,8 +29,7 @@ pub(super) struct WakerThread<A> {
 }
 
 struct State<A> {
-    /// By entry number, and so oldest first.
-    parked: BTreeMap<u64, (A, Waker)>,
+    parked: Parked<A>,
     next_sleep: Option<NextSleep>,
     /// Whether the thread is in a sleep that it was given, after which it will wake a poller.
     is_asleep: bool,
@@ -39,7 +38,7 @@ struct State<A> {
 
 impl<A> WakerThread<A> {
     pub(in crate::safe) fn new() -> Self {
-        let state = State { parked: BTreeMap::new(), next_sleep: None, is_asleep: false, closed: false };
+        let state = State { parked: Parked::new(), next_sleep: None, is_asleep: false, closed: false };
         Self { state: Mutex::new(state), changed: Condvar::new() }
     }
 
@@ -53,11 +52,11 @@ impl<A> WakerThread<A> {
 
     /// Parks a waiter. Wakers are the user's code, so the one that this replaces is handed back, to
     /// be dropped outside every lock.
-    pub(super) fn park(&self, number: u64, awaited: A, waker: Waker, next_sleep: NextSleep) -> Option<Waker> {
+    pub(super) fn park(&self, number: u64, waiter: Waiter<A>, next_sleep: NextSleep) -> Option<Waker> {
         let mut state = self.state();
         state.next_sleep = Some(next_sleep);
         self.changed.notify_one();
-        state.parked.insert(number, (awaited, waker)).map(|(_, waker)| waker)
+        state.parked.insert(number, waiter)
     }
 
     /// Cuts the last sleep short, which was on `sleeper`.
@@ -72,21 +71,14 @@ impl<A> WakerThread<A> {
     }
 
     /// Unparks the waiters whose wait is over, for the caller to wake.
-    pub(super) fn take_ready(&self, mut is_ready: impl FnMut(&A) -> bool) -> Vec<Waker> {
-        let mut state = self.state();
-        let ready: Vec<u64> = state
-            .parked
-            .iter()
-            .filter(|(_, (awaited, _))| is_ready(awaited))
-            .map(|(&number, _)| number)
-            .collect();
-        ready.iter().filter_map(|number| state.parked.remove(number)).map(|(_, waker)| waker).collect()
+    pub(super) fn take_ready(&self, news: Option<&[usize]>, is_ready: impl FnMut(&A) -> bool) -> Vec<Waker> {
+        self.state().parked.take_ready(news, is_ready)
     }
 
     /// Ends a wait. If it was the poller's, another waiter takes over.
     pub(super) fn unpark(&self, number: u64) -> Option<Waker> {
         let mut state = self.state();
-        let waker = state.parked.remove(&number).map(|(_, waker)| waker);
+        let waker = state.parked.remove(number);
         if !state.parked.is_empty() && !state.is_asleep && state.next_sleep.is_none() {
             state.next_sleep = Some(NextSleep::Nap(Duration::ZERO));
             self.changed.notify_one();
@@ -133,8 +125,7 @@ impl<A> WakerThread<A> {
             // Whoever gave a new sleep has looked more recently than we have.
             if state.next_sleep.is_none() && timed_out {
                 let most = if std::mem::take(&mut state.is_asleep) { 1 } else { usize::MAX };
-                let oldest_first = std::iter::from_fn(|| state.parked.pop_first());
-                return Some(oldest_first.take(most).map(|(_, (_, waker))| waker).collect());
+                return Some(std::iter::from_fn(|| state.parked.pop_oldest()).take(most).collect());
             }
         }
         None

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Buffer};
 use crate::engine::Awaited;
+use crate::safe::instance::handle::Handle;
 use crate::safe::requests::operation::{Live, Operation};
 use crate::safe::{Sharing, Unshared};
-use crate::{Error, Result, Status};
+use crate::{Error, Result, Status, raw};
 
 /// A send or receive that is set up once and started any number of times.
 ///
@@ -16,25 +17,29 @@ use crate::{Error, Result, Status};
 #[must_use = "a persistent request does nothing until it is started"]
 pub struct Persistent<T: Send + 'static, B: Backend, S: Sharing = Unshared> {
     pub(super) operation: Live<T, B, S>,
+    is_active: bool,
 }
 
 impl<T: Send + 'static, B: Backend, S: Sharing> Persistent<T, B, S> {
     pub(in crate::safe) fn new(operation: Operation<T, B, S>) -> Self {
-        Self { operation: Live(Some(operation)) }
+        Self { operation: Live(Some(operation)), is_active: false }
     }
 
     /// Starts the operation. It is an error if it is active.
     #[inline]
     #[doc(alias = "MPI_Start")]
     pub fn start(&mut self) -> Result<()> {
-        self.check_startable()?;
+        if self.is_active {
+            return self.check_startable();
+        }
         let Operation { handle, raw, buffer, .. } = self.operation.get_mut();
         // SAFETY: it is inactive, and lends the buffer out only while it is. The buffer may have
         // moved or grown since the last start, so it is described afresh.
-        unsafe { buffer.describe().and_then(|memory| handle.engine(|engine| engine.start_on(*raw, memory))) }
+        handle.start_on(*raw, unsafe { buffer.describe()? })?;
+        self.is_active = true;
+        Ok(())
     }
 
-    #[inline]
     fn check_startable(&self) -> Result<()> {
         let Operation { handle, raw, .. } = self.operation.get();
         handle.engine(|engine| engine.check_startable(*raw))
@@ -67,8 +72,10 @@ impl<T: Send + 'static, B: Backend, S: Sharing> Persistent<T, B, S> {
         self.commit_recv(result)
     }
 
-    #[inline]
+    /// Follows the completion of a start.
+    #[inline(always)]
     fn commit_recv(&mut self, result: Result<Status>) -> Result<Status> {
+        self.is_active = false;
         let operation = self.operation.get_mut();
         match result {
             // SAFETY: a message is this start's result, and the fabric is done.
@@ -97,7 +104,7 @@ impl<T: Send + 'static, B: Backend, S: Sharing> Persistent<T, B, S> {
     /// Whether it has been started and not yet waited for.
     #[inline]
     pub fn is_active(&self) -> bool {
-        self.operation.get().handle.engine(|engine| engine.is_active(self.operation.get().raw))
+        self.is_active
     }
 
     /// The buffer, unless the request is active.
@@ -125,6 +132,17 @@ impl<T: Send + 'static, B: Backend, S: Sharing> Persistent<T, B, S> {
         };
         // SAFETY: it was inactive, and is now freed.
         self.operation.0.take_if(freed).map(|operation| unsafe { operation.buffer.into_inner() }).ok_or(self)
+    }
+}
+
+impl<B: Backend, S: Sharing> Handle<B, S> {
+    /// Not generic over the buffer, so that it is compiled once.
+    #[inline(never)]
+    fn start_on(&self, request: raw::Request, memory: Buffer) -> Result<(), Box<Error>> {
+        self.engine(
+            #[inline(always)]
+            |engine| engine.start_on(request, |buffer| *buffer = memory),
+        )
     }
 }
 

@@ -30,35 +30,35 @@ pub trait RequestSet: Members {
     /// Makes progress. If all the requests have finished, completes them; otherwise none.
     #[doc(alias = "MPI_Testall")]
     fn test_all(&mut self) -> Option<Vec<Self::Output>> {
-        self.finished(false);
+        self.finished(false, 1);
         self.none_pending().then(|| self.complete_all())
     }
 
     /// Waits for one request and completes it. `None` if none is active.
     #[doc(alias = "MPI_Waitany")]
     fn wait_any(&mut self) -> Option<(usize, Self::Output)> {
-        let first = *self.finished(true).first()?;
+        let first = *self.finished(true, 1).first()?;
         self.complete(&[first]).pop()
     }
 
     /// Makes progress, and completes one request if any has finished.
     #[doc(alias = "MPI_Testany")]
     fn test_any(&mut self) -> Option<(usize, Self::Output)> {
-        let first = *self.finished(false).first()?;
+        let first = *self.finished(false, 1).first()?;
         self.complete(&[first]).pop()
     }
 
     /// Waits for one request, and completes all that have finished. Empty only if none is active.
     #[doc(alias = "MPI_Waitsome")]
     fn wait_some(&mut self) -> Vec<(usize, Self::Output)> {
-        let finished = self.finished(true);
+        let finished = self.finished(true, usize::MAX);
         self.complete(&finished)
     }
 
     /// Makes progress, and completes all the requests that have finished.
     #[doc(alias = "MPI_Testsome")]
     fn test_some(&mut self) -> Vec<(usize, Self::Output)> {
-        let finished = self.finished(false);
+        let finished = self.finished(false, usize::MAX);
         self.complete(&finished)
     }
 }
@@ -86,9 +86,9 @@ mod sealed {
     pub trait Members {
         /// What one request comes to.
         type Output;
-        /// Makes progress, and lists the active requests that have finished, in order.
+        /// Makes progress, and lists the first `most` active requests that have finished, or more, in order.
         #[doc(hidden)]
-        fn finished(&self, waits: bool) -> Vec<usize>;
+        fn finished(&self, waits: bool, most: usize) -> Vec<usize>;
         #[doc(hidden)]
         fn none_pending(&self) -> bool;
         #[doc(hidden)]
@@ -128,7 +128,7 @@ impl<B: Backend, S: Sharing> AnyInstance for Handle<B, S> {
     }
 
     fn first_finished(&self, requests: &[raw::Request], waits: bool) -> Option<usize> {
-        self.driver().first_finished(requests, waits)
+        self.driver().first_finished(requests.iter().copied(), waits)
     }
 
     fn clock(&self) -> Clock {
@@ -178,6 +178,29 @@ fn finished<'a, M: Member + 'a>(active: impl Iterator<Item = (usize, &'a M)>, wa
     }
 }
 
+/// [`finished`] for requests of one type, without a copy or a call for each. `None` if it meets a second instance.
+fn finished_in_one_instance<'a, T: 'a, B: Backend, S: Sharing>(
+    members: impl Iterator<Item = &'a Live<T, B, S>> + Clone,
+    waits: bool,
+    most: usize,
+) -> Option<Vec<usize>> {
+    /// It is stale, so a search stops at it.
+    const FOREIGN: u64 = u64::MAX;
+    let handle = &members.clone().next()?.get().handle;
+    let requests = members.map(|Live(member)| match member {
+        Some(operation) if operation.handle.is(handle) => operation.raw,
+        _ => raw::Request::from_bits(FOREIGN),
+    });
+    let Some(first) = handle.driver().first_finished(requests.clone(), waits) else {
+        return Some(Vec::new());
+    };
+    handle.engine(|engine| {
+        let finished =
+            (first..).zip(requests.skip(first)).filter(|&(_, request)| !engine.is_pending(request));
+        finished.take(most).map(|(index, request)| (request.to_bits() != FOREIGN).then_some(index)).collect()
+    })
+}
+
 impl<T, B: Backend, S: Sharing> Live<T, B, S> {
     fn raw(&self) -> (&dyn AnyInstance, raw::Request) {
         (&self.get().handle, self.get().raw)
@@ -207,8 +230,9 @@ macro_rules! one_shot {
         impl<T: $($bounds)*, B: Backend, S: Sharing> Members for Vec<$request> {
             type Output = Completed<T>;
 
-            fn finished(&self, waits: bool) -> Vec<usize> {
-                finished(self.iter().enumerate(), waits)
+            fn finished(&self, waits: bool, most: usize) -> Vec<usize> {
+                finished_in_one_instance(self.iter().map(|request| &request.$operation), waits, most)
+                    .unwrap_or_else(|| finished(self.iter().enumerate(), waits))
             }
 
             fn none_pending(&self) -> bool {
@@ -216,6 +240,9 @@ macro_rules! one_shot {
             }
 
             fn complete(&mut self, indices: &[usize]) -> Vec<(usize, Self::Output)> {
+                if let [only] = *indices {
+                    return vec![(only, self.remove(only).wait())];
+                }
                 let mut positions = 0..;
                 let is_chosen = |_: &mut _| positions.next().is_some_and(|at| indices.binary_search(&at).is_ok());
                 let chosen = self.extract_if(.., is_chosen).map(|request| request.wait());
@@ -269,7 +296,7 @@ impl<R: AnyRequest> RequestSet for [R] {}
 impl<R: AnyRequest> Members for [R] {
     type Output = Result<Status>;
 
-    fn finished(&self, waits: bool) -> Vec<usize> {
+    fn finished(&self, waits: bool, _: usize) -> Vec<usize> {
         finished(self.iter().enumerate().filter(|(_, request)| request.is_active_member()), waits)
     }
 
