@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 use crate::abi::*;
-use crate::failure::{Result, ensure};
+use crate::failure::{Failure, Result, ensure, failure};
 
 /// What is checked before a function's body runs.
 pub(crate) trait Argument {
@@ -27,18 +27,17 @@ impl<T> Argument for Array<T> {}
 pub(crate) struct Ref<T>(*mut T);
 
 impl<T> Argument for Ref<T> {
+    #[inline(always)]
     fn check(&self, name: &str) -> Result<()> {
-        ensure!(!self.is_null(), ERR_ARG, "{name} is a null pointer");
-        Ok(())
+        #[cold]
+        fn refuse(name: &str) -> Box<Failure> {
+            failure!(ERR_ARG, "{name} is a null pointer")
+        }
+        if self.0.is_null() { Err(refuse(name)) } else { Ok(()) }
     }
 }
 
 impl<T> Ref<T> {
-    #[inline(always)]
-    pub(crate) fn is_null(&self) -> bool {
-        self.0.is_null()
-    }
-
     #[inline(always)]
     pub(crate) fn get(&self) -> T
     where
@@ -56,6 +55,7 @@ impl<T> Ref<T> {
         Ok(())
     }
 
+    #[inline(always)]
     pub(crate) fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
         // SAFETY: as above.
         change(unsafe { &mut *self.0 })
@@ -86,18 +86,21 @@ impl Ref<c_char> {
 pub(crate) struct Array<T>(*mut T);
 
 impl<T> Array<T> {
+    #[inline(always)]
     fn checked(&self, len: impl Into<Wide>) -> Result<*mut [T]> {
         let len = count(len)?;
         ensure!(len == 0 || !self.0.is_null(), ERR_ARG, "an array of {len} is a null pointer");
         Ok(std::ptr::slice_from_raw_parts_mut(if len == 0 { std::ptr::dangling_mut() } else { self.0 }, len))
     }
 
+    #[inline(always)]
     pub(crate) fn read(&self, len: impl Into<Wide>) -> Result<&[T]> {
         // SAFETY: the caller promises that many.
         self.checked(len).map(|array| unsafe { &*array })
     }
 
     #[expect(clippy::mut_from_ref, reason = "it is a pointer")]
+    #[inline(always)]
     pub(crate) fn write(&self, len: impl Into<Wide>) -> Result<&mut [T]> {
         // SAFETY: as above.
         self.checked(len).map(|array| unsafe { &mut *array })

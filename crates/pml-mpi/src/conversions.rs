@@ -4,11 +4,11 @@ use std::ffi::c_int;
 
 use crate::abi::Handle;
 use crate::export::symbols;
-use crate::fast_path;
+use crate::request;
 
 symbols! {
-    fn Request_toint(request: Handle) -> c_int { fast_path::to_int(request) }
-    fn Request_fromint(number: c_int) -> Handle { fast_path::from_int(number) }
+    fn Request_toint(request: Handle) -> c_int { request::to_int(request) }
+    fn Request_fromint(number: c_int) -> Handle { request::from_int(number) }
 }
 
 /// Every other handle is its own `int`.

@@ -12,8 +12,8 @@ use crate::arguments::{Memory, Ref};
 use crate::export::{export, symbols};
 use crate::failure::{Result, ensure, failure};
 use crate::instance::{self, Either, either, instance};
-use crate::state::{CONCURRENT, State, state};
-use crate::{comm, datatype, errhandler, fast_path, group};
+
+use crate::{comm, datatype, errhandler, group, state};
 
 /// What any thread may ask at any time, and so must not be found through the instance.
 pub(crate) struct Started {
@@ -66,13 +66,7 @@ fn init(level: c_int) -> Result<()> {
         either!(&started, pml => (pml.world().rank(), pml.world().size(), pml.description()));
     unbuffer_output(size);
     // SAFETY: this is init.
-    unsafe {
-        if let Either::Alone(pml) = &started {
-            fast_path::open(pml.engine_ptr());
-        }
-        instance::replace(Some(started));
-    }
-    CONCURRENT.store(level == THREAD_MULTIPLE, Ordering::Relaxed);
+    unsafe { instance::replace(Some(started)) };
     datatype::predefine();
     group::predefine();
     comm::predefine()?;
@@ -84,17 +78,14 @@ fn init(level: c_int) -> Result<()> {
 fn finalize() -> Result<()> {
     instance()?;
     // SAFETY: this is finalize.
-    let instance = unsafe {
-        fast_path::close();
-        instance::replace(None)
-    };
+    let instance = unsafe { instance::replace(None) };
     let ended = instance.map(|instance| either!(instance, pml => pml.finalize()));
     // Only now, because unfinished operations may have needed what the tables hold.
-    drop(state(|state| std::mem::replace(state, State::EMPTY)));
+    // SAFETY: it is gone.
+    unsafe { state::clear() };
     errhandler::forget_communicators();
     pml::bootstrap::disconnect();
 
-    CONCURRENT.store(true, Ordering::Relaxed);
     FINALIZED.store(true, Ordering::Release);
     Ok(ended.transpose().map(drop)?)
 }

@@ -11,6 +11,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::abi::*;
 use crate::arguments::{Argument, Ref};
+use crate::comm::Origin;
 use crate::environment::started;
 use crate::export::export;
 use crate::failure::{Failure, Result, ensure, failure};
@@ -48,45 +49,42 @@ pub(crate) fn forget_communicators() {
     (errors.of_self, errors.of_world) = (None, None);
 }
 
-/// Whose handler takes a request's error: a communicator's, or the one that it had when it was freed.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct HandlerOwner(
-    /// The handler above the communicator. As one word it is one store.
-    u64,
-);
+/// Whose handler takes an error.
+#[derive(Clone, Copy)]
+pub(crate) enum HandlerOwner {
+    Comm(Handle),
+    /// A request's or a message's communicator, which may have been freed since.
+    Origin(Origin),
+    /// The error is only returned.
+    Nobody,
+}
+
+impl From<Origin> for HandlerOwner {
+    fn from(origin: Origin) -> Self {
+        Self::Origin(origin)
+    }
+}
 
 impl HandlerOwner {
-    /// The error is only returned.
-    pub(crate) const RETURN_ONLY: Self = Self((ERRORS_RETURN.0 as u64) << 32);
-
-    #[inline(always)]
-    pub(crate) fn on(comm: Handle) -> Self {
-        Self((comm.0 as u32).into())
-    }
-
-    pub(crate) fn on_comm_freed(&mut self, comm: Handle, handler: Handle) {
-        if self.0 == comm.0 as u64 {
-            self.0 |= (handler.0 as u64) << 32;
-        }
-    }
-
-    /// An error on no communicator is `MPI_COMM_SELF`'s. Before MPI 4 it was the world's, and still is
-    /// for a program that has set no handler on the former.
+    /// The communicator and its handler. An error on no communicator is `MPI_COMM_SELF`'s. Before MPI 4 it was the
+    /// world's, and still is for a program that has set no handler on the former.
     fn resolve(self) -> (Handle, Handle) {
-        let comm = Handle(self.0 as u32 as usize);
-        if let handler @ 1.. = self.0 >> 32 {
-            return (comm, Handle(handler as usize));
-        }
-        // With no communicator, the call may be one that must not touch the state.
-        let entry = (comm.0 > COMM_NULL.0)
-            .then(|| state(|state| state.comms.get(comm).ok().map(|entry| entry.handler)));
-        let chosen = match entry.flatten() {
-            Some(handler) => Some(comm).zip(handler),
-            None => {
-                let errors = errors();
-                Some(COMM_SELF).zip(errors.of_self).or(Some(COMM_WORLD).zip(errors.of_world))
-            }
+        let (comm, origin) = match self {
+            Self::Comm(comm) => (comm, None),
+            Self::Origin(origin) => (origin.comm(), Some(origin)),
+            Self::Nobody => return (COMM_NULL, ERRORS_RETURN),
         };
+        // With no communicator, the call may be one that must not touch the state.
+        let own = (comm.0 > COMM_NULL.0).then(|| {
+            state(|state| {
+                let last = origin.and_then(|origin| state.freed.last_handler(origin));
+                last.or_else(|| Some(state.comms.get(comm).ok()?.handler()))
+            })
+        });
+        let chosen = Some(comm).zip(own.flatten()).or_else(|| {
+            let errors = errors();
+            Some(COMM_SELF).zip(errors.of_self).or(Some(COMM_WORLD).zip(errors.of_world))
+        });
         chosen.unwrap_or((comm, ERRORS_ARE_FATAL))
     }
 }
@@ -151,10 +149,10 @@ pub(crate) fn code(function: &str, comm: Handle, result: Result<()>) -> c_int {
 
 #[cold]
 #[inline(never)]
-#[expect(clippy::boxed_local, reason = "the fast path need not unpack it")]
+#[expect(clippy::boxed_local, reason = "the critical path need not unpack it")]
 fn raise(function: &str, comm: Handle, failure: Box<Failure>) -> c_int {
     let Failure { code, detail, handler_owner } = *failure;
-    let (mut comm, handler) = handler_owner.unwrap_or(HandlerOwner::on(comm)).resolve();
+    let (mut comm, handler) = handler_owner.unwrap_or(HandlerOwner::Comm(comm)).resolve();
     let (own, mut cause) = (errors().function(handler), [0; MAX_ERROR_STRING]);
     // An error only says that it has been cut short.
     let _ = write!(&mut cause[..], "{function}: {detail}");
@@ -207,7 +205,7 @@ export! {
     }
 
     fn Comm_get_errhandler(comm: Handle, errhandler: Ref<Handle>) on comm {
-        errhandler.set(state(|state| state.comms.get(comm).map(|entry| entry.handler))?.unwrap_or(ERRORS_ARE_FATAL))
+        errhandler.set(state(|state| state.comms.get(comm).map(|entry| entry.handler()))?)
     }
 
     fn Comm_call_errhandler(comm: Handle, code: c_int) on comm {

@@ -3,43 +3,59 @@
 /// Exports each function as `MPI_Name` and `PMPI_Name`. Its body returns a `failure::Result`.
 ///
 /// ```text
-/// fn Name | Name_c (arguments) on comm first (attempt) { body }
+/// #[critical_path]
+/// fn Name | Name_c (arguments) on comm { body }
 /// ```
 ///
 /// - In the first name's function `Int` is an `int`, and in the others' an `MPI_Count`.
 /// - `on` names the communicator whose handler takes an error.
-/// - `first` is tried before anything else, and may give the return code.
+/// - `critical_path` compiles the body twice: with `ALONE` true for a program that makes one call at a time, and with it
+///   false. Catching a panic would double what such a function adds to the engine's cost, so there one aborts the process.
 macro_rules! export {
-    ($(fn $name:ident $(| $large:ident)* ($($arguments:tt)*) $(on $comm:ident)? $(first ($first:expr))? $body:block)*) => {$(
-        export!(@each [$name: std::ffi::c_int $(, $large: i64)*] (($($arguments)*) [$($comm)?] [$($first)?] $body));
+    ($($(#[$marker:ident])? fn $name:ident $(| $large:ident)* ($($arguments:tt)*) $(on $comm:ident)? $body:block)*) => {$(
+        export!(@each [$name: std::ffi::c_int $(, $large: i64)*] ([$($marker)?] ($($arguments)*) [$($comm)?] $body));
     )*};
     (@each [$($name:ident: $int:ty),*] $rest:tt) => {
         $(export!(@one $name: $int, $rest);)*
     };
-    (@one $name:ident: $int:ty, (($($argument:ident: $type:ty),* $(,)?) [$($comm:ident)?] [$($first:expr)?] $body:block)) => {
+    (@one $name:ident: $int:ty, ($marker:tt ($($argument:ident: $type:ty),* $(,)?) [$($comm:ident)?] $body:block)) => {
         #[allow(clippy::useless_conversion, reason = "it is of use for the other `Int`")]
         const _: () = {
             #[allow(dead_code, reason = "not every function takes one")]
             type Int = $int;
             const NAME: &str = concat!("MPI_", stringify!($name));
 
-            #[inline(never)]
-            extern "C" fn general($($argument: $type),*) -> std::ffi::c_int {
-                $crate::errhandler::guard(NAME, [$($comm,)? $crate::abi::COMM_NULL][0], || {
-                    $($crate::arguments::Argument::check(&$argument, stringify!($argument))?;)*
-                    $body
-                })
+            #[allow(clippy::too_many_arguments, reason = "they are the standard's")]
+            #[inline(always)]
+            fn body<const ALONE: bool>($($argument: $type),*) -> $crate::failure::Result<()> {
+                $($crate::arguments::Argument::check(&$argument, stringify!($argument))?;)*
+                $body
             }
 
-            $crate::export::symbols! {
-                fn $name($($argument: $type),*) -> std::ffi::c_int {
-                    $(if let Some(code) = $first {
-                        return code;
-                    })?
-                    general($($argument),*)
-                }
-            }
+            export!(@entry $marker $name ($($argument: $type),*) [$($comm,)? $crate::abi::COMM_NULL][0]);
         };
+    };
+    (@entry [] $name:ident ($($argument:ident: $type:ty),*) $comm:expr) => {
+        #[inline(never)]
+        extern "C" fn entry($($argument: $type),*) -> std::ffi::c_int {
+            $crate::errhandler::guard(NAME, $comm, || body::<false>($($argument),*))
+        }
+
+        $crate::export::symbols! {
+            fn $name($($argument: $type),*) -> std::ffi::c_int { entry($($argument),*) }
+        }
+    };
+    (@entry [critical_path] $name:ident ($($argument:ident: $type:ty),*) $comm:expr) => {
+        #[inline(never)]
+        extern "C" fn entry<const ALONE: bool>($($argument: $type),*) -> std::ffi::c_int {
+            $crate::errhandler::code(NAME, $comm, body::<ALONE>($($argument),*))
+        }
+
+        $crate::export::symbols! {
+            fn $name($($argument: $type),*) -> std::ffi::c_int {
+                if $crate::instance::is_alone() { entry::<true>($($argument),*) } else { entry::<false>($($argument),*) }
+            }
+        }
     };
 }
 

@@ -20,8 +20,9 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
-    pub(crate) fn handled_by(mut self: Box<Self>, handler_owner: HandlerOwner) -> Box<Self> {
-        self.handler_owner = Some(handler_owner);
+    #[cold]
+    pub(crate) fn handled_by(mut self: Box<Self>, handler_owner: impl Into<HandlerOwner>) -> Box<Self> {
+        self.handler_owner = Some(handler_owner.into());
         self
     }
 }
@@ -35,12 +36,19 @@ macro_rules! failure {
 macro_rules! ensure {
     ($condition:expr, $($failure:tt)*) => {
         if !$condition {
-            return Err($crate::failure::failure!($($failure)*));
+            return Err($crate::failure::cold(|| $crate::failure::failure!($($failure)*)));
         }
     };
 }
 
 pub(crate) use {ensure, failure};
+
+/// Keeps the making of a failure out of its caller's frame.
+#[cold]
+#[inline(never)]
+pub(crate) fn cold(make: impl FnOnce() -> Box<Failure>) -> Box<Failure> {
+    make()
+}
 
 impl From<Error> for Box<Failure> {
     #[cold]
@@ -48,7 +56,7 @@ impl From<Error> for Box<Failure> {
         let class = match error {
             Error::Truncated { .. } => ERR_TRUNCATE,
             Error::InvalidRank { .. } => ERR_RANK,
-            Error::InvalidTag(_) => ERR_TAG,
+            Error::InvalidTag(tag) => return crate::comm::refuse_tag(tag.0 as c_int),
             Error::TooLong { .. } | Error::Layout(_) => ERR_COUNT,
             Error::Closed => ERR_COMM,
             Error::StaleHandle | Error::StillActive | Error::NotPersistent => ERR_REQUEST,

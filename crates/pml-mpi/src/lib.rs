@@ -2,7 +2,7 @@
 //! embedding. `docs/mpi.md` says what works.
 //!
 //! A C function is declared with `export!`, which gives it its names, checks its
-//! pointers and passes its errors to a handler. Contiguous sends and receives first try the `short` path.
+//! pointers and passes its errors to a handler.
 
 mod abi;
 mod arguments;
@@ -14,7 +14,6 @@ mod environment;
 mod errhandler;
 mod export;
 mod failure;
-mod fast_path;
 mod group;
 mod instance;
 mod point_to_point;

@@ -1,15 +1,14 @@
 //! What the handles name.
 
-use std::cell::UnsafeCell;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
 
+use pml::Fabric;
+use pml::raw::Engine;
 use slab::Slab;
 
 use crate::abi::*;
-
 use crate::failure::{Failure, Result, failure};
+use crate::instance::{self, instance};
 use crate::point_to_point::{Attachment, Matched};
 use crate::{comm, datatype, group, request};
 
@@ -67,16 +66,37 @@ impl<T> Table<T> {
             .ok_or_else(|| failure!(self.class, "a predefined {} cannot be freed", self.kind))
     }
 
-    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.made.iter_mut().map(|(_, object)| object)
-    }
-
     #[cold]
-    fn refuse(&self, handle: Handle) -> Box<Failure> {
-        crate::instance::instance().err().unwrap_or_else(|| match handle == self.null {
+    pub(crate) fn refuse(&self, handle: Handle) -> Box<Failure> {
+        instance().err().unwrap_or_else(|| match handle == self.null {
             true => failure!(self.class, "the {} is the null handle", self.kind),
             false => failure!(self.class, "{:#x} is no {}, or one that has been freed", handle.0, self.kind),
         })
+    }
+}
+
+/// What the critical path needs of each object, found by its number alone.
+pub(crate) struct Column<T>(Vec<T>);
+
+impl<T: Copy + Default> Column<T> {
+    #[inline(always)]
+    pub(crate) fn get(&self, index: usize) -> Option<&T> {
+        self.0.get(index)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set(&mut self, index: usize, value: &T) {
+        match self.0.get_mut(index) {
+            Some(place) => *place = *value,
+            None => self.grow(index, value),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow(&mut self, index: usize, value: &T) {
+        self.0.resize(index, T::default());
+        self.0.push(*value);
     }
 }
 
@@ -84,49 +104,64 @@ pub(crate) struct State {
     pub(crate) comms: Table<comm::Entry>,
     pub(crate) groups: Table<group::Group>,
     pub(crate) types: Table<datatype::Entry>,
-    pub(crate) requests: Table<request::Entry>,
+    /// Only those that are more than one request of the engine's.
+    pub(crate) requests: Table<request::Composite>,
     pub(crate) messages: Table<Matched>,
     pub(crate) attachment: Option<Attachment>,
+    /// By handle.
+    pub(crate) endpoints: Column<Option<comm::Endpoint>>,
+    pub(crate) runs: Column<datatype::Run>,
+    /// By the engine's index of a request: its communicator, and its handle if that has been made an `int`.
+    pub(crate) origins: Column<comm::Origin>,
+    pub(crate) converted: Column<Handle>,
+    pub(crate) freed: comm::Freed,
 }
 
 impl State {
-    pub(crate) const EMPTY: Self = Self {
+    const EMPTY: Self = Self {
         comms: Table::new("communicator", ERR_COMM, COMM_NULL),
         groups: Table::new("group", ERR_GROUP, GROUP_NULL),
         types: Table::new("datatype", ERR_TYPE, DATATYPE_NULL),
         requests: Table::new("request", ERR_REQUEST, REQUEST_NULL),
         messages: Table::new("message", ERR_REQUEST, MESSAGE_NULL),
         attachment: None,
+        endpoints: Column(Vec::new()),
+        runs: Column(Vec::new()),
+        origins: Column(Vec::new()),
+        converted: Column(Vec::new()),
+        freed: comm::Freed::NONE,
     };
 }
 
-/// A static that the program's thread level guards, or a lock of ours.
-pub(crate) struct Global<T>(UnsafeCell<T>);
+/// Whoever has the engine has this too, so threads take one lock for both.
+static STATE: instance::Global<State> = instance::Global::new(State::EMPTY);
 
-// SAFETY: whoever reaches inside says why no other thread does.
-unsafe impl<T> Sync for Global<T> {}
+/// Lends out the state and the engine. `action` must not call the program or come back here, and may wait only if `ALONE`.
+#[inline(always)]
+pub(crate) fn enter<const ALONE: bool, R>(
+    action: impl FnOnce(&mut State, &mut Engine<Fabric>) -> Result<R>,
+) -> Result<R> {
+    // SAFETY: we have the engine.
+    instance::engine::<ALONE, _>(
+        #[inline(always)]
+        |engine| action(unsafe { &mut *STATE.get() }, engine),
+    )
+}
 
-impl<T> Global<T> {
-    pub(crate) const fn new(value: T) -> Self {
-        Self(UnsafeCell::new(value))
-    }
-
-    #[inline(always)]
-    pub(crate) fn get(&self) -> *mut T {
-        self.0.get()
+/// The same for the state alone, which is empty before init and after finalize.
+#[inline]
+pub(crate) fn state<R>(action: impl FnOnce(&mut State) -> R) -> R {
+    match instance() {
+        // SAFETY: we have the engine.
+        Ok(instance) => instance.engine(|_| action(unsafe { &mut *STATE.get() })),
+        Err(_) => action(&mut { State::EMPTY }),
     }
 }
 
-static STATE: Global<State> = Global::new(State::EMPTY);
-static LOCK: Mutex<()> = Mutex::new(());
-/// Whether calls may come at once: before init, after finalize, and with `MPI_THREAD_MULTIPLE`.
-pub(crate) static CONCURRENT: AtomicBool = AtomicBool::new(true);
-
-/// Lends out the state. `action` must not wait, call the program, or come back here.
-#[inline]
-pub(crate) fn state<R>(action: impl FnOnce(&mut State) -> R) -> R {
-    let _lock =
-        CONCURRENT.load(Ordering::Relaxed).then(|| LOCK.lock().unwrap_or_else(PoisonError::into_inner));
-    // SAFETY: we hold the lock, or the program makes one call at a time.
-    action(unsafe { &mut *STATE.get() })
+/// # Safety
+///
+/// The instance must be gone.
+pub(crate) unsafe fn clear() {
+    // SAFETY: nothing else reaches it without an instance.
+    drop(unsafe { STATE.get().replace(State::EMPTY) });
 }

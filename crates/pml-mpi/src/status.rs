@@ -16,14 +16,14 @@ impl Status {
 }
 
 impl Statuses {
-    /// `first` is the queue's rank of the group's first. As the standard says, the error stays as it is.
+    /// `first` gives the queue's rank of the group's first. As the standard says, the error stays as it is.
     #[inline(always)]
-    pub(crate) fn fill(self, found: pml::Status, first: u32) {
+    pub(crate) fn fill(self, found: pml::Status, first: impl FnOnce() -> u32) {
         self.update(
             #[inline(always)]
             |status| {
                 (status.source, status.tag, status.cancelled) = match found.source().zip(found.tag()) {
-                    Some((source, tag)) => ((source.0 - first) as c_int, tag.0 as c_int, 0),
+                    Some((source, tag)) => ((source.0 - first()) as c_int, tag.0 as c_int, 0),
                     None => (
                         if found.is_null() { PROC_NULL } else { ANY_SOURCE },
                         ANY_TAG,
@@ -41,7 +41,7 @@ impl Statuses {
         result
             .map(
                 #[inline(always)]
-                |found| self.fill(found, first),
+                |found| self.fill(found, || first),
             )
             .map_err(|error| self.write_error(error, first))
     }
@@ -49,7 +49,7 @@ impl Statuses {
     #[cold]
     fn write_error(self, error: Error, first: u32) -> Box<Failure> {
         if let Error::Truncated { status, .. } = error {
-            self.fill(status, first);
+            self.fill(status, || first);
         }
         error.into()
     }

@@ -13,11 +13,7 @@ fn refuse(function: &str, comm: Handle) -> c_int {
         let failure =
             failure!(ERR_UNSUPPORTED_OPERATION, "fabric-pml is not a whole MPI, and lacks this function");
         // The standard has no handler run for these: tools try them before init.
-        Err(if function.starts_with("MPI_T_") {
-            failure.handled_by(HandlerOwner::RETURN_ONLY)
-        } else {
-            failure
-        })
+        Err(if function.starts_with("MPI_T_") { failure.handled_by(HandlerOwner::Nobody) } else { failure })
     })
 }
 

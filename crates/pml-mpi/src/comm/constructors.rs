@@ -5,13 +5,14 @@ use std::ffi::c_int;
 use bytemuck::{cast_slice, cast_slice_mut};
 use pml::{Peer, Tag};
 
-use super::{Communicator, Entry, Inner, comm, max_tag};
+use super::endpoint::refuse_rank;
+use super::{Communicator, Entry, Inner, check_tag, comm, max_tag};
 use crate::abi::*;
 use crate::arguments::Ref;
 use crate::collective::Team;
 use crate::export::export;
 use crate::failure::{Result, ensure, failure};
-use crate::fast_path;
+
 use crate::group::{self, group, our_rank};
 use crate::instance::{Either, either, instance};
 use crate::state::state;
@@ -19,12 +20,12 @@ use crate::state::state;
 /// Gives a new communicator its handle, and its parent's error handler.
 fn publish(made: Option<Communicator>, parent: Handle, new: Ref<Handle>) -> Result<()> {
     let Some(made) = made else { return new.set(COMM_NULL) };
-    let queue = made.fast_queue();
+
     let handle = state(|state| {
         let handler = state.comms.get(parent).ok().and_then(|parent| parent.handler);
-        state.comms.insert(Entry::new(made, handler, ""))
-    });
-    fast_path::set_queue(handle, queue);
+        let handle = state.comms.insert(Entry::new(made, handler, ""));
+        state.open_endpoint(handle).map(|()| handle)
+    })?;
     new.set(handle)
 }
 
@@ -76,7 +77,7 @@ fn ranks_within(parent: &Communicator, members: &[Peer]) -> Result<Vec<u32>> {
 /// A team on a communicator's collective queue, for one of the two calls that have a tag of their own.
 fn tagged_team(on: Handle, (tag, call): (c_int, u32), ranks: Vec<u32>, me: usize) -> Result<Team> {
     let on = comm(on)?;
-    let (Tag(tag), first) = (on.endpoint(COMM_NULL).tag(tag)?, on.team.tag.0 + 1);
+    let (tag, first) = (check_tag(tag)?, on.team.tag.0 + 1);
     Ok(Team { queue: on.team.queue, tag: Tag(first + (2 * tag + call) % (max_tag() - first)), ranks, me })
 }
 
@@ -109,7 +110,11 @@ fn intercomm(
     bridge: impl FnOnce() -> Result<(Team, u32)>,
 ) -> Result<Communicator> {
     ensure!(!local.is_inter(), ERR_COMM, "the local communicator is an intercommunicator");
-    let leader = local.endpoint(COMM_NULL).rank(leader)? as usize;
+    let size = local.remote.len();
+    let leader = usize::try_from(leader)
+        .ok()
+        .filter(|&leader| leader < size)
+        .ok_or_else(|| refuse_rank(leader, size as u32))?;
     // With the leader first.
     let (mut team, world) = (local.team.clone(), comm(COMM_WORLD)?);
     team.ranks.rotate_left(leader);
@@ -186,16 +191,8 @@ export! {
 
     fn Comm_free(handle: Ref<Handle>) {
         let freed = handle.get();
-        // Dropping the entry, outside the state, closes the communicator.
-        let _entry = state(|state| {
-            let entry = state.comms.remove(freed).map_err(|failure| failure.handled_by(crate::errhandler::HandlerOwner::on(freed)))?;
-            let handler = entry.handler.unwrap_or(ERRORS_ARE_FATAL);
-            state.requests.iter_mut().for_each(|request| request.operation.handler_owner.on_comm_freed(freed, handler));
-            state.messages.iter_mut().for_each(|message| message.handler_owner.on_comm_freed(freed, handler));
-            fast_path::on_comm_freed(freed, handler);
-            Result::<Entry>::Ok(entry)
-        })?;
-        fast_path::set_queue(freed, None);
+        let removed = state(|state| state.remove_comm(freed));
+        removed.map_err(|failure| failure.handled_by(crate::errhandler::HandlerOwner::Comm(freed)))?;
         handle.set(COMM_NULL)
     }
 }

@@ -4,20 +4,19 @@
 //! A group never sends to itself on it, so a wildcard hears only the other.
 
 mod constructors;
+mod endpoint;
 mod queries;
 
-use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
-use pml::raw::Queue;
-use pml::{Comm, Dest, Fabric, Peer, Shared, Source, Tag, TagFilter};
+use pml::{Comm, Fabric, Peer, Shared};
 
+pub(crate) use self::endpoint::{Endpoint, Freed, Origin, check_tag, refuse_tag};
+use self::endpoint::{max_tag, set_max_tag};
 use crate::abi::*;
 use crate::collective::Team;
-use crate::failure::{Result, ensure};
-use crate::fast_path;
+use crate::failure::Result;
 use crate::instance::{Either, either, instance};
 use crate::state::state;
 
@@ -39,49 +38,38 @@ pub(crate) struct Entry {
     name: String,
 }
 
-/// What sending and receiving need of a communicator.
-#[derive(Clone, Copy)]
-pub(crate) struct Endpoint {
-    pub(crate) comm: Handle,
-    pub(crate) queue: Queue,
-    /// The inner rank of the remote group's first, and its size.
-    pub(crate) first: u32,
-    size: u32,
-}
-
 pub(crate) fn comm(handle: Handle) -> Result<Arc<Communicator>> {
     state(|state| state.comms.get(handle).map(|entry| entry.comm.clone()))
 }
 
 pub(crate) fn endpoint(handle: Handle) -> Result<Endpoint> {
-    state(|state| state.comms.get(handle).map(|entry| entry.comm.endpoint(handle)))
+    state(|state| state.endpoint(handle).copied())
 }
 
 pub(crate) fn predefine() -> Result<()> {
-    MAX_TAG.store(either!(instance()?, pml => pml.limits().max_tag.0), Ordering::Relaxed);
+    set_max_tag(either!(instance()?, pml => pml.limits().max_tag));
     let world: Inner = either!(map instance()?, pml => pml.world());
     let us = either!(&world, world => world.peers()[world.rank().0 as usize]);
     let alone: Inner = either!(map instance()?, pml => pml.assemble(&[us], |_| Ok(()))?);
     for (handle, name, inner) in [(COMM_WORLD, "MPI_COMM_WORLD", world), (COMM_SELF, "MPI_COMM_SELF", alone)]
     {
         let entry = Entry::new(Communicator::new(inner, None), None, name);
-        fast_path::set_queue(handle, entry.comm.fast_queue());
-        state(|state| state.comms.predefine(handle, entry));
+        state(|state| {
+            state.comms.predefine(handle, entry);
+            state.open_endpoint(handle)
+        })?;
     }
     Ok(())
-}
-
-/// The instance's. There is no communicator before it has been set.
-static MAX_TAG: AtomicU32 = AtomicU32::new(0);
-
-fn max_tag() -> u32 {
-    MAX_TAG.load(Ordering::Relaxed)
 }
 
 impl Entry {
     #[expect(clippy::arc_with_non_send_sync, reason = "it is both, on an instance that threads share")]
     fn new(comm: Communicator, handler: Option<Handle>, name: &str) -> Self {
         Self { comm: Arc::new(comm), handler, name: name.into() }
+    }
+
+    pub(crate) fn handler(&self) -> Handle {
+        self.handler.unwrap_or(ERRORS_ARE_FATAL)
     }
 }
 
@@ -114,39 +102,5 @@ impl Communicator {
 
     fn members(&self, ranks: &Range<u32>) -> &[Peer] {
         &self.peers()[ranks.start as usize..ranks.end as usize]
-    }
-
-    pub(crate) fn endpoint(&self, comm: Handle) -> Endpoint {
-        let queue = either!(&self.inner, inner => inner.queue());
-        Endpoint { comm, queue, first: self.remote.start, size: self.remote.len() as u32 }
-    }
-
-    fn fast_queue(&self) -> Option<Queue> {
-        (!self.is_inter()).then(|| either!(&self.inner, inner => inner.queue()))
-    }
-}
-
-impl Endpoint {
-    fn rank(&self, rank: c_int) -> Result<u32> {
-        ensure!((rank as u32) < self.size, ERR_RANK, "there is no rank {rank} among {}", self.size);
-        Ok(self.first + rank as u32)
-    }
-
-    pub(crate) fn dest(&self, rank: c_int) -> Result<Dest> {
-        if rank == PROC_NULL { Ok(Dest::Null) } else { self.rank(rank).map(Dest::from) }
-    }
-
-    pub(crate) fn tag(&self, tag: c_int) -> Result<Tag> {
-        ensure!(tag as u32 <= max_tag(), ERR_TAG, "tag {tag} is not from 0 to {}", max_tag());
-        Ok(Tag(tag as u32))
-    }
-
-    pub(crate) fn pattern(&self, source: c_int, tag: c_int) -> Result<(Source, TagFilter)> {
-        let source = match source {
-            ANY_SOURCE => Source::Any,
-            PROC_NULL => Source::Null,
-            rank => self.rank(rank)?.into(),
-        };
-        Ok((source, if tag == ANY_TAG { TagFilter::Any } else { self.tag(tag)?.into() }))
     }
 }

@@ -3,12 +3,12 @@
 use std::ffi::c_int;
 use std::iter::repeat;
 
-use super::{Datatype, Entry, Envelope, datatype, product};
+use super::{Datatype, Entry, Envelope, Run, datatype, product};
 use crate::abi::*;
 use crate::arguments::{self, Array, Ref};
 use crate::export::export;
 use crate::failure::{Result, ensure};
-use crate::fast_path;
+
 use crate::state::state;
 
 impl Envelope {
@@ -30,7 +30,7 @@ fn commit(handle: Handle) -> Result<()> {
     state(|state| {
         let entry = state.types.get_mut(handle)?;
         entry.committed = true;
-        fast_path::set_size(handle, entry.datatype.dense_size());
+        state.runs.set(handle.0, &Run::of(&entry.datatype));
         Ok(())
     })
 }
@@ -154,8 +154,7 @@ export! {
     }
 
     fn Type_free(datatype: Ref<Handle>) {
-        state(|state| state.types.remove(datatype.get()))?;
-        fast_path::set_size(datatype.get(), None);
+        state(|state| state.types.remove(datatype.get()).inspect(|_| state.runs.set(datatype.get().0, &Run::default())))?;
         datatype.set(DATATYPE_NULL)
     }
 }

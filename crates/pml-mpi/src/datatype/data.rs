@@ -10,7 +10,7 @@ use super::{Form, Map};
 use crate::abi::*;
 use crate::arguments::{self, Memory};
 use crate::failure::{Result, ensure};
-use crate::state::state;
+use crate::state::{State, state};
 
 /// Memory that the program has lent, and the order of its bytes.
 pub(crate) struct Data {
@@ -19,17 +19,19 @@ pub(crate) struct Data {
 }
 
 impl Data {
-    pub(crate) fn new((base, count, datatype): Triple) -> Result<Self> {
+    pub(crate) fn new(triple: Triple) -> Result<Self> {
+        state(|state| Self::of(state, triple))
+    }
+
+    pub(super) fn of(state: &State, (base, count, datatype): Triple) -> Result<Self> {
         let count = arguments::count(count)?;
         // Programs count on no elements needing no datatype.
         if count == 0 && datatype == DATATYPE_NULL {
             return Ok(Self { base, map: Map::default() });
         }
-        let map = state(|state| {
-            let entry = state.types.get(datatype)?;
-            ensure!(entry.committed, ERR_TYPE, "the datatype has not been committed");
-            Ok(entry.datatype.contiguous(count)?.map)
-        })?;
+        let entry = state.types.get(datatype)?;
+        ensure!(entry.committed, ERR_TYPE, "the datatype has not been committed");
+        let map = entry.datatype.contiguous(count)?.map;
         let is_memory = !base.is_in_place() && base.at(map.start) as usize >= Memory::LOWEST;
         ensure!(
             map.size == 0 || is_memory,
@@ -89,11 +91,11 @@ impl Data {
         fill(&mut bytes).and_then(|()| self.write(&bytes))
     }
 
-    pub(crate) fn for_send(self) -> Result<Described> {
+    pub(super) fn for_send(self) -> Result<Described> {
         self.describe(|data| Layout::packing(data))
     }
 
-    pub(crate) fn for_recv(self) -> Result<Described> {
+    pub(super) fn for_recv(self) -> Result<Described> {
         self.describe(|data| Layout::unpacking(data))
     }
 
@@ -169,15 +171,15 @@ unsafe impl Send for Described {}
 unsafe impl Sync for Described {}
 
 impl Described {
-    pub(crate) fn buffer(&self) -> Buffer {
+    pub(super) fn buffer(&self) -> Buffer {
         self.layout.buffer()
     }
 
     /// A send's bytes as they are now.
-    pub(crate) fn copied(self) -> Self {
-        let mut copy = vec![0; self.buffer().len()];
+    pub(super) fn copy_of(buffer: Buffer) -> Self {
+        let mut copy = vec![0; buffer.len()];
         // SAFETY: the program has lent them.
-        unsafe { self.buffer().pack(0, &mut copy) };
+        unsafe { buffer.pack(0, &mut copy) };
         Self { layout: Layout::contiguous(copy.as_mut_ptr(), copy.len()), _data: None, _copy: copy }
     }
 }

@@ -4,12 +4,14 @@ mod constructors;
 mod data;
 mod map;
 mod pack;
+mod payload;
 mod predefined;
 mod queries;
 mod signature;
 
 pub(crate) use self::data::{Data, Described, Triple};
 use self::map::{Form, Map};
+pub(crate) use self::payload::{Payload, Run};
 pub(crate) use self::predefined::{Basic, Number, predefine};
 use self::signature::Signature;
 use crate::abi::*;
@@ -102,12 +104,6 @@ impl Datatype {
 
     fn extent(&self) -> Wide {
         self.bounds.map_or(0, |bounds| bounds.upper - bounds.lower)
-    }
-
-    /// Its size, if any number of it is one run from the buffer's address.
-    fn dense_size(&self) -> Option<usize> {
-        let is_run = matches!(self.map.form, Form::Run) && self.map.start == 0;
-        (is_run && self.extent() == self.size() as Wide).then_some(self.size())
     }
 
     fn repeat(&self, count: usize, stride: Wide) -> Result<Self> {

@@ -2,9 +2,9 @@
 
 #![forbid(unsafe_code)]
 
-use super::{Datatype, Entry, Envelope, Map, Signature, Span};
+use super::{Datatype, Entry, Envelope, Map, Run, Signature, Span};
 use crate::abi::*;
-use crate::fast_path;
+
 use crate::state::state;
 
 /// A kind of number, and its size in bytes.
@@ -111,7 +111,7 @@ pub(crate) fn predefine() {
             }
         };
         datatype.basic = Some(basic);
-        fast_path::set_size(Handle(handle), datatype.dense_size());
+        state(|state| state.runs.set(handle, &Run::of(&datatype)));
         let entry = Entry {
             datatype,
             committed: true,

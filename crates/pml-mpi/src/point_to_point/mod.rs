@@ -5,26 +5,24 @@ mod probe;
 
 use std::ffi::c_int;
 
-use pml::{Dest, Mode, Source, Tag, TagFilter};
+use pml::raw::Engine;
+use pml::{Dest, Fabric, Mode, Source, Tag, TagFilter};
 
 pub(crate) use self::buffered::Attachment;
 pub(crate) use self::probe::Matched;
 use crate::abi::*;
 use crate::arguments::{Memory, Ref, Statuses};
-use crate::comm::{self, Endpoint};
-use crate::datatype::Triple;
-use crate::datatype::{Data, Described};
-use crate::errhandler::HandlerOwner;
+use crate::comm::{Endpoint, check_tag};
+use crate::datatype::{Payload, Triple};
 use crate::export::export;
 use crate::failure::Result;
-use crate::fast_path;
-use crate::instance::instance;
-use crate::request::Entry;
+use crate::request::{Composite, Lifetime, Started};
+use crate::state::{State, enter};
 
-/// A send whose arguments have been checked.
+/// A send whose arguments have been checked, but for the tag, which the engine checks.
 struct Outgoing {
     endpoint: Endpoint,
-    data: Described,
+    payload: Payload,
     dest: Dest,
     tag: Tag,
 }
@@ -32,115 +30,183 @@ struct Outgoing {
 /// The same of a receive.
 struct Incoming {
     endpoint: Endpoint,
-    data: Described,
+    payload: Payload,
     source: Source,
     tag: TagFilter,
 }
 
-fn outgoing(data: Triple, dest: c_int, tag: c_int, comm: Handle) -> Result<Outgoing> {
-    let endpoint = comm::endpoint(comm)?;
-    Ok(Outgoing {
-        data: Data::new(data)?.for_send()?,
-        dest: endpoint.dest(dest)?,
-        tag: endpoint.tag(tag)?,
-        endpoint,
-    })
-}
-
-fn incoming(data: Triple, source: c_int, tag: c_int, comm: Handle) -> Result<Incoming> {
-    let endpoint = comm::endpoint(comm)?;
-    let (data, (source, tag)) = (Data::new(data)?.for_recv()?, endpoint.pattern(source, tag)?);
-    Ok(Incoming { endpoint, data, source, tag })
-}
-
-fn entry(request: pml::raw::Request, data: Described, endpoint: Endpoint) -> Entry {
-    Entry::new(request, Some(data), HandlerOwner::on(endpoint.comm), endpoint.first)
-}
+/// A send's or a receive's arguments: its data, its peer's rank, its tag and its communicator.
+type Arguments = (Triple, c_int, c_int, Handle);
 
 impl Outgoing {
-    fn start(self, mode: Mode) -> Result<Entry> {
-        let Self { endpoint, data, dest, tag } = self;
-        // SAFETY: the program lends the buffer as MPI says, and the entry keeps its description.
-        let request = instance()?
-            .engine(|engine| unsafe { engine.isend(endpoint.queue, data.buffer(), dest, tag, mode) })?;
-        Ok(entry(request, data, endpoint))
+    #[inline(always)]
+    fn new(state: &State, (data, dest, tag, comm): Arguments) -> Result<Self> {
+        let endpoint = *state.endpoint(comm)?;
+        let dest = endpoint.dest(dest)?;
+        Ok(Self { endpoint, payload: Payload::outgoing(state, data)?, dest, tag: Tag(tag as u32) })
     }
 
-    fn init(self, mode: Mode) -> Result<Entry> {
-        let Self { endpoint, data, dest, tag } = self;
-        // SAFETY: as above.
-        let request = instance()?
-            .engine(|engine| unsafe { engine.send_init(endpoint.queue, data.buffer(), dest, tag, mode) })?;
-        Ok(entry(request, data, endpoint).persistent())
-    }
-
-    /// Starts both, or neither.
-    fn start_with(self, incoming: Incoming) -> Result<Entry> {
-        let receive = incoming.start()?;
-        match self.start(Mode::Standard) {
-            Ok(send) => Ok(receive.with(send)),
-            Err(failure) => {
-                receive.cancel_and_wait();
-                Err(failure)
+    #[inline(always)]
+    fn start(self, engine: &mut Engine<Fabric>, mode: Mode, lifetime: Lifetime) -> Result<Started> {
+        let Self { endpoint: Endpoint { queue, origin }, payload: Payload { buffer, kept }, dest, tag } =
+            self;
+        // SAFETY: the program lends the buffer as MPI says, and the request keeps its description.
+        let request = unsafe {
+            match lifetime {
+                Lifetime::Once => engine.isend(queue, buffer, dest, tag, mode)?,
+                Lifetime::Persistent => engine.send_init(queue, buffer, dest, tag, mode)?,
             }
-        }
-    }
-
-    /// Sends a copy, so that the buffer can be received into.
-    fn copied(self) -> Self {
-        Self { data: self.data.copied(), ..self }
+        };
+        Ok(Started { request, origin, kept })
     }
 }
 
 impl Incoming {
-    fn start(self) -> Result<Entry> {
-        let Self { endpoint, data, source, tag } = self;
-        // SAFETY: as for a send.
-        let request = instance()?
-            .engine(|engine| unsafe { engine.irecv(endpoint.queue, data.buffer(), source, tag) })?;
-        Ok(entry(request, data, endpoint))
+    #[inline(always)]
+    fn new(state: &State, (data, source, tag, comm): Arguments) -> Result<Self> {
+        let (endpoint, payload) = (*state.endpoint(comm)?, Payload::incoming(state, data)?);
+        let (source, tag) = endpoint.pattern(source, tag)?;
+        Ok(Self { endpoint, payload, source, tag })
     }
 
-    fn init(self) -> Result<Entry> {
-        let Self { endpoint, data, source, tag } = self;
+    #[inline(always)]
+    fn start(self, engine: &mut Engine<Fabric>, lifetime: Lifetime) -> Result<Started> {
+        let Self { endpoint: Endpoint { queue, origin }, payload: Payload { buffer, kept }, source, tag } =
+            self;
         // SAFETY: as for a send.
-        let request = instance()?
-            .engine(|engine| unsafe { engine.recv_init(endpoint.queue, data.buffer(), source, tag) })?;
-        Ok(entry(request, data, endpoint).persistent())
+        let request = unsafe {
+            match lifetime {
+                Lifetime::Once => engine.irecv(queue, buffer, source, tag)?,
+                Lifetime::Persistent => engine.recv_init(queue, buffer, source, tag)?,
+            }
+        };
+        Ok(Started { request, origin, kept })
     }
 }
 
-/// Only the standard mode has a fast path.
 #[inline(always)]
-fn fast_send(
-    function: &'static str,
+fn send<const ALONE: bool>(arguments: Arguments, mode: Mode) -> Result<()> {
+    let pending = enter::<ALONE, _>(
+        #[inline(always)]
+        |state, engine| {
+            let send = Outgoing::new(state, arguments)?;
+            if ALONE {
+                // SAFETY: the program lends the buffer until this returns.
+                unsafe { engine.send(send.endpoint.queue, send.payload.buffer, send.dest, send.tag, mode)? };
+                return Ok(None);
+            }
+            let started = send.start(engine, mode, Lifetime::Once)?;
+            Ok(engine.complete_quickly(started.request).is_none().then_some(started))
+        },
+    )?;
+    pending.map_or(Ok(()), |started| started.wait::<false>(Statuses::IGNORED))
+}
+
+#[inline(always)]
+fn isend<const ALONE: bool>(
+    arguments: Arguments,
     mode: Mode,
-    (buf, count, of): Triple,
-    comm: Handle,
-) -> Option<fast_path::Call> {
-    if mode == Mode::Standard { fast_path::call(function, buf, count, of, comm) } else { None }
+    lifetime: Lifetime,
+    request: Ref<Handle>,
+) -> Result<()> {
+    enter::<ALONE, _>(
+        #[inline(always)]
+        |state, engine| {
+            request
+                .set(Outgoing::new(state, arguments)?.start(engine, mode, lifetime)?.publish(state, lifetime))
+        },
+    )
+}
+
+#[inline(always)]
+fn recv<const ALONE: bool>(arguments: Arguments, status: Statuses) -> Result<()> {
+    enter::<ALONE, _>(
+        #[inline(always)]
+        |state, engine| Incoming::new(state, arguments)?.start(engine, Lifetime::Once),
+    )?
+    .wait::<ALONE>(status)
+}
+
+#[inline(always)]
+fn irecv<const ALONE: bool>(arguments: Arguments, lifetime: Lifetime, request: Ref<Handle>) -> Result<()> {
+    enter::<ALONE, _>(
+        #[inline(always)]
+        |state, engine| {
+            request.set(Incoming::new(state, arguments)?.start(engine, lifetime)?.publish(state, lifetime))
+        },
+    )
+}
+
+/// Starts a sendrecv's receive and its send, or neither. If it `replaces`, the send is of a copy.
+#[inline(always)]
+fn start_both<const ALONE: bool>(
+    outgoing: Arguments,
+    incoming: Arguments,
+    replaces: bool,
+) -> Result<[Started; 2]> {
+    let (receive, send) = enter::<ALONE, _>(
+        #[inline(always)]
+        |state, engine| {
+            let mut send = Outgoing::new(state, outgoing)?;
+            check_tag(send.tag.0 as c_int)?;
+            if replaces {
+                send.payload = send.payload.copied();
+            }
+            let receive = Incoming::new(state, incoming)?.start(engine, Lifetime::Once)?;
+            Ok((receive, send.start(engine, Mode::Standard, Lifetime::Once)))
+        },
+    )?;
+    match send {
+        Ok(send) => Ok([receive, send]),
+        Err(failure) => {
+            receive.cancel_and_wait();
+            Err(failure)
+        }
+    }
+}
+
+#[inline(never)]
+fn sendrecv<const ALONE: bool>(
+    outgoing: Arguments,
+    incoming: Arguments,
+    replaces: bool,
+    status: Statuses,
+) -> Result<()> {
+    let [receive, send] = start_both::<ALONE>(outgoing, incoming, replaces)?;
+    receive.wait::<ALONE>(status).and(send.wait::<ALONE>(Statuses::IGNORED))
+}
+
+#[inline(never)]
+fn isendrecv<const ALONE: bool>(
+    outgoing: Arguments,
+    incoming: Arguments,
+    replaces: bool,
+    request: Ref<Handle>,
+) -> Result<()> {
+    let both = Composite::pair(start_both::<false>(outgoing, incoming, replaces)?);
+    enter::<ALONE, _>(|state, _| request.set(state.requests.insert(both)))
 }
 
 /// A mode's three forms.
 macro_rules! sends {
     ($($mode:ident: $($send:ident)|+, $($isend:ident)|+, $($init:ident)|+;)*) => {
         export! {$(
-            fn $($send)|+(buf: Memory, count: Int, of: Handle, dest: c_int, tag: c_int, comm: Handle) on comm
-            first (fast_send(NAME, Mode::$mode, (buf, count.into(), of), comm).and_then(|call| call.send(dest, tag))) {
-                outgoing((buf, count.into(), of), dest, tag, comm)?.start(Mode::$mode)?.wait(Statuses::IGNORED)
+            #[critical_path]
+            fn $($send)|+(buf: Memory, count: Int, of: Handle, dest: c_int, tag: c_int, comm: Handle) on comm {
+                send::<ALONE>(((buf, count.into(), of), dest, tag, comm), Mode::$mode)
             }
 
+            #[critical_path]
             fn $($isend)|+(
                 buf: Memory, count: Int, of: Handle, dest: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
-            ) on comm
-            first (fast_send(NAME, Mode::$mode, (buf, count.into(), of), comm).and_then(|call| call.isend(dest, tag, request))) {
-                outgoing((buf, count.into(), of), dest, tag, comm)?.start(Mode::$mode)?.publish(request)
+            ) on comm {
+                isend::<ALONE>(((buf, count.into(), of), dest, tag, comm), Mode::$mode, Lifetime::Once, request)
             }
 
             fn $($init)|+(
                 buf: Memory, count: Int, of: Handle, dest: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
             ) on comm {
-                outgoing((buf, count.into(), of), dest, tag, comm)?.init(Mode::$mode)?.publish(request)
+                isend::<ALONE>(((buf, count.into(), of), dest, tag, comm), Mode::$mode, Lifetime::Persistent, request)
             }
         )*}
     };
@@ -155,49 +221,51 @@ sends! {
 
 /// A sendrecv's blocking and non-blocking forms, which differ in their last argument.
 macro_rules! sendrecvs {
-    ($($($plain:ident)|+, $($replace:ident)|+: $last:ty => $finish:ident;)*) => {
+    ($($($plain:ident)|+, $($replace:ident)|+: $last:ty => $call:ident;)*) => {
         export! {$(
+            #[critical_path]
             fn $($plain)|+(
                 sendbuf: Memory, sendcount: Int, sendtype: Handle, dest: c_int, sendtag: c_int,
                 recvbuf: Memory, recvcount: Int, recvtype: Handle, source: c_int, recvtag: c_int,
                 comm: Handle, result: $last,
             ) on comm {
-                let send = outgoing((sendbuf, sendcount.into(), sendtype), dest, sendtag, comm)?;
-                send.start_with(incoming((recvbuf, recvcount.into(), recvtype), source, recvtag, comm)?)?.$finish(result)
+                let (from, into) = ((sendbuf, sendcount.into(), sendtype), (recvbuf, recvcount.into(), recvtype));
+                $call::<ALONE>((from, dest, sendtag, comm), (into, source, recvtag, comm), false, result)
             }
 
+            #[critical_path]
             fn $($replace)|+(
                 buf: Memory, count: Int, of: Handle, dest: c_int, sendtag: c_int, source: c_int, recvtag: c_int,
                 comm: Handle, result: $last,
             ) on comm {
-                let send = outgoing((buf, count.into(), of), dest, sendtag, comm)?.copied();
-                send.start_with(incoming((buf, count.into(), of), source, recvtag, comm)?)?.$finish(result)
+                let data = (buf, count.into(), of);
+                $call::<ALONE>((data, dest, sendtag, comm), (data, source, recvtag, comm), true, result)
             }
         )*}
     };
 }
 
 sendrecvs! {
-    Sendrecv | Sendrecv_c, Sendrecv_replace | Sendrecv_replace_c: Statuses => wait;
-    Isendrecv | Isendrecv_c, Isendrecv_replace | Isendrecv_replace_c: Ref<Handle> => publish;
+    Sendrecv | Sendrecv_c, Sendrecv_replace | Sendrecv_replace_c: Statuses => sendrecv;
+    Isendrecv | Isendrecv_c, Isendrecv_replace | Isendrecv_replace_c: Ref<Handle> => isendrecv;
 }
 
 export! {
-    fn Recv | Recv_c(buf: Memory, count: Int, of: Handle, source: c_int, tag: c_int, comm: Handle, status: Statuses) on comm
-    first (fast_path::call(NAME, buf, count.into(), of, comm).and_then(|call| call.recv(source, tag, status))) {
-        incoming((buf, count.into(), of), source, tag, comm)?.start()?.wait(status)
+    #[critical_path]
+    fn Recv | Recv_c(buf: Memory, count: Int, of: Handle, source: c_int, tag: c_int, comm: Handle, status: Statuses) on comm {
+        recv::<ALONE>(((buf, count.into(), of), source, tag, comm), status)
     }
 
+    #[critical_path]
     fn Irecv | Irecv_c(
         buf: Memory, count: Int, of: Handle, source: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
-    ) on comm
-    first (fast_path::call(NAME, buf, count.into(), of, comm).and_then(|call| call.irecv(source, tag, request))) {
-        incoming((buf, count.into(), of), source, tag, comm)?.start()?.publish(request)
+    ) on comm {
+        irecv::<ALONE>(((buf, count.into(), of), source, tag, comm), Lifetime::Once, request)
     }
 
     fn Recv_init | Recv_init_c(
         buf: Memory, count: Int, of: Handle, source: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
     ) on comm {
-        incoming((buf, count.into(), of), source, tag, comm)?.init()?.publish(request)
+        irecv::<ALONE>(((buf, count.into(), of), source, tag, comm), Lifetime::Persistent, request)
     }
 }

@@ -6,103 +6,113 @@ use pml::raw;
 
 use crate::abi::*;
 use crate::arguments::{Memory, Ref, Statuses};
-use crate::comm::comm;
-use crate::datatype::Data;
-use crate::datatype::Triple;
-use crate::errhandler::HandlerOwner;
+use crate::comm::{Origin, comm, endpoint};
+use crate::datatype::{Payload, Triple};
 use crate::export::export;
 use crate::failure::Result;
-use crate::instance::{either, instance};
-use crate::request::Entry;
-use crate::state::state;
+use crate::instance::{self, either};
+use crate::request::{Lifetime, Started};
+use crate::state::enter;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Matched {
     message: raw::Message,
-    pub(crate) handler_owner: HandlerOwner,
-    first_source: u32,
+    origin: Origin,
 }
 
+/// A probe's source, tag and communicator.
+type Arguments = (c_int, c_int, Handle);
+
 /// With a `flag`, it does not wait.
-fn probe(
-    source: c_int,
-    tag: c_int,
-    handle: Handle,
-    flag: Option<Ref<c_int>>,
-    status: Statuses,
-) -> Result<()> {
-    let comm = comm(handle)?;
-    let (source, tag) = comm.endpoint(handle).pattern(source, tag)?;
-    let found = either!(&comm.inner, inner => match flag {
+fn probe((source, tag, handle): Arguments, flag: Option<Ref<c_int>>, status: Statuses) -> Result<()> {
+    let endpoint = endpoint(handle)?;
+    let (source, tag) = endpoint.pattern(source, tag)?;
+    let found = either!(&comm(handle)?.inner, inner => match flag {
         Some(_) => inner.iprobe(source, tag)?,
         None => Some(inner.probe(source, tag)?),
     });
-    found.inspect(|&found| status.fill(found, comm.remote.start));
+    found.inspect(|&found| status.fill(found, || endpoint.origin.first));
     flag.map_or(Ok(()), |flag| flag.set(found.is_some()))
 }
 
-fn take(
-    (source, tag, handle): (c_int, c_int, Handle),
+#[inline(always)]
+fn take<const ALONE: bool>(
+    (source, tag, handle): Arguments,
     flag: Option<Ref<c_int>>,
     message: Ref<Handle>,
     status: Statuses,
 ) -> Result<()> {
-    let comm = comm(handle)?;
-    let (source, tag) = comm.endpoint(handle).pattern(source, tag)?;
-    let found = either!(&comm.inner, inner => match flag {
-        Some(_) => inner.improbe(source, tag)?,
-        None => Some(inner.mprobe(source, tag)?),
-    }.map(|message| (message.status(), message.into_raw())));
+    let endpoint = enter::<ALONE, _>(|state, _| state.endpoint(handle).copied())?;
+    let ((source, tag), queue, origin) = (endpoint.pattern(source, tag)?, endpoint.queue, endpoint.origin);
+    let found = match (ALONE, flag) {
+        (true, Some(_)) => instance::engine::<ALONE, _>(|engine| Ok(engine.improbe(queue, source, tag)?))?,
+        (true, None) => Some(instance::engine::<ALONE, _>(|engine| Ok(engine.mprobe(queue, source, tag)?))?),
+        // These wait outside the engine.
+        (false, _) => either!(&comm(handle)?.inner, inner => match flag {
+            Some(_) => inner.improbe(source, tag)?,
+            None => Some(inner.mprobe(source, tag)?),
+        }.map(|message| (message.status(), message.into_raw())))
+        .map(|(found, taken)| (taken, found)),
+    };
     flag.map_or(Ok(()), |flag| flag.set(found.is_some()))?;
-    let Some((found, taken)) = found else { return message.set(MESSAGE_NULL) };
-    status.fill(found, comm.remote.start);
-    let matched =
-        Matched { message: taken, handler_owner: HandlerOwner::on(handle), first_source: comm.remote.start };
-    message.set(if found.is_null() { MESSAGE_NO_PROC } else { state(|state| state.messages.insert(matched)) })
+    let Some((taken, found)) = found else { return message.set(MESSAGE_NULL) };
+    status.fill(found, || origin.first);
+    if found.is_null() {
+        return message.set(MESSAGE_NO_PROC);
+    }
+    enter::<ALONE, _>(|state, _| message.set(state.messages.insert(Matched { message: taken, origin })))
 }
 
-fn receive(data: Triple, handle: Ref<Handle>) -> Result<Entry> {
-    let Matched { message, handler_owner, first_source } = match handle.get() {
-        MESSAGE_NO_PROC => {
-            Matched { message: raw::Message::NULL, handler_owner: HandlerOwner::default(), first_source: 0 }
-        }
-        handle => state(|state| state.messages.get(handle).copied())?,
-    };
-    let start = || {
-        let data = Data::new(data)?.for_recv()?;
-        // SAFETY: the program lends the buffer as MPI says, and the entry keeps its description.
-        let request = instance()?.engine(|engine| unsafe { engine.imrecv(message, data.buffer()) })?;
-        Result::<Entry>::Ok(Entry::new(request, Some(data), handler_owner, first_source))
-    };
-    let entry = start().map_err(|failure| failure.handled_by(handler_owner))?;
-    if handle.get() != MESSAGE_NO_PROC {
-        state(|state| state.messages.remove(handle.get()))?;
-    }
-    handle.set(MESSAGE_NULL).map(|()| entry)
+#[inline(always)]
+fn receive<const ALONE: bool>(data: Triple, handle: Ref<Handle>) -> Result<Started> {
+    enter::<ALONE, _>(
+        #[inline(always)]
+        |state, engine| {
+            let named = Some(handle.get()).filter(|&handle| handle != MESSAGE_NO_PROC);
+            let Matched { message, origin } = match named {
+                Some(named) => *state.messages.get(named)?,
+                None => Matched { message: raw::Message::NULL, origin: Origin::default() },
+            };
+            let started = Payload::incoming(state, data).and_then(|Payload { buffer, kept }| {
+                // SAFETY: the program lends the buffer as MPI says, and the request keeps its description.
+                Ok(Started { request: unsafe { engine.imrecv(message, buffer)? }, origin, kept })
+            });
+            let started = started.map_err(|failure| failure.handled_by(origin))?;
+            named.map(|named| state.messages.remove(named)).transpose()?;
+            handle.set(MESSAGE_NULL).map(|()| started)
+        },
+    )
 }
 
 export! {
     fn Probe(source: c_int, tag: c_int, comm: Handle, status: Statuses) on comm {
-        probe(source, tag, comm, None, status)
+        probe((source, tag, comm), None, status)
     }
 
     fn Iprobe(source: c_int, tag: c_int, comm: Handle, flag: Ref<c_int>, status: Statuses) on comm {
-        probe(source, tag, comm, Some(flag), status)
+        probe((source, tag, comm), Some(flag), status)
     }
 
+    #[critical_path]
     fn Mprobe(source: c_int, tag: c_int, comm: Handle, message: Ref<Handle>, status: Statuses) on comm {
-        take((source, tag, comm), None, message, status)
+        take::<ALONE>((source, tag, comm), None, message, status)
     }
 
+    #[critical_path]
     fn Improbe(source: c_int, tag: c_int, comm: Handle, flag: Ref<c_int>, message: Ref<Handle>, status: Statuses) on comm {
-        take((source, tag, comm), Some(flag), message, status)
+        take::<ALONE>((source, tag, comm), Some(flag), message, status)
     }
 
+    #[critical_path]
     fn Mrecv | Mrecv_c(buf: Memory, count: Int, of: Handle, message: Ref<Handle>, status: Statuses) {
-        receive((buf, count.into(), of), message)?.wait(status)
+        let started = receive::<ALONE>((buf, count.into(), of), message)?;
+        let origin = started.origin;
+        started.wait::<ALONE>(status).map_err(|failure| failure.handled_by(origin))
     }
 
+    #[critical_path]
     fn Imrecv | Imrecv_c(buf: Memory, count: Int, of: Handle, message: Ref<Handle>, request: Ref<Handle>) {
-        receive((buf, count.into(), of), message)?.publish(request)
+        let started = receive::<ALONE>((buf, count.into(), of), message)?;
+        enter::<ALONE, _>(|state, _| request.set(started.publish(state, Lifetime::Once)))
     }
 }

@@ -2,13 +2,16 @@
 
 use std::ffi::c_int;
 
-use super::{Access, Operation, RequestState, complete_or_peek};
+use pml::Fabric;
+use pml::raw::{Engine, Request};
+
+use super::{Access, RequestState, complete_or_peek, complete_quickly, handle};
 use crate::abi::*;
 use crate::arguments::{Array, Ref, Statuses};
 use crate::export::export;
-use crate::failure::{Result, failure};
-use crate::fast_path;
+use crate::failure::{Failure, Result, failure};
 use crate::instance::instance;
+use crate::state::{State, enter};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Blocking {
@@ -17,31 +20,49 @@ enum Blocking {
     Wait,
 }
 
-fn request_states(requests: &[Handle]) -> impl Iterator<Item = Result<RequestState>> {
-    requests.iter().map(|&request| Operation::named(request)?.request_state())
+/// The part of a request that a wait for it must look at next.
+#[inline(always)]
+fn deciding_part(state: &State, engine: &mut Engine<Fabric>, handle: Handle) -> Result<Request> {
+    match handle::plain(handle) {
+        Some((request, _)) => Ok(request),
+        None if handle == REQUEST_NULL => Ok(Request::NULL),
+        None => state.operation(handle).map(|operation| match operation.state(engine) {
+            RequestState::Pending(part) => part,
+            _ => operation.parts[0],
+        }),
+    }
 }
 
 /// The places of up to `most` requests that have finished, or `None` if none is active.
 fn finished(requests: &[Handle], most: usize, blocking: Blocking) -> Result<Option<Vec<usize>>> {
-    let instance = instance()?;
+    let (instance, mut parts) = (instance()?, vec![Request::NULL; requests.len()]);
     loop {
-        let parts =
-            requests.iter().map(|&request| Operation::deciding_part(request)).collect::<Result<Vec<_>>>()?;
-        let Some(first) = instance.first_finished(&parts, blocking == Blocking::Wait) else {
-            return Ok(instance
-                .engine(|engine| parts.iter().any(|&part| engine.is_active(part)))
-                .then(Vec::new));
-        };
-        let mut finished = Vec::new();
-        for (place, request_state) in (first..).zip(request_states(&requests[first..])) {
-            finished.extend((request_state? == RequestState::Finished).then_some(place));
-            if finished.len() == most {
-                break;
+        enter::<false, _>(|state, engine| {
+            parts.iter_mut().zip(requests).try_for_each(|(part, &handle)| {
+                deciding_part(state, engine, handle).map(|found| *part = found)
+            })
+        })?;
+        let first = instance.first_finished(&parts, blocking == Blocking::Wait);
+        let finished = enter::<false, _>(|state, engine| {
+            let Some(first) = first else {
+                return Ok(parts.iter().any(|&part| engine.is_active(part)).then(Vec::new));
+            };
+            let mut finished = Vec::new();
+            for place in first..requests.len() {
+                if engine.peek(parts[place]).is_some()
+                    && state.operation(requests[place])?.state(engine) == RequestState::Finished
+                {
+                    finished.push(place);
+                    if finished.len() == most {
+                        break;
+                    }
+                }
             }
-        }
+            Ok(Some(finished))
+        })?;
         // A sendrecv may have finished only one of its halves.
-        if !finished.is_empty() || blocking == Blocking::Test {
-            return Ok(Some(finished));
+        if finished.as_ref().is_none_or(|places| !places.is_empty()) || blocking == Blocking::Test {
+            return Ok(finished);
         }
     }
 }
@@ -49,8 +70,10 @@ fn finished(requests: &[Handle], most: usize, blocking: Blocking) -> Result<Opti
 /// Whether none is pending, after a turn of progress if need be.
 fn are_over(requests: &[Handle]) -> Result<bool> {
     let look = || {
-        request_states(requests).try_fold(true, |over, request_state| {
-            request_state.map(|request_state| over && !matches!(request_state, RequestState::Pending(_)))
+        enter::<false, _>(|state, engine| {
+            requests.iter().try_fold(true, |over, &handle| {
+                deciding_part(state, engine, handle).map(|part| over && engine.peek(part).is_some())
+            })
         })
     };
     if look()? {
@@ -60,35 +83,98 @@ fn are_over(requests: &[Handle]) -> Result<bool> {
     look()
 }
 
-/// Completes, or peeks at, the requests at `places`. If any has failed, each status gets its request's code.
+/// The requests of one call that have failed: each one's status's index, its place and its failure.
+type Failures = Vec<(usize, usize, Box<Failure>)>;
+
+/// If any of `count` requests has failed, each status gets its request's code.
+#[inline(always)]
+fn report(failures: Failures, count: usize, statuses: Statuses) -> Result<()> {
+    #[cold]
+    fn in_statuses(failures: Failures, count: usize, statuses: Statuses) -> Box<Failure> {
+        (0..count).for_each(|index| statuses.at(index).update(|status| status.error = SUCCESS));
+        for (index, _, failure) in &failures {
+            statuses.at(*index).update(|status| status.error = failure.code);
+        }
+        let (_, place, first) = &failures[0];
+        Box::new(Failure {
+            handler_owner: first.handler_owner,
+            ..*failure!(ERR_IN_STATUS, "request {place}: {}", first.detail)
+        })
+    }
+    if failures.is_empty() { Ok(()) } else { Err(in_statuses(failures, count, statuses)) }
+}
+
+/// Completes, or peeks at, the requests at `places`, which have finished.
 fn complete_or_peek_each(
     requests: &mut [Handle],
     places: impl ExactSizeIterator<Item = usize>,
     statuses: Statuses,
     access: Access,
 ) -> Result<()> {
-    let (count, mut failures) = (places.len(), Vec::new());
-    for (index, place) in places.enumerate() {
+    let count = places.len();
+    let failures = places.enumerate().filter_map(|(index, place)| {
         let (request, status) = (&mut requests[place], statuses.at(index));
-        if !(access == Access::Complete && fast_path::complete_quickly(request, status))
-            && let Err(failure) = complete_or_peek(request, status, access)
-        {
-            failures.push((index, place, failure));
-        }
-    }
-    let Some((_, place, first)) = failures.first() else { return Ok(()) };
-    (0..count).for_each(|index| statuses.at(index).update(|status| status.error = SUCCESS));
-    failures
-        .iter()
-        .for_each(|(index, _, failure)| statuses.at(*index).update(|status| status.error = failure.code));
-    Err(failure!(ERR_IN_STATUS, "request {place}: {}", first.detail)
-        .handled_by(first.handler_owner.unwrap_or_default()))
+        let result = match access {
+            Access::Complete => wait::<false>(request, status),
+            Access::Peek => complete_or_peek(request, status, access),
+        };
+        result.err().map(|failure| (index, place, failure))
+    });
+    report(failures.collect(), count, statuses)
 }
 
+#[inline(always)]
+fn try_quickly<const ALONE: bool>(request: &mut Handle, status: Statuses) -> Result<bool> {
+    enter::<ALONE, _>(
+        #[inline(always)]
+        |state, engine| Ok(complete_quickly(state, engine, request, status)),
+    )
+}
+
+#[inline(always)]
+fn wait<const ALONE: bool>(request: &mut Handle, status: Statuses) -> Result<()> {
+    if try_quickly::<ALONE>(request, status)? {
+        Ok(())
+    } else {
+        complete_or_peek(request, status, Access::Complete)
+    }
+}
+
+#[inline(always)]
+fn wait_all<const ALONE: bool>(requests: &mut [Handle], statuses: Statuses) -> Result<()> {
+    let (mut next, mut failures) = (0, Failures::new());
+    while next < requests.len() {
+        enter::<ALONE, _>(
+            #[inline(always)]
+            |state, engine| {
+                while requests.get_mut(next).is_some_and(
+                    #[inline(always)]
+                    |request| complete_quickly(state, engine, request, statuses.at(next)),
+                ) {
+                    next += 1;
+                }
+                Ok(())
+            },
+        )?;
+        if let Some(request) = requests.get_mut(next) {
+            if let Err(failure) = complete_or_peek(request, statuses.at(next), Access::Complete) {
+                failures.push((next, next, failure));
+            }
+            next += 1;
+        }
+    }
+    report(failures, requests.len(), statuses)
+}
+
+#[inline(never)]
 fn test_one(request: &mut Handle, flag: Ref<c_int>, status: Statuses, access: Access) -> Result<()> {
     let over = are_over(&[*request])?;
     flag.set(over)?;
-    if over { complete_or_peek(request, status, access) } else { Ok(()) }
+    match access {
+        _ if !over => Ok(()),
+        Access::Complete => wait::<false>(request, status),
+        Access::Peek => complete_or_peek(request, status, access),
+    }
 }
 
 fn test_all(requests: &mut [Handle], flag: Ref<c_int>, statuses: Statuses, access: Access) -> Result<()> {
@@ -129,20 +215,26 @@ fn some(
 }
 
 export! {
-    fn Wait(request: Ref<Handle>, status: Statuses) first (fast_path::wait(request, status)) {
-        request.update(|request| complete_or_peek(request, status, Access::Complete))
+    #[critical_path]
+    fn Wait(request: Ref<Handle>, status: Statuses) {
+        request.update(#[inline(always)] |request| wait::<ALONE>(request, status))
     }
 
+    #[critical_path]
     fn Test(request: Ref<Handle>, flag: Ref<c_int>, status: Statuses) {
-        request.update(|request| test_one(request, flag, status, Access::Complete))
+        request.update(#[inline(always)] |request| match try_quickly::<ALONE>(request, status)? {
+            true => flag.set(true),
+            false => test_one(request, flag, status, Access::Complete),
+        })
     }
 
     fn Request_get_status(request: Handle, flag: Ref<c_int>, status: Statuses) {
         test_one(&mut { request }, flag, status, Access::Peek)
     }
 
+    #[critical_path]
     fn Waitall(count: c_int, requests: Array<Handle>, statuses: Statuses) {
-        complete_or_peek_each(requests.write(count)?, 0..count as usize, statuses, Access::Complete)
+        wait_all::<ALONE>(requests.write(count)?, statuses)
     }
 
     fn Testall(count: c_int, requests: Array<Handle>, flag: Ref<c_int>, statuses: Statuses) {

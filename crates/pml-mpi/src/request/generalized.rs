@@ -6,11 +6,10 @@ use std::ffi::{c_int, c_void};
 use pml::raw::{Buffer, Queue, Request};
 use pml::{Mode, Rank, Tag};
 
-use super::{Access, Entry};
+use super::{Access, Composite, Lifetime, Operation};
 use crate::abi::*;
 use crate::arguments::{Argument, Ref, Statuses};
-use crate::comm::comm;
-use crate::errhandler::HandlerOwner;
+use crate::comm::{Origin, comm};
 use crate::export::export;
 use crate::failure::{Result, ensure, failure};
 use crate::instance::instance;
@@ -103,9 +102,10 @@ export! {
     fn Grequest_start(
         query: Option<Query>, free: Option<Free>, cancel: Option<Cancel>, argument: *mut c_void, request: Ref<Handle>,
     ) {
-        let (instance, mut entry) = (instance()?, Entry::new(Request::NULL, None, HandlerOwner::default(), 0));
-        entry.operation.callbacks = Some(Callbacks { query, free, cancel, argument, completed: false, freed: false });
-        entry.publish(request)?;
+        let callbacks = Some(Callbacks { query, free, cancel, argument, completed: false, freed: false });
+        let operation = Operation { callbacks, ..Operation::of(Request::NULL, Origin::default(), Lifetime::Once) };
+        let instance = instance()?;
+        request.set(state(|state| state.requests.insert(Composite { operation, kept: [None, None] })))?;
         let (queue, tag) = channel(request.get())?;
         // SAFETY: an empty buffer is never touched.
         let receive = instance.engine(|engine| unsafe { engine.irecv(queue, Buffer::EMPTY, Rank(0).into(), tag.into()) })?;

@@ -2,38 +2,47 @@
 
 mod completion;
 mod generalized;
+mod handle;
 
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use pml::raw::Request;
+use pml::Fabric;
+use pml::raw::{Engine, Request};
 
 use self::generalized::Callbacks;
+pub(crate) use self::handle::{Lifetime, from_int, to_int};
 use crate::abi::*;
 use crate::arguments::{Array, Ref, Statuses};
+use crate::comm::Origin;
 use crate::datatype::Described;
-use crate::errhandler::HandlerOwner;
 use crate::export::export;
-use crate::failure::{Result, ensure, failure};
-use crate::fast_path;
-use crate::instance::instance;
-use crate::state::state;
+use crate::failure::{Failure, Result, ensure};
+use crate::instance;
+use crate::state::{State, enter, state};
 
+/// A request of the engine's that the program has no handle to yet.
+pub(crate) struct Started {
+    pub(crate) request: Request,
+    pub(crate) origin: Origin,
+    /// What the fabric needs until it has finished.
+    pub(crate) kept: Option<Box<Described>>,
+}
+
+/// What any handle names.
 #[derive(Clone, Copy)]
-pub(crate) struct Operation {
+struct Operation {
     /// The first gives the status. Only a sendrecv has a second, which is its send.
     parts: [Request; 2],
-    pub(crate) handler_owner: HandlerOwner,
-    /// The queue's rank of the first of the ranks that it may receive from.
-    first_source: u32,
-    persistent: bool,
+    origin: Origin,
+    lifetime: Lifetime,
     callbacks: Option<Callbacks>,
 }
 
-pub(crate) struct Entry {
-    pub(crate) operation: Operation,
-    /// What the fabric needs until the parts have finished.
-    data: [Option<Described>; 2],
+/// A request that has data with gaps, two parts or callbacks.
+pub(crate) struct Composite {
+    operation: Operation,
+    kept: [Option<Box<Described>>; 2],
 }
 
 /// What a wait or a test finds.
@@ -51,85 +60,78 @@ enum Access {
     Peek,
 }
 
-impl Entry {
-    pub(crate) fn new(
-        request: Request,
-        data: Option<Described>,
-        handler_owner: HandlerOwner,
-        first_source: u32,
-    ) -> Self {
-        let parts = [request, Request::NULL];
-        let operation = Operation { parts, handler_owner, first_source, persistent: false, callbacks: None };
-        Self { operation, data: [data, None] }
-    }
-
-    pub(crate) fn persistent(mut self) -> Self {
-        self.operation.persistent = true;
-        self
-    }
-
-    /// One request that is this receive and that send.
-    pub(crate) fn with(mut self, mut send: Self) -> Self {
-        (self.operation.parts[1], self.data[1]) = (send.operation.parts[0], send.data[0].take());
-        self
-    }
-
-    pub(crate) fn publish(self, handle: Ref<Handle>) -> Result<()> {
-        handle.set(state(|state| state.requests.insert(self)))
-    }
-
-    /// For a blocking call.
-    pub(crate) fn wait(self, status: Statuses) -> Result<()> {
-        self.operation.write_result(status, Access::Complete)
-    }
-
-    /// Cancels it and waits it out, for a call that has failed already.
-    pub(crate) fn cancel_and_wait(self) {
-        let _ = self.operation.cancel();
-        let _ = self.wait(Statuses::IGNORED);
-    }
-
-    /// Its parts go on, and the engine keeps what they need.
-    pub(crate) fn free(self) -> Result<()> {
-        let data = Arc::new(self.data);
-        Ok(instance()?.engine(|engine| {
-            self.operation.parts().try_for_each(|part| engine.free_with(part, data.clone()))
-        })?)
-    }
-}
-
-impl Operation {
-    fn named(handle: Handle) -> Result<Self> {
-        match fast_path::request(handle) {
-            Some(request) => Ok(Entry::new(request, None, fast_path::handler_owner(request), 0).operation),
-            None if handle == REQUEST_NULL => {
-                Ok(Entry::new(Request::NULL, None, HandlerOwner::default(), 0).persistent().operation)
-            }
-            None => state(|state| state.requests.get(handle).map(|entry| entry.operation)),
+impl Started {
+    /// Gives it its handle.
+    #[inline(always)]
+    pub(crate) fn publish(self, state: &mut State, lifetime: Lifetime) -> Handle {
+        let Self { request, origin, kept } = self;
+        state.origins.set(request.index(), &origin);
+        match kept {
+            None => handle::of(request, lifetime),
+            Some(kept) => state.publish_keeping(request, lifetime, kept),
         }
     }
 
-    /// The part of a request that a wait for it must look at next.
+    /// For a blocking call.
+    #[inline(always)]
+    pub(crate) fn wait<const ALONE: bool>(self, status: Statuses) -> Result<()> {
+        status.write_result(instance::wait::<ALONE>(self.request), self.origin.first)
+    }
+
+    /// Cancels it and waits it out, for a call that has failed already.
+    #[cold]
+    pub(crate) fn cancel_and_wait(self) {
+        let _ = instance::engine::<false, _>(|engine| Ok(engine.cancel(self.request)));
+        let _ = self.wait::<false>(Statuses::IGNORED);
+    }
+}
+
+impl Composite {
+    /// One request that is a receive and a send.
+    pub(crate) fn pair([receive, send]: [Started; 2]) -> Self {
+        let operation = Operation {
+            parts: [receive.request, send.request],
+            ..Operation::of(receive.request, receive.origin, Lifetime::Once)
+        };
+        Self { operation, kept: [receive.kept, send.kept] }
+    }
+}
+
+impl State {
+    #[cold]
+    fn publish_keeping(&mut self, request: Request, lifetime: Lifetime, kept: Box<Described>) -> Handle {
+        let operation = Operation::of(request, self.origin(request), lifetime);
+        self.requests.insert(Composite { operation, kept: [Some(kept), None] })
+    }
+
+    /// It is another request's once this one has been completed and the engine let go.
+    #[inline(always)]
+    fn origin(&self, request: Request) -> Origin {
+        self.origins.get(request.index()).copied().unwrap_or_default()
+    }
+
     #[inline]
-    fn deciding_part(handle: Handle) -> Result<Request> {
-        match fast_path::request(handle) {
-            Some(request) => Ok(request),
-            None if handle == REQUEST_NULL => Ok(Request::NULL),
-            None => match Self::named(handle)? {
-                Self { parts: [only, Request::NULL], .. } => Ok(only),
-                both => Ok(if let RequestState::Pending(part) = both.request_state()? {
-                    part
-                } else {
-                    both.parts[0]
-                }),
-            },
+    fn operation(&self, handle: Handle) -> Result<Operation> {
+        match handle::plain(handle) {
+            Some((request, lifetime)) => Ok(Operation::of(request, self.origin(request), lifetime)),
+            None if handle == REQUEST_NULL => {
+                Ok(Operation::of(Request::NULL, Origin::default(), Lifetime::Persistent))
+            }
+            None => self.requests.get(handle).map(|composite| composite.operation),
         }
     }
 
     /// For the calls that take no null request.
-    fn live(handle: Handle) -> Result<Self> {
+    fn live_operation(&self, handle: Handle) -> Result<Operation> {
         ensure!(handle != REQUEST_NULL, ERR_REQUEST, "the request is the null handle");
-        Self::named(handle)
+        self.operation(handle)
+    }
+}
+
+impl Operation {
+    #[inline(always)]
+    fn of(request: Request, origin: Origin, lifetime: Lifetime) -> Self {
+        Self { parts: [request, Request::NULL], origin, lifetime, callbacks: None }
     }
 
     fn parts(&self) -> impl Iterator<Item = Request> {
@@ -137,23 +139,20 @@ impl Operation {
     }
 
     /// It makes no progress.
-    fn request_state(&self) -> Result<RequestState> {
-        Ok(instance()?.engine(|engine| match engine.is_active(self.parts[0]) {
-            true => self
-                .parts()
-                .find(|&part| engine.peek(part).is_none())
-                .map_or(RequestState::Finished, RequestState::Pending),
-            false => RequestState::Inactive,
-        }))
+    #[inline]
+    fn state(&self, engine: &mut Engine<Fabric>) -> RequestState {
+        if !engine.is_active(self.parts[0]) {
+            return RequestState::Inactive;
+        }
+        self.parts()
+            .find(|&part| engine.peek(part).is_none())
+            .map_or(RequestState::Finished, RequestState::Pending)
     }
 
     /// Gives its status and its error. Completing waits for it; peeking needs it finished.
+    #[inline]
     fn write_result(&self, status: Statuses, access: Access) -> Result<()> {
-        let instance = instance()?;
-        if self.persistent && self.request_state()? == RequestState::Inactive {
-            status.update(|status| *status = Status::EMPTY);
-            return Ok(());
-        }
+        let instance = instance::instance()?;
         let result = |part: Request| match access {
             Access::Complete => instance.wait(part),
             Access::Peek => instance.engine(|engine| engine.peek(part)).expect("it has finished"),
@@ -162,70 +161,111 @@ impl Operation {
         let second = self.parts().nth(1).map(result).transpose();
         match self.callbacks {
             Some(callbacks) => first.map_err(Into::into).and_then(|_| callbacks.write_result(status, access)),
-            None => status.write_result(first, self.first_source).and_then(|()| Ok(second.map(drop)?)),
+            None => status.write_result(first, self.origin.first).and_then(|()| Ok(second.map(drop)?)),
         }
-        .map_err(|failure| failure.handled_by(self.handler_owner))
-    }
-
-    fn cancel(&self) -> Result<()> {
-        self.handled_by(instance()?.engine(|engine| self.parts().try_for_each(|part| engine.cancel(part))))
-    }
-
-    fn handled_by(&self, result: pml::Result<()>) -> Result<()> {
-        result.map_err(|error| Box::<crate::failure::Failure>::from(error).handled_by(self.handler_owner))
+        .map_err(|failure| failure.handled_by(self.origin))
     }
 }
 
-/// Writes a request's status. Unless it is persistent, completing it frees it.
-fn complete_or_peek(handle: &mut Handle, status: Statuses, access: Access) -> Result<()> {
-    if access == Access::Complete
-        && let Some(result) = fast_path::complete(handle, status)
-    {
-        return result;
+#[cold]
+fn failure_of(origin: Origin, error: pml::Error) -> Box<Failure> {
+    Box::<Failure>::from(error).handled_by(origin)
+}
+
+/// Completes a plain request, if that is [quick](Engine::complete_quickly). Says whether it was.
+#[inline(always)]
+fn complete_quickly(
+    state: &State,
+    engine: &mut Engine<Fabric>,
+    handle: &mut Handle,
+    status: Statuses,
+) -> bool {
+    let Some((request, lifetime)) = handle::plain(*handle) else { return false };
+    let Some(found) = engine.complete_quickly(request) else { return false };
+    if lifetime == Lifetime::Once {
+        *handle = REQUEST_NULL;
     }
-    let operation = Operation::named(*handle)?;
+    status.fill(found, || state.origin(request).first);
+    true
+}
+
+/// Writes any request's status. Unless it is persistent, completing it frees it.
+#[inline(never)]
+fn complete_or_peek(handle: &mut Handle, status: Statuses, access: Access) -> Result<()> {
+    let active = enter::<false, _>(|state, engine| {
+        Ok(Some(state.operation(*handle)?).filter(|operation| engine.is_active(operation.parts[0])))
+    })?;
+    let Some(operation) = active else {
+        status.update(|status| *status = Status::EMPTY);
+        return Ok(());
+    };
     let result = operation.write_result(status, access);
-    if access == Access::Complete && !operation.persistent {
-        state(|state| state.requests.remove(std::mem::replace(handle, REQUEST_NULL)))?;
+    if access == Access::Complete && operation.lifetime == Lifetime::Once {
+        let completed = std::mem::replace(handle, REQUEST_NULL);
+        if handle::plain(completed).is_none() {
+            state(|state| state.requests.remove(completed))?;
+        }
     }
     result
 }
 
-fn start(handles: &[Handle]) -> Result<()> {
-    handles.iter().try_for_each(|&handle| {
-        let operation = Operation::live(handle)?;
-        if !operation.persistent {
-            return Err(
-                failure!(ERR_REQUEST, "the request is not persistent").handled_by(operation.handler_owner)
-            );
-        }
-        operation.handled_by(instance()?.engine(|engine| engine.start(operation.parts[0])))
-    })
+#[inline(always)]
+fn start<const ALONE: bool>(handles: &[Handle]) -> Result<()> {
+    enter::<ALONE, _>(
+        #[inline(always)]
+        |state, engine| {
+            for &handle in handles {
+                let request = match handle::plain(handle) {
+                    Some((request, _)) => request,
+                    None => state.live_operation(handle)?.parts[0],
+                };
+                if let Err(error) = engine.start(request) {
+                    return Err(failure_of(state.operation(handle)?.origin, error));
+                }
+            }
+            Ok(())
+        },
+    )
+}
+
+/// Its parts go on, and the engine keeps what they need.
+fn free(state: &mut State, engine: &mut Engine<Fabric>, handle: Handle) -> Result<()> {
+    if let Some((request, _)) = handle::plain(handle) {
+        return Ok(engine.free(request)?);
+    }
+    let Composite { operation, kept } = state.requests.remove(handle)?;
+    let kept = Arc::new(kept);
+    Ok(operation.parts().try_for_each(|part| engine.free_with(part, kept.clone()))?)
 }
 
 export! {
+    #[critical_path]
     fn Start(request: Ref<Handle>) {
-        start(&[request.get()])
+        start::<ALONE>(&[request.get()])
     }
 
+    #[critical_path]
     fn Startall(count: c_int, requests: Array<Handle>) {
-        start(requests.read(count)?)
+        start::<ALONE>(requests.read(count)?)
     }
 
     fn Cancel(request: Ref<Handle>) {
-        let operation = Operation::live(request.get())?;
-        if let Some(callbacks) = operation.callbacks {
-            return callbacks.cancel(operation.request_state()? == RequestState::Finished);
+        let operation = state(|state| state.live_operation(request.get()))?;
+        match operation.callbacks {
+            Some(callbacks) => {
+                callbacks.cancel(instance::engine::<false, _>(|engine| Ok(operation.state(engine)))? == RequestState::Finished)
+            }
+            None => instance::engine::<false, _>(|engine| {
+                operation.parts().try_for_each(|part| engine.cancel(part)).map_err(|error| failure_of(operation.origin, error))
+            }),
         }
-        operation.cancel()
     }
 
     fn Request_free(request: Ref<Handle>) {
-        let (handle, operation) = (request.get(), Operation::live(request.get())?);
-        match fast_path::request(handle) {
-            Some(part) => instance()?.engine(|engine| engine.free(part))?,
-            None if operation.callbacks.is_some() => generalized::free(handle)?,
-            None => state(|state| state.requests.remove(handle))?.free()?,
+        let handle = request.get();
+        match state(|state| state.live_operation(handle))?.callbacks {
+            Some(_) => generalized::free(handle)?,
+            None => enter::<false, _>(|state, engine| free(state, engine, handle))?,
         }
         request.set(REQUEST_NULL)
     }
