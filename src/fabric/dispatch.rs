@@ -60,7 +60,7 @@ pub(super) enum Builtin {
 }
 
 /// enum_dispatch only hints at inlining, and the calls that then remain cost a short message over a
-/// hundred instructions. So its four methods take the first step here, where it can be forced.
+/// hundred instructions. So the fast path's methods take the first step here, where it can be forced.
 macro_rules! inlined {
     ($fabric:expr, $backend:ident => $call:expr) => {
         match &mut $fabric.0 {
@@ -140,13 +140,15 @@ unsafe impl Backend for Fabric {
         self.0.probe(pattern)
     }
 
+    #[inline(always)]
     fn claim(&mut self, pattern: Pattern) -> Result<Option<(Envelope, Claim)>> {
-        self.0.claim(pattern)
+        inlined!(self, backend => backend.claim(pattern))
     }
 
+    #[inline(always)]
     unsafe fn recv_claimed(&mut self, claim: Claim, op: RecvOp) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.recv_claimed(claim, op) }
+        unsafe { inlined!(self, backend => backend.recv_claimed(claim, op)) }
     }
 
     fn cancel_recv(&mut self, token: Token) -> Result<()> {

@@ -73,16 +73,15 @@ unsafe impl Backend for Shm {
         Ok(self.peek(pattern))
     }
 
-    #[inline]
+    #[inline(always)]
     fn claim(&mut self, pattern: Pattern) -> Result<Option<(Envelope, Claim)>> {
         Ok(self.take(pattern))
     }
 
-    #[inline]
-    unsafe fn recv_claimed(&mut self, Claim(key): Claim, op: RecvOp) -> Result<()> {
-        let message = self.claimed.remove(key);
+    #[inline(always)]
+    unsafe fn recv_claimed(&mut self, claim: Claim, op: RecvOp) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.deliver(&message, op.into()) };
+        unsafe { self.deliver_claimed(claim, op.buffer(), op.token()) };
         Ok(())
     }
 

@@ -16,14 +16,12 @@ mod send;
 mod unexpected;
 mod wire;
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use matching::{Posted, Unexpected};
 use pml_core::backend::{Envelope, Token};
 use pml_core::{Error, Result};
 use shmem::{PollSet, Segment};
-use slab::Slab;
 
 pub use self::config::ShmConfig;
 use self::link::Links;
@@ -37,11 +35,12 @@ use self::unexpected::{Copies, Message};
 pub struct Shm {
     /// A receive's node has its token's number.
     posted: Posted<(), Receive>,
+    /// A claimed message keeps its node.
     unexpected: Unexpected<(), Message>,
-    claimed: Slab<Message>,
+
     copies: Copies,
-    /// The receives that have finished, and have yet to be reported.
-    received: VecDeque<(Token, Envelope)>,
+    /// A receive that has finished, and has yet to be reported. Any later ones are deferred work.
+    received: Option<(Token, Envelope)>,
     operations: Operations,
     deferred: Deferred,
     rings: PollSet<Source>,
@@ -77,9 +76,9 @@ impl Shm {
         Ok(Self {
             posted: Posted::default(),
             unexpected: Unexpected::default(),
-            claimed: Slab::new(),
+
             copies: Copies::default(),
-            received: VecDeque::new(),
+            received: None,
             operations: Operations::default(),
             deferred: Deferred::default(),
             links: Links::new(segment.address(), neighbours),

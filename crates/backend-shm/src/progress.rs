@@ -72,7 +72,8 @@ impl Shm {
         if self.deferred.is_due {
             return Glance::Unsure;
         }
-        if let Some((token, envelope)) = self.received.pop_front() {
+        if let Some((token, envelope)) = self.received {
+            self.received = None;
             return Glance::Received(token, envelope);
         }
         if self.rings.is_stale() {
@@ -115,19 +116,36 @@ impl Shm {
             }
             next += 1;
         }
-        if self.deferred.is_due {
-            is_busy |= self.run_deferred(events.reborrow())?;
-        }
-        while let Some((token, envelope)) = self.received.pop_front() {
+        if let Some((token, envelope)) = self.received {
+            self.received = None;
             events.finish(token, Outcome::Received(envelope));
             is_busy = true;
+        }
+        if self.deferred.is_due {
+            is_busy |= self.run_deferred(events.reborrow())?;
         }
         Ok(Activity::when(is_busy))
     }
 
+    /// Has the next glance or poll report a receive, behind those that have finished before it.
+    #[inline(always)]
+    pub(crate) fn report_receive(&mut self, token: Token, envelope: Envelope) {
+        if self.received.is_none() && !self.deferred.is_due {
+            self.received = Some((token, envelope));
+        } else {
+            self.defer_receive(token, envelope);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn defer_receive(&mut self, token: Token, envelope: Envelope) {
+        self.deferred.due().finished.push((token, Outcome::Received(envelope)));
+    }
+
     /// Whether `poll` would find work, on the way to sleep.
     pub(crate) fn has_work(&mut self) -> bool {
-        self.deferred.is_due || !self.received.is_empty() || self.rings.has_input()
+        self.deferred.is_due || self.received.is_some() || self.rings.has_input()
     }
 
     #[inline(never)]
@@ -177,7 +195,8 @@ impl Shm {
                 wire::MESSAGE if len == frame.len => match self.match_arrival(envelope(frame)) {
                     Some(receive) => {
                         store(receive.buffer, 0, data, len);
-                        self.finish_receive(receive.token, envelope(frame), (link, id));
+                        events.finish(receive.token, Outcome::Received(envelope(frame)));
+                        self.release_sender(link, id);
                     }
                     None => self.keep(envelope(frame), link, id, |room| copy_any(data, room, len)),
                 },

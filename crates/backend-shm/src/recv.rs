@@ -78,13 +78,35 @@ pub(crate) unsafe fn deliver_expected(
     Some(token)
 }
 
+/// Gives a receive a message that has waited, if that is inline, fits, and has no sender waiting.
+///
+/// # Safety
+///
+/// The buffer must be writable.
+#[inline(always)]
+unsafe fn deliver_inline(message: &Message, buffer: Buffer) -> Option<Envelope> {
+    let &Message { envelope, send: Id::NONE, body: Body::Inline(ref bytes), .. } = message else {
+        return None;
+    };
+    let start = buffer.contiguous()?;
+    if envelope.bytes() > buffer.len() {
+        return None;
+    }
+    // SAFETY: the caller's promise, and the body has the message's bytes.
+    unsafe {
+        std::hint::assert_unchecked(envelope.bytes() <= INLINE);
+        copy_any(bytes.as_ptr().cast(), start, envelope.bytes())
+    };
+    Some(envelope)
+}
+
 impl Shm {
     /// # Safety
     ///
     /// As for [`Backend::recv`](pml_core::backend::Backend::recv).
     #[inline(always)]
     pub(crate) unsafe fn post(&mut self, pattern: Pattern, receive: Receive) {
-        if self.unexpected.is_empty() {
+        if self.unexpected.is_empty() && self.posted.has_node(node(receive.token)) {
             self.posted.push_at(node(receive.token), criteria(pattern), receive);
         } else {
             // SAFETY: the caller's promise.
@@ -94,14 +116,28 @@ impl Shm {
 
     #[inline(never)]
     unsafe fn match_or_post(&mut self, pattern: Pattern, buffer: Buffer, token: Token) {
-        let receive = Receive { buffer, token };
-        match self.unexpected.find(&criteria(pattern), |_| true) {
-            Some(node) => {
-                let message = self.unexpected.remove(node);
-                // SAFETY: the caller's promise.
-                unsafe { self.deliver(&message, receive) }
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.unexpected.pop_if(
+                &criteria(pattern),
+                #[inline(always)]
+                |message| deliver_inline(message, buffer),
+            ) {
+                Some(envelope) => self.report_receive(token, envelope),
+                None => self.match_or_post_slow(pattern, buffer, token),
             }
-            None => self.posted.push_at(node(token), criteria(pattern), receive),
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn match_or_post_slow(&mut self, pattern: Pattern, buffer: Buffer, token: Token) {
+        match self.unexpected.find(&criteria(pattern), |_| true) {
+            Some(message) => {
+                // SAFETY: the caller's promise.
+                unsafe { self.deliver(message, buffer, token) };
+                self.unexpected.remove(message);
+            }
+            None => self.posted.push_at(node(token), criteria(pattern), Receive { buffer, token }),
         }
     }
 
@@ -110,11 +146,28 @@ impl Shm {
         self.unexpected.find(&criteria(pattern), |_| true).map(|node| self.unexpected.item(node).envelope)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self, pattern: Pattern) -> Option<(Envelope, Claim)> {
-        let message =
-            self.unexpected.find(&criteria(pattern), |_| true).map(|node| self.unexpected.remove(node))?;
-        Some((message.envelope, Claim(self.claimed.insert(message))))
+        let message = self.unexpected.find(&criteria(pattern), |_| true)?;
+        self.unexpected.remove_reserving(message);
+        Some((self.unexpected.item(message).envelope, Claim(message.0 as usize)))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Backend::recv_claimed`](pml_core::backend::Backend::recv_claimed).
+    #[inline(never)]
+    pub(crate) unsafe fn deliver_claimed(&mut self, Claim(message): Claim, buffer: Buffer, token: Token) {
+        let message = NodeId(message as u32);
+        // It stays as it is until another message arrives.
+        self.unexpected.release(message);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match deliver_inline(self.unexpected.item(message), buffer) {
+                Some(envelope) => self.report_receive(token, envelope),
+                None => self.deliver(message, buffer, token),
+            }
+        }
     }
 
     pub(crate) fn unpost(&mut self, token: Token) {
@@ -135,14 +188,14 @@ impl Shm {
     pub(crate) fn keep(&mut self, envelope: Envelope, link: LinkId, send: Id, fill: impl FnOnce(*mut u8)) {
         let message = Message { envelope, link, send, body: Body::Inline(MaybeUninit::uninit()) };
         let node = self.unexpected.push((), envelope.bits().get(), message);
-        fill(match &mut self.unexpected.item(node).body {
-            Body::Inline(bytes) if envelope.bytes() <= INLINE => bytes.as_mut_ptr().cast(),
-            body => {
-                let (block, start) = self.copies.take(envelope.bytes());
-                *body = Body::Copied(block);
-                start
-            }
-        });
+        let body = &mut self.unexpected.item(node).body;
+        if envelope.bytes() > INLINE {
+            let (block, start) = self.copies.take(envelope.bytes());
+            *body = Body::Copied(block);
+            fill(start);
+        } else if let Body::Inline(bytes) = body {
+            fill(bytes.as_mut_ptr().cast());
+        }
     }
 
     /// Gives a message that has waited to its receive.
@@ -150,9 +203,10 @@ impl Shm {
     /// # Safety
     ///
     /// As for [`post`](Self::post).
-    #[inline(always)]
-    pub(crate) unsafe fn deliver(&mut self, message: &Message, receive: Receive) {
-        let &Message { envelope, link, send, ref body } = message;
+    #[inline(never)]
+    unsafe fn deliver(&mut self, message: NodeId, buffer: Buffer, token: Token) {
+        let receive = Receive { buffer, token };
+        let &mut Message { envelope, link, send, ref body } = self.unexpected.item(message);
         // SAFETY: the caller's promise, and the body has the message's bytes.
         unsafe {
             match *body {
@@ -172,14 +226,19 @@ impl Shm {
     /// Ends a receive that has its data, and releases the sender if that waits.
     #[inline(always)]
     pub(crate) fn finish_receive(&mut self, token: Token, envelope: Envelope, (link, send): (LinkId, Id)) {
-        self.received.push_back((token, envelope));
+        self.report_receive(token, envelope);
+        self.release_sender(link, send);
+    }
+
+    #[inline(always)]
+    pub(crate) fn release_sender(&mut self, link: LinkId, send: Id) {
         if send != Id::NONE {
-            self.release_sender(link, send);
+            self.acknowledge(link, send);
         }
     }
 
     #[inline(never)]
-    fn release_sender(&mut self, link: LinkId, send: Id) {
+    fn acknowledge(&mut self, link: LinkId, send: Id) {
         match link {
             LinkId::LOOPBACK => self.finish(send.token(), Outcome::Done),
             _ => _ = self.answer(link, Outgoing::bare(send.frame(wire::DONE))),

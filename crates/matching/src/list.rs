@@ -108,11 +108,14 @@ impl<T: Copy + Default> List<T> {
     }
 
     /// Removes an item, and keeps its place from being reused until it is [`release`](Self::release)d.
+    #[inline(always)]
     pub(crate) fn remove_reserving(&mut self, node: NodeId) {
+        let free = self.free;
         self.remove(node);
-        self.free = self.nodes[node.0 as usize].next;
+        self.free = free;
     }
 
+    #[inline(always)]
     pub(crate) fn release(&mut self, NodeId(id): NodeId) {
         (self.nodes[id as usize].next, self.free) = (self.free, id);
     }

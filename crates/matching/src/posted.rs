@@ -40,6 +40,12 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Posted<S, T> {
         self.list.push_at(node, (criteria, item));
     }
 
+    /// Whether [`push_at`](Self::push_at) can take `node` without growing.
+    #[inline(always)]
+    pub fn has_node(&self, node: NodeId) -> bool {
+        (node.0 as usize) < self.list.nodes.len()
+    }
+
     /// Whether it can take one more without growing.
     #[inline(always)]
     pub fn has_room(&self) -> bool {

@@ -9,11 +9,13 @@ pub struct Unexpected<S, T> {
     list: List<(S, u64, T)>,
     /// An index for each ignore mask that a search has needed.
     indexes: Vec<(u64, Chains)>,
+    /// Messages from this serial on are in none.
+    indexed: u64,
 }
 
 impl<S, T> Default for Unexpected<S, T> {
     fn default() -> Self {
-        Self { list: List::default(), indexes: Vec::new() }
+        Self { list: List::default(), indexes: Vec::new(), indexed: 0 }
     }
 }
 
@@ -22,6 +24,12 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Unexpected<S, T> {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.list.head == NIL
+    }
+
+    /// Whether it can take one more without growing.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.list.has_room()
     }
 
     /// Adds the newest message.
@@ -40,6 +48,19 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Unexpected<S, T> {
         if *next == NIL { None } else { self.find_deeper(*criteria, wanted) }
     }
 
+    /// Removes the oldest message, if `criteria` accept it, `wanted` makes something of it, and it is in no index. This
+    /// is all of matching for a program that receives in order.
+    #[inline(always)]
+    pub fn pop_if<R>(&mut self, criteria: &Criteria<S>, wanted: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+        let Node { item: (sender, bits, item), serial, .. } = self.list.nodes.get(self.list.head as usize)?;
+        if !criteria.accepts(*sender, *bits) || *serial < self.indexed {
+            return None;
+        }
+        let taken = wanted(item)?;
+        self.list.remove_head();
+        Some(taken)
+    }
+
     #[inline(never)]
     fn find_deeper(&mut self, criteria: Criteria<S>, wanted: impl Fn(&T) -> bool) -> Option<NodeId> {
         let Criteria { bits, ignore, .. } = criteria;
@@ -51,7 +72,7 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Unexpected<S, T> {
         if chains.indexed != list.serial {
             chains.make_room(list.nodes.len());
             list.since(chains.indexed).for_each(|(id, &(_, bits, _))| chains.push(key(bits, ignore), id));
-            chains.indexed = list.serial;
+            (chains.indexed, self.indexed) = (list.serial, list.serial);
         }
         let accepted = |(sender, bits, item): &(S, u64, T)| criteria.accepts(*sender, *bits) && wanted(item);
         chains.find(key(bits, ignore), |id| accepted(&list.nodes[id as usize].item)).map(NodeId)
@@ -71,10 +92,25 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Unexpected<S, T> {
     /// Removes the message at `node`.
     #[inline(always)]
     pub fn remove(&mut self, node: NodeId) -> T {
-        if !self.indexes.is_empty() {
+        if self.list.nodes[node.0 as usize].serial < self.indexed {
             self.unindex(node);
         }
         self.list.remove(node).2
+    }
+
+    /// The same, but the message keeps its node until that is [`release`](Self::release)d.
+    #[inline(always)]
+    pub fn remove_reserving(&mut self, node: NodeId) {
+        if self.list.nodes[node.0 as usize].serial < self.indexed {
+            self.unindex(node);
+        }
+        self.list.remove_reserving(node);
+    }
+
+    /// Lets another message have a node that [`remove_reserving`](Self::remove_reserving) has kept.
+    #[inline(always)]
+    pub fn release(&mut self, node: NodeId) {
+        self.list.release(node);
     }
 
     #[inline(never)]

@@ -144,7 +144,10 @@ pub(crate) fn guard(function: &str, comm: Handle, body: impl FnOnce() -> Result<
 /// The return code, once the handler has had any failure.
 #[inline(always)]
 pub(crate) fn code(function: &str, comm: Handle, result: Result<()>) -> c_int {
-    result.map_or_else(|failure| raise(function, comm, failure), |()| SUCCESS)
+    match result {
+        Ok(()) => SUCCESS,
+        Err(failure) => raise(function, comm, failure),
+    }
 }
 
 #[cold]

@@ -3,17 +3,18 @@
 /// Exports each function as `MPI_Name` and `PMPI_Name`. Its body returns a `failure::Result`.
 ///
 /// ```text
-/// #[critical_path]
+/// #[critical_path(usual, ...)]
 /// fn Name | Name_c (arguments) on comm { body }
 /// ```
 ///
 /// - In the first name's function `Int` is an `int`, and in the others' an `MPI_Count`.
 /// - `on` names the communicator whose handler takes an error.
-/// - `critical_path` compiles the body twice: with `ALONE` true for a program that makes one call at a time, and with it
-///   false. Catching a panic would double what such a function adds to the engine's cost, so there one aborts the process.
+/// - `critical_path` compiles the body again for each `usual` condition, with `ALONE` true: the program makes one call at
+///   a time. From such a copy the compiler drops all that only other arguments need. Catching a panic would double what
+///   the function adds to the engine's cost, so there one aborts the process.
 macro_rules! export {
-    ($($(#[$marker:ident])? fn $name:ident $(| $large:ident)* ($($arguments:tt)*) $(on $comm:ident)? $body:block)*) => {$(
-        export!(@each [$name: std::ffi::c_int $(, $large: i64)*] ([$($marker)?] ($($arguments)*) [$($comm)?] $body));
+    ($($(#[$($marker:tt)*])? fn $name:ident $(| $large:ident)* ($($arguments:tt)*) $(on $comm:ident)? $body:block)*) => {$(
+        export!(@each [$name: std::ffi::c_int $(, $large: i64)*] ([$($($marker)*)?] ($($arguments)*) [$($comm)?] $body));
     )*};
     (@each [$($name:ident: $int:ty),*] $rest:tt) => {
         $(export!(@one $name: $int, $rest);)*
@@ -45,18 +46,35 @@ macro_rules! export {
             fn $name($($argument: $type),*) -> std::ffi::c_int { entry($($argument),*) }
         }
     };
-    (@entry [critical_path] $name:ident ($($argument:ident: $type:ty),*) $comm:expr) => {
+    (@entry [critical_path $(($($usual:expr),+))?] $name:ident ($($argument:ident: $type:ty),*) $comm:expr) => {
         #[inline(never)]
-        extern "C" fn entry<const ALONE: bool>($($argument: $type),*) -> std::ffi::c_int {
-            $crate::errhandler::code(NAME, $comm, body::<ALONE>($($argument),*))
+        extern "C" fn general($($argument: $type),*) -> std::ffi::c_int {
+            $crate::errhandler::code(NAME, $comm, body::<false>($($argument),*))
         }
+
+        export!(@copies [$($($usual),+)?] ($($argument: $type),*) $comm);
 
         $crate::export::symbols! {
             fn $name($($argument: $type),*) -> std::ffi::c_int {
-                if $crate::instance::is_alone() { entry::<true>($($argument),*) } else { entry::<false>($($argument),*) }
+                if $crate::instance::is_alone() { entry($($argument),*) } else { general($($argument),*) }
             }
         }
     };
+    (@copies [] $arguments:tt $comm:expr) => { export!(@copies [true] $arguments $comm); };
+    (@copies [$usual:expr $(, $next:expr)*] ($($argument:ident: $type:ty),*) $comm:expr) => {
+        #[inline(never)]
+        extern "C" fn entry($($argument: $type),*) -> std::ffi::c_int {
+            if $usual {
+                return $crate::errhandler::code(NAME, $comm, body::<true>($($argument),*));
+            }
+            export!(@otherwise [$($next),*] ($($argument: $type),*) $comm)
+        }
+    };
+    (@otherwise [] ($($argument:ident: $type:ty),*) $comm:expr) => { general($($argument),*) };
+    (@otherwise $next:tt ($($argument:ident: $type:ty),*) $comm:expr) => {{
+        export!(@copies $next ($($argument: $type),*) $comm);
+        entry($($argument),*)
+    }};
 }
 
 /// Only the two names, for a function that cannot fail.

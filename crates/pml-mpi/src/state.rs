@@ -37,6 +37,7 @@ impl<T> Table<T> {
         self.predefined[index] = Some(object);
     }
 
+    #[inline]
     pub(crate) fn insert(&mut self, object: T) -> Handle {
         Handle(FIRST_HANDLE + self.made.insert(object))
     }
@@ -58,12 +59,16 @@ impl<T> Table<T> {
         })
     }
 
+    #[inline]
     pub(crate) fn remove(&mut self, handle: Handle) -> Result<T> {
-        self.get(handle)?;
-        let index = handle.0.checked_sub(FIRST_HANDLE);
-        index
-            .map(|index| self.made.remove(index))
-            .ok_or_else(|| failure!(self.class, "a predefined {} cannot be freed", self.kind))
+        self.made.try_remove(handle.0.wrapping_sub(FIRST_HANDLE)).ok_or_else(|| self.refuse_to_free(handle))
+    }
+
+    #[cold]
+    fn refuse_to_free(&self, handle: Handle) -> Box<Failure> {
+        self.get(handle)
+            .err()
+            .unwrap_or_else(|| failure!(self.class, "a predefined {} cannot be freed", self.kind))
     }
 
     #[cold]
@@ -85,18 +90,18 @@ impl<T: Copy + Default> Column<T> {
     }
 
     #[inline(always)]
-    pub(crate) fn set(&mut self, index: usize, value: &T) {
-        match self.0.get_mut(index) {
-            Some(place) => *place = *value,
-            None => self.grow(index, value),
-        }
+    pub(crate) fn set(&mut self, index: usize, value: T) {
+        *(match self.0.get_mut(index) {
+            Some(place) => place,
+            None => Self::grow(&mut self.0, index),
+        }) = value;
     }
 
     #[cold]
     #[inline(never)]
-    fn grow(&mut self, index: usize, value: &T) {
-        self.0.resize(index, T::default());
-        self.0.push(*value);
+    fn grow(values: &mut Vec<T>, index: usize) -> &mut T {
+        values.resize(index + 1, T::default());
+        &mut values[index]
     }
 }
 

@@ -131,9 +131,12 @@ impl<B: Backend> Engine<B> {
         self.policy.set_crowded(crowded);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn alive(&self) -> Result<()> {
-        self.ended.as_ref().map_or(Ok(()), |reason| Err(*crate::error::boxed(|| reason.clone())))
+        match &self.ended {
+            None => Ok(()),
+            Some(reason) => Err(*crate::error::boxed(|| reason.clone())),
+        }
     }
 }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::bits::{ANY_SOURCE, MatchBits, Pattern};
-use crate::envelope::Envelope;
+
 use crate::{Limits, Peer};
 
 /// A peer, and whether the traffic is internal. Only the program's traffic costs credits.
@@ -114,18 +114,11 @@ impl Credits {
     pub(crate) unsafe fn try_charge(&mut self, peer: Peer, len: usize) -> bool {
         // SAFETY: the caller's promise.
         let fast = unsafe { self.fast_credits.get_unchecked_mut(peer.index()) };
-        *fast -= cost(len);
-        if *fast < 0 {
-            self.undo_charge(peer, len);
-            return false;
+        let left = *fast - cost(len);
+        if left >= 0 {
+            *fast = left;
         }
-        true
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn undo_charge(&mut self, peer: Peer, len: usize) {
-        self.fast_credits[peer.index()] += cost(len);
+        left >= 0
     }
 
     /// Charges a send come what may, and says whether it is within the allowance.
@@ -167,19 +160,10 @@ impl Credits {
         *until_return >= 0
     }
 
-    /// The same for a message on `queue`, but it looks up a wildcard's sender, and changes nothing if it gives false.
+    /// The same, but it changes nothing if it gives false.
     #[inline(always)]
-    pub(super) fn try_consume(
-        &mut self,
-        account: Account,
-        queue: u32,
-        Envelope { bits, len }: Envelope,
-    ) -> bool {
-        let is_named = (account.0 as usize) < self.until_return.len();
-        let sender = if is_named { account } else { self.sender(queue, bits) };
-        let Some(until_return) = self.until_return.get_mut(sender.0 as usize) else {
-            return sender.is_internal();
-        };
+    pub(super) fn try_consume(&mut self, account: Account, len: usize) -> bool {
+        let Some(until_return) = self.until_return.get_mut(account.0 as usize) else { return false };
         let left = *until_return - cost(len);
         if left >= 0 {
             *until_return = left;
@@ -188,6 +172,7 @@ impl Credits {
     }
 
     /// Follows a `consume` that gave false, and says whether a credit return has become due.
+    #[inline]
     pub(super) fn consume_slow(&mut self, account: Account, queue: u32, bits: MatchBits, len: usize) -> bool {
         let sender = if account == Account::NONE { self.sender(queue, bits) } else { account };
         let returns_due = sender

@@ -87,7 +87,7 @@ impl Slots {
                 *bytes_received = bytes_received.wrapping_add(envelope.len as u64);
                 (slot.state, slot.status) = (State::Done, Status::of(envelope));
                 if !self.credits.consume(slot.account, envelope.len) {
-                    self.count_receive_slow(token);
+                    self.count_receive_slow(token, envelope);
                 }
             }
             Outcome::Cancelled => return self.finish_unsuccessful(token, None),
@@ -116,26 +116,36 @@ impl Slots {
     /// `token` must be that of a pending request.
     #[inline(always)]
     pub(crate) unsafe fn complete_received(&mut self, token: Token, envelope: Envelope) -> Option<Status> {
-        let succeeds = |slot: &Slot| {
-            envelope.len <= slot.capacity && self.credits.try_consume(slot.account, slot.queue, envelope)
-        };
         // SAFETY: the caller's promise.
-        if !unsafe { self.requests.complete_if(token, succeeds) } {
+        let is_complete = unsafe {
+            self.requests.complete_if(
+                token,
+                #[inline(always)]
+                |slot| envelope.len <= slot.capacity && self.credits.try_consume(slot.account, envelope.len),
+            )
+        };
+        if !is_complete {
             return None;
         }
         self.requests.bytes_received = self.requests.bytes_received.wrapping_add(envelope.len as u64);
         Some(Status::of(envelope))
     }
 
+    /// Tells a receive whose message it has taken.
+    #[inline(always)]
+    pub(crate) fn name_sender(&mut self, token: Token, bits: MatchBits) {
+        let slot = self.requests.slot(token);
+        if slot.account == Account::NONE {
+            slot.account = self.credits.sender(slot.queue, bits);
+        }
+    }
+
     /// For a wildcard, whose sender must be looked up, and for a receive that makes a credit return due.
     #[inline(never)]
-    fn count_receive_slow(&mut self, token: Token) {
-        let Slot { account, queue, status, .. } = *self.requests.slot(token);
-        if status
-            .message()
-            .is_some_and(|bits| self.credits.consume_slow(account, queue, bits, status.bytes()))
-        {
-            self.deferred.push(Deferred::CreditReturns);
+    fn count_receive_slow(&mut self, token: Token, Envelope { bits, len }: Envelope) {
+        let Slot { account, queue, .. } = *self.requests.slot(token);
+        if self.credits.consume_slow(account, queue, bits, len) {
+            self.defer(Deferred::CreditReturns);
         }
     }
 

@@ -222,10 +222,16 @@ impl RequestSlots {
         self.free = old as u32;
     }
 
+    /// [`next`](Self::next), unless the slab would have to grow. A call in the fast path makes it save its registers.
+    #[inline(always)]
+    pub(crate) fn next_if_free(&self) -> Option<Token> {
+        ((self.free as usize) < self.slots.len()).then_some(Token(self.free))
+    }
+
     /// The token of the next request. A blocking send that finishes at once never has to take it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next(&mut self) -> Token {
-        if self.free as usize >= self.slots.len() {
+        if self.next_if_free().is_none() {
             self.grow(self.growth);
         }
         Token::from_index(self.free as usize)
@@ -284,8 +290,22 @@ impl RequestSlots {
         })
     }
 
+    /// A receive that is pending.
+    #[inline(always)]
+    pub(crate) fn take_recv(
+        &mut self,
+        queue: u32,
+        pattern: Pattern,
+        capacity: usize,
+        account: Account,
+    ) -> Request {
+        self.take_with(Kind::Recv, State::Pending, queue, |slot| {
+            slot.describe_recv(pattern, capacity, account)
+        })
+    }
+
     /// A request that has finished already.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_done(&mut self, status: Status) -> Request {
         self.take_with(Kind::Committed, State::Done, NO_QUEUE, |slot| {
             (slot.status, slot.capacity) = (status, 0)
@@ -296,11 +316,11 @@ impl RequestSlots {
     #[inline(always)]
     pub(crate) fn try_complete_fast(&mut self, request: Request) -> Option<Status> {
         let slot = self.slots.get_mut(request.index())?;
-        let plain = slot.state == State::Done && !slot.has_extra && slot.status.bytes() <= slot.capacity;
-        (plain && slot.generation == request.generation()).then(|| {
-            Self::complete(slot, request.index() as u32, &mut self.free);
-            slot.status
-        })
+        if !slot.is(request, State::Done) || slot.has_extra || slot.status.bytes() > slot.capacity {
+            return None;
+        }
+        Self::complete(slot, request.index() as u32, &mut self.free);
+        Some(slot.status)
     }
 
     /// Finishes and completes a pending request, if it `succeeds`, needs no completion handling, and is not the last of a
@@ -325,7 +345,10 @@ impl RequestSlots {
 
     #[inline(always)]
     fn complete(slot: &mut Slot, index: u32, free: &mut u32) {
-        if slot.is_persistent { slot.state = State::Inactive } else { Self::vacate(slot, index, free) }
+        slot.state = State::Inactive;
+        if !slot.is_persistent {
+            Self::vacate(slot, index, free);
+        }
     }
 
     /// Returns a slot to the freelist, and gives its error.
@@ -366,6 +389,19 @@ impl RequestSlots {
     #[inline(always)]
     pub(crate) fn is_pending(&self, request: Request) -> bool {
         self.slots.get(request.index()).is_some_and(|slot| slot.is(request, State::Pending))
+    }
+
+    /// Takes `requests` up to the first that is not pending. Gives how many were, and that one.
+    #[inline(always)]
+    pub(crate) fn skip_pending(
+        &self,
+        requests: &mut impl ExactSizeIterator<Item = Request>,
+    ) -> (usize, Option<Request>) {
+        let (slots, before) = (&self.slots[..], requests.len());
+        let other = requests.find(|&request| {
+            !slots.get(request.index()).is_some_and(|slot| slot.is(request, State::Pending))
+        });
+        (before - requests.len() - usize::from(other.is_some()), other)
     }
 
     /// Makes the caller's handle stale while the operation goes on.

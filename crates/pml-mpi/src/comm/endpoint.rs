@@ -82,7 +82,7 @@ impl State {
         let (first, size) = (made.remote.start, made.remote.len() as u32);
         let origin = Origin { comm, generation: self.freed.next_generation(comm), first, size };
         self.endpoints
-            .set(handle.0, &Some(Endpoint { queue: either!(&made.inner, inner => inner.queue()), origin }));
+            .set(handle.0, Some(Endpoint { queue: either!(&made.inner, inner => inner.queue()), origin }));
         Ok(())
     }
 
@@ -90,7 +90,7 @@ impl State {
     pub(super) fn remove_comm(&mut self, handle: Handle) -> Result<Entry> {
         let (origin, entry) = (self.endpoint(handle)?.origin, self.comms.remove(handle)?);
         self.freed.add(origin, entry.handler());
-        self.endpoints.set(handle.0, &None);
+        self.endpoints.set(handle.0, None);
         Ok(entry)
     }
 }
@@ -108,20 +108,18 @@ impl Endpoint {
         if self.has(rank) || rank != PROC_NULL { self.rank(rank).map(Dest::from) } else { Ok(Dest::Null) }
     }
 
-    /// The engine checks the tag.
     #[inline(always)]
-    pub(crate) fn pattern(&self, source: c_int, tag: c_int) -> Result<(Source, TagFilter)> {
-        let source = match source {
-            rank if self.has(rank) => self.rank(rank)?.into(),
-            ANY_SOURCE => Source::Any,
-            PROC_NULL => Source::Null,
-            rank => return Err(refuse_rank(rank, self.origin.size)),
-        };
-        Ok((source, if tag == ANY_TAG { TagFilter::Any } else { (tag as u32).into() }))
+    pub(crate) fn source(&self, rank: c_int) -> Result<Source> {
+        match rank {
+            _ if self.has(rank) => Ok(self.rank(rank)?.into()),
+            ANY_SOURCE => Ok(Source::Any),
+            PROC_NULL => Ok(Source::Null),
+            _ => Err(refuse_rank(rank, self.origin.size)),
+        }
     }
 
     #[inline(always)]
-    fn has(&self, rank: c_int) -> bool {
+    pub(crate) fn has(&self, rank: c_int) -> bool {
         (rank as u32) < self.origin.size
     }
 }
@@ -141,6 +139,12 @@ pub(super) fn set_max_tag(Tag(tag): Tag) {
 #[inline]
 pub(super) fn max_tag() -> u32 {
     MAX_TAG.load(Ordering::Relaxed)
+}
+
+/// The engine checks the tag.
+#[inline(always)]
+pub(crate) fn tag_filter(tag: c_int) -> TagFilter {
+    if tag == ANY_TAG { TagFilter::Any } else { (tag as u32).into() }
 }
 
 /// For a tag that the engine would see too late, or never.

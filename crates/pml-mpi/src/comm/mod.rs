@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use pml::{Comm, Fabric, Peer, Shared};
 
-pub(crate) use self::endpoint::{Endpoint, Freed, Origin, check_tag, refuse_tag};
+pub(crate) use self::endpoint::{Endpoint, Freed, Origin, check_tag, refuse_tag, tag_filter};
 use self::endpoint::{max_tag, set_max_tag};
 use crate::abi::*;
 use crate::collective::Team;

@@ -30,7 +30,7 @@ fn commit(handle: Handle) -> Result<()> {
     state(|state| {
         let entry = state.types.get_mut(handle)?;
         entry.committed = true;
-        state.runs.set(handle.0, &Run::of(&entry.datatype));
+        state.runs.set(handle.0, Run::of(&entry.datatype));
         Ok(())
     })
 }
@@ -154,7 +154,7 @@ export! {
     }
 
     fn Type_free(datatype: Ref<Handle>) {
-        state(|state| state.types.remove(datatype.get()).inspect(|_| state.runs.set(datatype.get().0, &Run::default())))?;
+        state(|state| state.types.remove(datatype.get()).inspect(|_| state.runs.set(datatype.get().0, Run::default())))?;
         datatype.set(DATATYPE_NULL)
     }
 }

@@ -47,21 +47,25 @@ impl Payload {
     }
 
     #[inline(always)]
-    fn new(
-        state: &State,
-        (base, count, of): Triple,
-        describe: fn(Data) -> Result<Described>,
-    ) -> Result<Self> {
-        if let Some(run) = state.runs.get(of.0)
-            && (count as u64) < run.limit.into()
-            && (base.address() >= Memory::LOWEST || count == 0)
-        {
-            return Ok(Self {
-                buffer: Buffer::new(base.at(run.start), count as usize * run.size as usize),
-                kept: None,
-            });
+    fn new(state: &State, data: Triple, describe: fn(Data) -> Result<Described>) -> Result<Self> {
+        let (base, count, of) = data;
+        match Self::run(state, data) {
+            Some(buffer) => Ok(Self { buffer, kept: None }),
+            None if count == 0 && state.runs.get(of.0).is_some_and(|run| run.limit > 0) => {
+                Ok(Self { buffer: Buffer::EMPTY, kept: None })
+            }
+            None => Ok(Self::keeping(Self::describe(state, base, count, of, describe)?)),
         }
-        Self::describe(state, base, count, of, describe).map(Self::keeping)
+    }
+
+    /// The data, if it is plainly one run of bytes.
+    #[inline(always)]
+    pub(crate) fn run(state: &State, (base, count, of): Triple) -> Option<Buffer> {
+        let run = state.runs.get(of.0)?;
+        if count as u64 >= run.limit.into() || base.address() < Memory::LOWEST {
+            return None;
+        }
+        Some(Buffer::new(base.at(run.start), count as usize * run.size as usize))
     }
 
     #[cold]

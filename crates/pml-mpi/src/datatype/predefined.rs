@@ -111,7 +111,7 @@ pub(crate) fn predefine() {
             }
         };
         datatype.basic = Some(basic);
-        state(|state| state.runs.set(handle, &Run::of(&datatype)));
+        state(|state| state.runs.set(handle, Run::of(&datatype)));
         let entry = Entry {
             datatype,
             committed: true,

@@ -12,24 +12,24 @@ pub(crate) use self::buffered::Attachment;
 pub(crate) use self::probe::Matched;
 use crate::abi::*;
 use crate::arguments::{Memory, Ref, Statuses};
-use crate::comm::{Endpoint, check_tag};
+use crate::comm::{Endpoint, check_tag, tag_filter};
 use crate::datatype::{Payload, Triple};
 use crate::export::export;
 use crate::failure::Result;
 use crate::request::{Composite, Lifetime, Started};
-use crate::state::{State, enter};
+use crate::state::{State, enter, state};
 
 /// A send whose arguments have been checked, but for the tag, which the engine checks.
-struct Outgoing {
-    endpoint: Endpoint,
+struct Outgoing<'a> {
+    endpoint: &'a Endpoint,
     payload: Payload,
     dest: Dest,
     tag: Tag,
 }
 
 /// The same of a receive.
-struct Incoming {
-    endpoint: Endpoint,
+struct Incoming<'a> {
+    endpoint: &'a Endpoint,
     payload: Payload,
     source: Source,
     tag: TagFilter,
@@ -38,17 +38,47 @@ struct Incoming {
 /// A send's or a receive's arguments: its data, its peer's rank, its tag and its communicator.
 type Arguments = (Triple, c_int, c_int, Handle);
 
-impl Outgoing {
+/// Asks a question of the state, before the call of a program that is alone.
+#[inline(always)]
+fn holds(condition: impl FnOnce(&State) -> bool) -> bool {
+    matches!(
+        enter::<true, _>(
+            #[inline(always)]
+            |state, _| Ok(condition(state))
+        ),
+        Ok(true)
+    )
+}
+
+/// The usual data of a call on the critical path: one run of bytes.
+#[inline(always)]
+fn is_run(buf: Memory, count: impl Into<Wide>, of: Handle) -> bool {
+    holds(
+        #[inline(always)]
+        |state| Payload::run(state, (buf, count.into(), of)).is_some(),
+    )
+}
+
+/// Its usual source or destination: a rank.
+#[inline(always)]
+fn is_rank(rank: c_int, comm: Handle) -> bool {
+    holds(
+        #[inline(always)]
+        |state| matches!(state.endpoints.get(comm.0), Some(Some(endpoint)) if endpoint.has(rank)),
+    )
+}
+
+impl<'a> Outgoing<'a> {
     #[inline(always)]
-    fn new(state: &State, (data, dest, tag, comm): Arguments) -> Result<Self> {
-        let endpoint = *state.endpoint(comm)?;
+    fn new(state: &'a State, (data, dest, tag, comm): Arguments) -> Result<Self> {
+        let endpoint = state.endpoint(comm)?;
         let dest = endpoint.dest(dest)?;
         Ok(Self { endpoint, payload: Payload::outgoing(state, data)?, dest, tag: Tag(tag as u32) })
     }
 
     #[inline(always)]
     fn start(self, engine: &mut Engine<Fabric>, mode: Mode, lifetime: Lifetime) -> Result<Started> {
-        let Self { endpoint: Endpoint { queue, origin }, payload: Payload { buffer, kept }, dest, tag } =
+        let Self { endpoint: &Endpoint { queue, ref origin }, payload: Payload { buffer, kept }, dest, tag } =
             self;
         // SAFETY: the program lends the buffer as MPI says, and the request keeps its description.
         let request = unsafe {
@@ -57,22 +87,25 @@ impl Outgoing {
                 Lifetime::Persistent => engine.send_init(queue, buffer, dest, tag, mode)?,
             }
         };
-        Ok(Started { request, origin, kept })
+        Ok(Started { request, origin: *origin, kept })
     }
 }
 
-impl Incoming {
+impl<'a> Incoming<'a> {
     #[inline(always)]
-    fn new(state: &State, (data, source, tag, comm): Arguments) -> Result<Self> {
-        let (endpoint, payload) = (*state.endpoint(comm)?, Payload::incoming(state, data)?);
-        let (source, tag) = endpoint.pattern(source, tag)?;
-        Ok(Self { endpoint, payload, source, tag })
+    fn new(state: &'a State, (data, source, tag, comm): Arguments) -> Result<Self> {
+        let (endpoint, payload) = (state.endpoint(comm)?, Payload::incoming(state, data)?);
+        Ok(Self { endpoint, payload, source: endpoint.source(source)?, tag: tag_filter(tag) })
     }
 
     #[inline(always)]
     fn start(self, engine: &mut Engine<Fabric>, lifetime: Lifetime) -> Result<Started> {
-        let Self { endpoint: Endpoint { queue, origin }, payload: Payload { buffer, kept }, source, tag } =
-            self;
+        let Self {
+            endpoint: &Endpoint { queue, ref origin },
+            payload: Payload { buffer, kept },
+            source,
+            tag,
+        } = self;
         // SAFETY: as for a send.
         let request = unsafe {
             match lifetime {
@@ -80,7 +113,7 @@ impl Incoming {
                 Lifetime::Persistent => engine.recv_init(queue, buffer, source, tag)?,
             }
         };
-        Ok(Started { request, origin, kept })
+        Ok(Started { request, origin: *origin, kept })
     }
 }
 
@@ -99,7 +132,10 @@ fn send<const ALONE: bool>(arguments: Arguments, mode: Mode) -> Result<()> {
             Ok(engine.complete_quickly(started.request).is_none().then_some(started))
         },
     )?;
-    pending.map_or(Ok(()), |started| started.wait::<false>(Statuses::IGNORED))
+    match pending {
+        Some(started) => started.wait::<false>(Statuses::IGNORED),
+        None => Ok(()),
+    }
 }
 
 #[inline(always)]
@@ -165,7 +201,7 @@ fn start_both<const ALONE: bool>(
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn sendrecv<const ALONE: bool>(
     outgoing: Arguments,
     incoming: Arguments,
@@ -173,30 +209,29 @@ fn sendrecv<const ALONE: bool>(
     status: Statuses,
 ) -> Result<()> {
     let [receive, send] = start_both::<ALONE>(outgoing, incoming, replaces)?;
-    receive.wait::<ALONE>(status).and(send.wait::<ALONE>(Statuses::IGNORED))
+    let received = receive.wait::<ALONE>(status);
+    match send.wait::<ALONE>(Statuses::IGNORED) {
+        Ok(()) => received,
+        failure => received.and(failure),
+    }
 }
 
 #[inline(never)]
-fn isendrecv<const ALONE: bool>(
-    outgoing: Arguments,
-    incoming: Arguments,
-    replaces: bool,
-    request: Ref<Handle>,
-) -> Result<()> {
+fn isendrecv(outgoing: Arguments, incoming: Arguments, replaces: bool, request: Ref<Handle>) -> Result<()> {
     let both = Composite::pair(start_both::<false>(outgoing, incoming, replaces)?);
-    enter::<ALONE, _>(|state, _| request.set(state.requests.insert(both)))
+    request.set(state(|state| state.requests.insert(both)))
 }
 
 /// A mode's three forms.
 macro_rules! sends {
     ($($mode:ident: $($send:ident)|+, $($isend:ident)|+, $($init:ident)|+;)*) => {
         export! {$(
-            #[critical_path]
+            #[critical_path(is_rank(dest, comm) && is_run(buf, count, of))]
             fn $($send)|+(buf: Memory, count: Int, of: Handle, dest: c_int, tag: c_int, comm: Handle) on comm {
                 send::<ALONE>(((buf, count.into(), of), dest, tag, comm), Mode::$mode)
             }
 
-            #[critical_path]
+            #[critical_path(is_rank(dest, comm) && is_run(buf, count, of))]
             fn $($isend)|+(
                 buf: Memory, count: Int, of: Handle, dest: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
             ) on comm {
@@ -219,44 +254,57 @@ sends! {
     Ready: Rsend | Rsend_c, Irsend | Irsend_c, Rsend_init | Rsend_init_c;
 }
 
-/// A sendrecv's blocking and non-blocking forms, which differ in their last argument.
-macro_rules! sendrecvs {
-    ($($($plain:ident)|+, $($replace:ident)|+: $last:ty => $call:ident;)*) => {
-        export! {$(
-            #[critical_path]
-            fn $($plain)|+(
-                sendbuf: Memory, sendcount: Int, sendtype: Handle, dest: c_int, sendtag: c_int,
-                recvbuf: Memory, recvcount: Int, recvtype: Handle, source: c_int, recvtag: c_int,
-                comm: Handle, result: $last,
-            ) on comm {
-                let (from, into) = ((sendbuf, sendcount.into(), sendtype), (recvbuf, recvcount.into(), recvtype));
-                $call::<ALONE>((from, dest, sendtag, comm), (into, source, recvtag, comm), false, result)
-            }
-
-            #[critical_path]
-            fn $($replace)|+(
-                buf: Memory, count: Int, of: Handle, dest: c_int, sendtag: c_int, source: c_int, recvtag: c_int,
-                comm: Handle, result: $last,
-            ) on comm {
-                let data = (buf, count.into(), of);
-                $call::<ALONE>((data, dest, sendtag, comm), (data, source, recvtag, comm), true, result)
-            }
-        )*}
-    };
-}
-
-sendrecvs! {
-    Sendrecv | Sendrecv_c, Sendrecv_replace | Sendrecv_replace_c: Statuses => sendrecv;
-    Isendrecv | Isendrecv_c, Isendrecv_replace | Isendrecv_replace_c: Ref<Handle> => isendrecv;
-}
-
 export! {
-    #[critical_path]
+    #[critical_path(
+        is_rank(dest, comm) && is_run(sendbuf, sendcount, sendtype)
+            && is_rank(source, comm) && is_run(recvbuf, recvcount, recvtype) && recvtag >= 0
+    )]
+    fn Sendrecv | Sendrecv_c(
+        sendbuf: Memory, sendcount: Int, sendtype: Handle, dest: c_int, sendtag: c_int,
+        recvbuf: Memory, recvcount: Int, recvtype: Handle, source: c_int, recvtag: c_int,
+        comm: Handle, status: Statuses,
+    ) on comm {
+        let (from, into) = ((sendbuf, sendcount.into(), sendtype), (recvbuf, recvcount.into(), recvtype));
+        sendrecv::<ALONE>((from, dest, sendtag, comm), (into, source, recvtag, comm), false, status)
+    }
+
+    fn Sendrecv_replace | Sendrecv_replace_c(
+        buf: Memory, count: Int, of: Handle, dest: c_int, sendtag: c_int, source: c_int, recvtag: c_int,
+        comm: Handle, status: Statuses,
+    ) on comm {
+        let data = (buf, count.into(), of);
+        sendrecv::<false>((data, dest, sendtag, comm), (data, source, recvtag, comm), true, status)
+    }
+
+    fn Isendrecv | Isendrecv_c(
+        sendbuf: Memory, sendcount: Int, sendtype: Handle, dest: c_int, sendtag: c_int,
+        recvbuf: Memory, recvcount: Int, recvtype: Handle, source: c_int, recvtag: c_int,
+        comm: Handle, request: Ref<Handle>,
+    ) on comm {
+        let (from, into) = ((sendbuf, sendcount.into(), sendtype), (recvbuf, recvcount.into(), recvtype));
+        isendrecv((from, dest, sendtag, comm), (into, source, recvtag, comm), false, request)
+    }
+
+    fn Isendrecv_replace | Isendrecv_replace_c(
+        buf: Memory, count: Int, of: Handle, dest: c_int, sendtag: c_int, source: c_int, recvtag: c_int,
+        comm: Handle, request: Ref<Handle>,
+    ) on comm {
+        let data = (buf, count.into(), of);
+        isendrecv((data, dest, sendtag, comm), (data, source, recvtag, comm), true, request)
+    }
+
+    #[critical_path(
+        is_rank(source, comm) && is_run(buf, count, of) && tag >= 0,
+        source == ANY_SOURCE && is_run(buf, count, of)
+    )]
     fn Recv | Recv_c(buf: Memory, count: Int, of: Handle, source: c_int, tag: c_int, comm: Handle, status: Statuses) on comm {
         recv::<ALONE>(((buf, count.into(), of), source, tag, comm), status)
     }
 
-    #[critical_path]
+    #[critical_path(
+        is_rank(source, comm) && is_run(buf, count, of) && tag >= 0,
+        source == ANY_SOURCE && is_run(buf, count, of)
+    )]
     fn Irecv | Irecv_c(
         buf: Memory, count: Int, of: Handle, source: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
     ) on comm {

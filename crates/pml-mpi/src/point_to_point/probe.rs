@@ -4,14 +4,15 @@ use std::ffi::c_int;
 
 use pml::raw;
 
+use super::{is_rank, is_run};
 use crate::abi::*;
 use crate::arguments::{Memory, Ref, Statuses};
-use crate::comm::{Origin, comm, endpoint};
+use crate::comm::{Endpoint, Origin, comm, endpoint, tag_filter};
 use crate::datatype::{Payload, Triple};
 use crate::export::export;
 use crate::failure::Result;
 use crate::instance::{self, either};
-use crate::request::{Lifetime, Started};
+use crate::request::{Lifetime, Started, failure_of};
 use crate::state::enter;
 
 #[derive(Clone, Copy)]
@@ -26,7 +27,7 @@ type Arguments = (c_int, c_int, Handle);
 /// With a `flag`, it does not wait.
 fn probe((source, tag, handle): Arguments, flag: Option<Ref<c_int>>, status: Statuses) -> Result<()> {
     let endpoint = endpoint(handle)?;
-    let (source, tag) = endpoint.pattern(source, tag)?;
+    let (source, tag) = (endpoint.source(source)?, tag_filter(tag));
     let found = either!(&comm(handle)?.inner, inner => match flag {
         Some(_) => inner.iprobe(source, tag)?,
         None => Some(inner.probe(source, tag)?),
@@ -42,11 +43,20 @@ fn take<const ALONE: bool>(
     message: Ref<Handle>,
     status: Statuses,
 ) -> Result<()> {
-    let endpoint = enter::<ALONE, _>(|state, _| state.endpoint(handle).copied())?;
-    let ((source, tag), queue, origin) = (endpoint.pattern(source, tag)?, endpoint.queue, endpoint.origin);
+    let endpoint = enter::<ALONE, _>(
+        #[inline(always)]
+        |state, _| state.endpoint(handle).copied(),
+    )?;
+    let (source, tag, Endpoint { queue, origin }) = (endpoint.source(source)?, tag_filter(tag), endpoint);
     let found = match (ALONE, flag) {
-        (true, Some(_)) => instance::engine::<ALONE, _>(|engine| Ok(engine.improbe(queue, source, tag)?))?,
-        (true, None) => Some(instance::engine::<ALONE, _>(|engine| Ok(engine.mprobe(queue, source, tag)?))?),
+        (true, Some(_)) => instance::engine::<ALONE, _>(
+            #[inline(always)]
+            |engine| Ok(engine.improbe(queue, source, tag)?),
+        )?,
+        (true, None) => Some(instance::engine::<ALONE, _>(
+            #[inline(always)]
+            |engine| Ok(engine.mprobe(queue, source, tag)?),
+        )?),
         // These wait outside the engine.
         (false, _) => either!(&comm(handle)?.inner, inner => match flag {
             Some(_) => inner.improbe(source, tag)?,
@@ -60,7 +70,10 @@ fn take<const ALONE: bool>(
     if found.is_null() {
         return message.set(MESSAGE_NO_PROC);
     }
-    enter::<ALONE, _>(|state, _| message.set(state.messages.insert(Matched { message: taken, origin })))
+    enter::<ALONE, _>(
+        #[inline(always)]
+        |state, _| message.set(state.messages.insert(Matched { message: taken, origin })),
+    )
 }
 
 #[inline(always)]
@@ -73,13 +86,16 @@ fn receive<const ALONE: bool>(data: Triple, handle: Ref<Handle>) -> Result<Start
                 Some(named) => *state.messages.get(named)?,
                 None => Matched { message: raw::Message::NULL, origin: Origin::default() },
             };
-            let started = Payload::incoming(state, data).and_then(|Payload { buffer, kept }| {
-                // SAFETY: the program lends the buffer as MPI says, and the request keeps its description.
-                Ok(Started { request: unsafe { engine.imrecv(message, buffer)? }, origin, kept })
-            });
-            let started = started.map_err(|failure| failure.handled_by(origin))?;
-            named.map(|named| state.messages.remove(named)).transpose()?;
-            handle.set(MESSAGE_NULL).map(|()| started)
+            let Payload { buffer, kept } =
+                Payload::incoming(state, data).map_err(move |failure| failure.handled_by(origin))?;
+            // SAFETY: the program lends the buffer as MPI says, and the request keeps its description.
+            let request =
+                unsafe { engine.imrecv(message, buffer) }.map_err(move |error| failure_of(origin, error))?;
+            if let Some(named) = named {
+                state.messages.remove(named)?;
+            }
+            handle.set(MESSAGE_NULL)?;
+            Ok(Started { request, origin, kept })
         },
     )
 }
@@ -93,24 +109,24 @@ export! {
         probe((source, tag, comm), Some(flag), status)
     }
 
-    #[critical_path]
+    #[critical_path(is_rank(source, comm) && tag >= 0, true)]
     fn Mprobe(source: c_int, tag: c_int, comm: Handle, message: Ref<Handle>, status: Statuses) on comm {
         take::<ALONE>((source, tag, comm), None, message, status)
     }
 
-    #[critical_path]
+    #[critical_path(is_rank(source, comm) && tag >= 0, true)]
     fn Improbe(source: c_int, tag: c_int, comm: Handle, flag: Ref<c_int>, message: Ref<Handle>, status: Statuses) on comm {
         take::<ALONE>((source, tag, comm), Some(flag), message, status)
     }
 
-    #[critical_path]
+    #[critical_path(is_run(buf, count, of))]
     fn Mrecv | Mrecv_c(buf: Memory, count: Int, of: Handle, message: Ref<Handle>, status: Statuses) {
         let started = receive::<ALONE>((buf, count.into(), of), message)?;
         let origin = started.origin;
         started.wait::<ALONE>(status).map_err(|failure| failure.handled_by(origin))
     }
 
-    #[critical_path]
+    #[critical_path(is_run(buf, count, of))]
     fn Imrecv | Imrecv_c(buf: Memory, count: Int, of: Handle, message: Ref<Handle>, request: Ref<Handle>) {
         let started = receive::<ALONE>((buf, count.into(), of), message)?;
         enter::<ALONE, _>(|state, _| request.set(started.publish(state, Lifetime::Once)))

@@ -5,12 +5,12 @@ use std::ffi::c_int;
 use pml::Fabric;
 use pml::raw::{Engine, Request};
 
-use super::{Access, RequestState, complete_or_peek, complete_quickly, handle};
+use super::{Access, Active, RequestState, complete_or_peek, complete_quickly, handle};
 use crate::abi::*;
 use crate::arguments::{Array, Ref, Statuses};
 use crate::export::export;
 use crate::failure::{Failure, Result, failure};
-use crate::instance::instance;
+use crate::instance::{self, instance};
 use crate::state::{State, enter};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -133,35 +133,67 @@ fn try_quickly<const ALONE: bool>(request: &mut Handle, status: Statuses) -> Res
 
 #[inline(always)]
 fn wait<const ALONE: bool>(request: &mut Handle, status: Statuses) -> Result<()> {
-    if try_quickly::<ALONE>(request, status)? {
-        Ok(())
-    } else {
-        complete_or_peek(request, status, Access::Complete)
-    }
+    if try_quickly::<ALONE>(request, status)? { Ok(()) } else { wait_slow::<ALONE>(request, status) }
+}
+
+/// Whatever follows a message's arrival adds to its latency, so a plain request is looked up beforehand.
+#[inline(never)]
+fn wait_slow<const ALONE: bool>(handle: &mut Handle, status: Statuses) -> Result<()> {
+    let Some(active) = Active::behind::<ALONE>(*handle)? else {
+        return complete_or_peek(handle, status, Access::Complete);
+    };
+    active.end(handle, status, instance::wait::<ALONE>(active.request))
+}
+
+/// The same for a test.
+#[inline(never)]
+fn test_slow<const ALONE: bool>(handle: &mut Handle, flag: Ref<c_int>, status: Statuses) -> Result<()> {
+    let Some(active) = (if ALONE { Active::behind::<ALONE>(*handle)? } else { None }) else {
+        return test_one(handle, flag, status, Access::Complete);
+    };
+    let result = instance::engine::<ALONE, _>(|engine| Ok(engine.test(active.request).transpose()))?;
+    flag.set(result.is_some())?;
+    result.map_or(Ok(()), |result| active.end(handle, status, result))
 }
 
 #[inline(always)]
 fn wait_all<const ALONE: bool>(requests: &mut [Handle], statuses: Statuses) -> Result<()> {
-    let (mut next, mut failures) = (0, Failures::new());
-    while next < requests.len() {
-        enter::<ALONE, _>(
-            #[inline(always)]
-            |state, engine| {
-                while requests.get_mut(next).is_some_and(
-                    #[inline(always)]
-                    |request| complete_quickly(state, engine, request, statuses.at(next)),
-                ) {
-                    next += 1;
-                }
-                Ok(())
-            },
-        )?;
-        if let Some(request) = requests.get_mut(next) {
-            if let Err(failure) = complete_or_peek(request, statuses.at(next), Access::Complete) {
-                failures.push((next, next, failure));
+    let completed = complete_leading::<ALONE>(requests, 0, statuses)?;
+    if completed == requests.len() { Ok(()) } else { wait_for_rest::<ALONE>(requests, completed, statuses) }
+}
+
+/// Completes the requests from `next` on for as long as that is quick, and gives the place of the first that is left.
+#[inline(always)]
+fn complete_leading<const ALONE: bool>(
+    requests: &mut [Handle],
+    mut next: usize,
+    statuses: Statuses,
+) -> Result<usize> {
+    enter::<ALONE, _>(
+        #[inline(always)]
+        |state, engine| {
+            while next < requests.len()
+                && complete_quickly(state, engine, &mut requests[next], statuses.at(next))
+            {
+                next += 1;
             }
-            next += 1;
+            Ok(next)
+        },
+    )
+}
+
+#[inline(never)]
+fn wait_for_rest<const ALONE: bool>(
+    requests: &mut [Handle],
+    mut next: usize,
+    statuses: Statuses,
+) -> Result<()> {
+    let mut failures = Failures::new();
+    while let Some(request) = requests.get_mut(next) {
+        if let Err(failure) = wait_slow::<ALONE>(request, statuses.at(next)) {
+            failures.push((next, next, failure));
         }
+        next = complete_leading::<ALONE>(requests, next + 1, statuses)?;
     }
     report(failures, requests.len(), statuses)
 }
@@ -224,7 +256,7 @@ export! {
     fn Test(request: Ref<Handle>, flag: Ref<c_int>, status: Statuses) {
         request.update(#[inline(always)] |request| match try_quickly::<ALONE>(request, status)? {
             true => flag.set(true),
-            false => test_one(request, flag, status, Access::Complete),
+            false => test_slow::<ALONE>(request, flag, status),
         })
     }
 

@@ -37,7 +37,7 @@ pub(crate) fn to_int(handle: Handle) -> c_int {
     if let Some((request, _)) = plain(handle) {
         state(|state| {
             if state.origins.get(request.index()).is_some() {
-                state.converted.set(request.index(), &handle);
+                state.converted.set(request.index(), handle);
             }
         });
     }

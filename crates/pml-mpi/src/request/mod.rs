@@ -65,7 +65,7 @@ impl Started {
     #[inline(always)]
     pub(crate) fn publish(self, state: &mut State, lifetime: Lifetime) -> Handle {
         let Self { request, origin, kept } = self;
-        state.origins.set(request.index(), &origin);
+        state.origins.set(request.index(), origin);
         match kept {
             None => handle::of(request, lifetime),
             Some(kept) => state.publish_keeping(request, lifetime, kept),
@@ -168,7 +168,7 @@ impl Operation {
 }
 
 #[cold]
-fn failure_of(origin: Origin, error: pml::Error) -> Box<Failure> {
+pub(crate) fn failure_of(origin: Origin, error: pml::Error) -> Box<Failure> {
     Box::<Failure>::from(error).handled_by(origin)
 }
 
@@ -187,6 +187,32 @@ fn complete_quickly(
     }
     status.fill(found, || state.origin(request).first);
     true
+}
+
+/// A plain request that is about to be completed.
+#[derive(Clone, Copy)]
+struct Active {
+    request: Request,
+    lifetime: Lifetime,
+    origin: Origin,
+}
+
+impl Active {
+    #[inline(always)]
+    fn behind<const ALONE: bool>(handle: Handle) -> Result<Option<Self>> {
+        let Some((request, lifetime)) = handle::plain(handle) else { return Ok(None) };
+        enter::<ALONE, _>(|state, engine| {
+            Ok(engine.is_active(request).then(|| Self { request, lifetime, origin: state.origin(request) }))
+        })
+    }
+
+    #[inline(always)]
+    fn end(self, handle: &mut Handle, status: Statuses, result: pml::Result<pml::Status>) -> Result<()> {
+        if self.lifetime == Lifetime::Once {
+            *handle = REQUEST_NULL;
+        }
+        status.write_result(result, self.origin.first).map_err(|failure| failure.handled_by(self.origin))
+    }
 }
 
 /// Writes any request's status. Unless it is persistent, completing it frees it.

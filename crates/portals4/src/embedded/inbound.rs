@@ -79,10 +79,10 @@ impl Embedded {
             match rings.next() {
                 Some(inbound) if inbound.consumer.has_input() => break inbound,
                 Some(inbound) => inbound.consumer.prefetch_chunk(),
-                None => return self.table.events.glance(pick),
+                None => return Glance::Nothing,
             }
         };
-        if rings.any(|other| other.consumer.has_input()) || !self.table.events.is_empty() {
+        if rings.any(|other| other.consumer.has_input()) {
             return Glance::Unsure;
         }
         // SAFETY: it has input.

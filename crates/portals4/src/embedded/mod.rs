@@ -257,6 +257,9 @@ unsafe impl Provider for Embedded {
 
     #[inline(always)]
     fn glance<T>(&mut self, pick: impl Fn(&Event) -> Option<T>) -> Glance<T> {
+        if !self.table.events.is_empty() {
+            return self.table.events.glance(pick);
+        }
         if self.inbound.is_stale() || !self.congested.is_empty() {
             return Glance::Unsure;
         }

@@ -49,6 +49,8 @@ enum Stage {
     Free,
 }
 
+/// Its size is a power of two, so that finding it is one shift.
+#[repr(align(128))]
 pub(super) struct QueueState {
     generation: Generation,
     stage: Stage,
@@ -96,6 +98,12 @@ impl Traffic {
 
 const DEAD: Peer = Peer(u32::MAX);
 
+/// Marks a branch that the compiler is to keep out of the fast path's way.
+#[cold]
+fn seldom<T>(value: T) -> T {
+    value
+}
+
 /// A checked destination.
 #[derive(Clone, Copy)]
 pub(super) struct Route {
@@ -107,7 +115,10 @@ pub(super) struct Route {
 impl QueueState {
     #[inline(always)]
     fn fast_peer(&self, rank: Rank) -> Option<Peer> {
-        self.fast_peers.get(rank.0 as usize).copied().filter(|&peer| peer != DEAD)
+        match self.fast_peers.get(rank.0 as usize) {
+            None | Some(&DEAD) => seldom(None),
+            Some(&peer) => Some(peer),
+        }
     }
 
     fn enable_fast_path(&mut self, known: &Peers) {
@@ -121,7 +132,10 @@ impl QueueState {
     #[inline(always)]
     pub(super) fn fast_route(&self, dest: Dest, tag: Tag) -> Option<Route> {
         let Dest::Rank(rank) = dest else { return None };
-        let peer = self.fast_peer(rank).filter(|_| tag <= self.max_tag)?;
+        let peer = self.fast_peer(rank)?;
+        if tag > self.max_tag {
+            return seldom(None);
+        }
         Some(Route { peer, bits: self.outgoing.with_tag(tag), account: Account::new(peer, false) })
     }
 
@@ -215,7 +229,10 @@ impl Queues {
     /// The traffic of the queue that a request is on.
     #[inline]
     pub(super) fn traffic(&mut self, index: u32) -> &mut Traffic {
-        self.states.get_mut(index as usize).map_or(&mut self.past, |state| &mut state.traffic)
+        match self.states.get_mut(index as usize) {
+            Some(state) => &mut state.traffic,
+            None => seldom(&mut self.past),
+        }
     }
 
     pub(super) fn all_traffic(&self) -> Traffic {

@@ -3,7 +3,7 @@
 use crate::backend::{Backend, Buffer, Claim, Envelope, Pattern, RecvOp};
 use crate::engine::requests::Owner;
 use crate::engine::{Awaited, Driver, Engine, Queue, Request};
-use crate::slots::{Kind, NO_QUEUE, State};
+use crate::slots::{Account, Kind, NO_QUEUE, State};
 use crate::{Error, Report, Result, Source, Status, TagFilter, Unreceived};
 
 /// A message that a matched probe took. Only this handle can receive it.
@@ -30,6 +30,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Takes the message that this receive would get, if one has arrived. If none has, it makes progress and looks again.
+    #[inline(always)]
     #[doc(alias = "MPI_Improbe")]
     pub fn improbe(
         &mut self,
@@ -37,16 +38,35 @@ impl<B: Backend> Engine<B> {
         source: Source,
         tag: TagFilter,
     ) -> Result<Option<(Message, Status)>> {
-        self.take_or_try_once(|engine| engine.mprobe_now(queue, source, tag).transpose()).transpose()
+        match self.mprobe_now(queue, source, tag)? {
+            None => self.improbe_slow(queue, source, tag),
+            found => Ok(found),
+        }
+    }
+
+    #[inline(never)]
+    fn improbe_slow(
+        &mut self,
+        queue: Queue,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Option<(Message, Status)>> {
+        self.try_once(|engine| engine.mprobe_now(queue, source, tag).transpose()).transpose()
     }
 
     /// Waits for the message that this receive would get, and takes it.
+    #[inline(always)]
     #[doc(alias = "MPI_Mprobe")]
     pub fn mprobe(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<(Message, Status)> {
-        self.take_or_block(
-            || Awaited::Message(queue, source, tag),
-            |engine| engine.try_mprobe(queue, source, tag),
-        )
+        match self.mprobe_now(queue, source, tag)? {
+            Some(found) => Ok(found),
+            None => self.mprobe_slow(queue, source, tag),
+        }
+    }
+
+    #[inline(never)]
+    fn mprobe_slow(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<(Message, Status)> {
+        self.block(|| Awaited::Message(queue, source, tag), |engine| engine.try_mprobe(queue, source, tag))
     }
 
     /// One try of a blocking probe.
@@ -91,22 +111,32 @@ impl<B: Backend> Engine<B> {
     /// # Safety
     ///
     /// As for [`irecv`](Self::irecv).
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "MPI_Imrecv")]
     pub unsafe fn imrecv(&mut self, message: Message, buffer: Buffer) -> Result<Request> {
-        if message == Message::NULL {
-            return Ok(self.slots.requests.take_done(Status::NULL));
-        }
-        self.alive()?;
         let (Message(request), token) = (message, message.0.token());
-        let Some(slot) = self.slots.requests.in_state(request, State::Claimed) else {
-            return Err(Error::StaleHandle);
+        let (Some(slot), None) = (self.slots.requests.in_state(request, State::Claimed), &self.ended) else {
+            return Ok(self.imrecv_unclaimed(message)?);
         };
         let claim = Claim(std::mem::replace(&mut slot.capacity, buffer.len()));
         slot.state = State::Pending;
         // SAFETY: the caller's promise, and the claim has just left its slot.
         let posted = unsafe { self.backend.recv_claimed(claim, RecvOp { buffer, token }) };
-        posted.map(|()| request).inspect_err(|_| self.release(token))
+        match posted {
+            Ok(()) => Ok(request),
+            Err(error) => {
+                self.release(token);
+                Err(error)
+            }
+        }
+    }
+
+    #[cold]
+    fn imrecv_unclaimed(&mut self, message: Message) -> Result<Request, Box<Error>> {
+        match message {
+            Message::NULL => Ok(self.slots.requests.take_done(Status::NULL)),
+            _ => Err(self.ended.clone().unwrap_or(Error::StaleHandle).into()),
+        }
     }
 
     /// Throws away a message that a matched probe took, which releases its sender.
@@ -167,39 +197,65 @@ impl<B: Backend> Engine<B> {
     }
 
     /// A matched probe without progress.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn mprobe_now(
         &mut self,
         queue: Queue,
         source: Source,
         tag: TagFilter,
     ) -> Result<Option<(Message, Status)>> {
-        match self.queue(queue)?.pattern(source, tag)? {
-            Some(pattern) => {
-                self.check_source(queue.index, pattern)?;
-                let found = self
-                    .claim_in_order(pattern)?
-                    .map(|claimed| self.make_message(queue.index, queue.index, claimed));
-                if found.is_none() {
-                    self.note_miss(queue.index, pattern);
-                }
-                Ok(found)
-            }
-            None => Ok(Some((Message::NULL, Status::NULL))),
+        if let Some(state) = self.queues.open(queue)
+            && let Some((pattern, account)) = state.fast_pattern(source, tag)
+        {
+            let Some(claimed) = self.backend.claim(pattern)? else {
+                self.note_miss(queue.index, pattern);
+                return Ok(None);
+            };
+            state.traffic.taken += 1;
+            return Ok(Some(self.hold_claim(queue.index, account, claimed)));
         }
+        self.mprobe_now_slow(queue, source, tag)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn mprobe_now_slow(
+        &mut self,
+        queue: Queue,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Option<(Message, Status)>> {
+        let Some(pattern) = self.queue(queue)?.pattern(source, tag)? else {
+            return Ok(Some((Message::NULL, Status::NULL)));
+        };
+        self.check_source(queue.index, pattern)?;
+        let Some(claimed) = self.claim_in_order(pattern)? else {
+            self.note_miss(queue.index, pattern);
+            return Ok(None);
+        };
+        Ok(Some(self.make_message(queue.index, queue.index, claimed)))
     }
 
     /// Gives a message of `queue` that has been taken out of matching its handle, whose request is on `holder`.
-    #[inline]
     pub(super) fn make_message(
         &mut self,
         queue: u32,
         holder: u32,
-        (envelope, Claim(claim)): (Envelope, Claim),
+        claimed: (Envelope, Claim),
     ) -> (Message, Status) {
         self.queues.traffic(queue).taken += 1;
-        let (status, account) = (Status::of(envelope), self.slots.credits.sender(queue, envelope.bits));
-        let request = self.slots.requests.take_with(Kind::Committed, State::Claimed, holder, |slot| {
+        self.hold_claim(holder, self.slots.credits.sender(queue, claimed.0.bits), claimed)
+    }
+
+    #[inline(always)]
+    fn hold_claim(
+        &mut self,
+        queue: u32,
+        account: Account,
+        (envelope, Claim(claim)): (Envelope, Claim),
+    ) -> (Message, Status) {
+        let status = Status::of(envelope);
+        let request = self.slots.requests.take_with(Kind::Committed, State::Claimed, queue, |slot| {
             (slot.status, slot.account, slot.capacity) = (status, account, claim);
         });
         (Message(request), status)

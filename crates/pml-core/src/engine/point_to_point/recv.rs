@@ -3,7 +3,7 @@
 use crate::backend::{Backend, Buffer, Pattern, RecvOp};
 use crate::engine::{Engine, Queue, Request};
 use crate::error::boxed;
-use crate::slots::{Account, Kind, State};
+
 use crate::unwind::on_panic;
 use crate::{Dest, Error, Mode, Result, Source, Status, Tag, TagFilter};
 
@@ -46,10 +46,12 @@ impl<B: Backend> Engine<B> {
         let request = if buffer.contiguous().is_some()
             && let Some(state) = self.queues.open(queue)
             && let Some((pattern, account)) = state.fast_pattern(source, tag)
+            && self.slots.requests.next_if_free().is_some()
         {
+            let request = self.slots.requests.take_recv(queue.index, pattern, buffer.len(), account);
             state.traffic.taken += 1;
             // SAFETY: the caller's promise.
-            unsafe { self.post_recv::<true>(queue, buffer, pattern, account) }?
+            unsafe { self.post_recv::<true>(queue, request, buffer, pattern) }?
         } else {
             // SAFETY: the caller's promise.
             unsafe { self.post_recv_slow(queue, buffer, source, tag) }?
@@ -71,10 +73,10 @@ impl<B: Backend> Engine<B> {
         };
         self.check_source(queue.index, pattern)?;
         self.queues.traffic(queue.index).taken += 1;
+        let account = self.slots.credits.named(queue.index, pattern);
+        let request = self.slots.requests.take_recv(queue.index, pattern, buffer.len(), account);
         // SAFETY: the caller's promise.
-        unsafe {
-            self.post_recv::<false>(queue, buffer, pattern, self.slots.credits.named(queue.index, pattern))
-        }
+        unsafe { self.post_recv::<false>(queue, request, buffer, pattern) }
     }
 
     /// A queue that is on the fast path has no message set aside.
@@ -82,13 +84,10 @@ impl<B: Backend> Engine<B> {
     unsafe fn post_recv<const FAST: bool>(
         &mut self,
         queue: Queue,
+        request: Request,
         buffer: Buffer,
         pattern: Pattern,
-        account: Account,
     ) -> Result<Request, Box<Error>> {
-        let request = self.slots.requests.take_with(Kind::Recv, State::Pending, queue.index, |slot| {
-            slot.describe_recv(pattern, buffer.len(), account);
-        });
         let op = RecvOp { buffer, token: request.token() };
         // SAFETY: the caller's promise.
         match unsafe {
@@ -97,18 +96,6 @@ impl<B: Backend> Engine<B> {
             Ok(()) => Ok(request),
             Err(error) => Err(self.undo_recv(queue, request, boxed(|| error))),
         }
-    }
-
-    /// `irecv`, not inlined, for callers that exist once for each buffer type.
-    pub(crate) unsafe fn irecv_outlined(
-        &mut self,
-        queue: Queue,
-        buffer: Buffer,
-        source: Source,
-        tag: TagFilter,
-    ) -> Result<Request> {
-        // SAFETY: the caller's promise.
-        unsafe { self.irecv(queue, buffer, source, tag) }
     }
 
     #[cold]
@@ -149,7 +136,7 @@ impl<B: Backend> Engine<B> {
     ) -> Result<[Request; 2]> {
         self.queue(queue)?.route(dest, send_tag)?;
         // SAFETY: the caller's promise.
-        let recv = unsafe { self.irecv_outlined(queue, buffer, source, recv_tag)? };
+        let recv = unsafe { self.irecv(queue, buffer, source, recv_tag)? };
         // SAFETY: the caller's promise.
         match unsafe { self.isend(queue, data, dest, send_tag, Mode::Standard) } {
             Ok(send) => Ok([send, recv]),

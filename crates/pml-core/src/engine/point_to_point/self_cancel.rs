@@ -161,7 +161,6 @@ impl<B: Backend> Engine<B> {
     }
 
     /// [`Backend::claim`], likewise.
-    #[inline]
     pub(super) fn claim_in_order(&mut self, pattern: Pattern) -> Result<Option<(Envelope, Claim)>> {
         match self.find_set_aside(pattern) {
             None => self.backend.claim(pattern),

@@ -49,7 +49,10 @@ impl<B: Backend> Engine<B> {
     ) -> Result<Request> {
         // SAFETY: the caller's promise.
         let request = unsafe { self.start_send::<false>(queue, data, dest, tag, mode) }?;
-        Ok(request.unwrap_or_else(|| self.slots.requests.take_done(Status::EMPTY)))
+        Ok(match request {
+            Some(request) => request,
+            None => self.slots.requests.take_done(Status::EMPTY),
+        })
     }
 
     /// Starts a send, and makes a request only if it does not finish at once. The box keeps the
@@ -71,12 +74,11 @@ impl<B: Backend> Engine<B> {
         if data.contiguous().is_some()
             && mode != Mode::Buffered
             && let Some(state) = self.queues.open(queue)
-            && let Some(route) = state.fast_route(dest, tag)
+            && let Some(route) = state.fast_route(dest, tag) && let Some(token) = self.slots.requests.next_if_free()
             // SAFETY: the peer is a member of the queue.
             && unsafe { self.slots.credits.try_charge(route.peer, data.len()) }
         {
             state.traffic.count_send(data.len());
-            let token = self.slots.requests.next();
             let op = SendOp { blocking: BLOCKING, ..route.send(data, mode, token) };
             // SAFETY: the caller's promise.
             return match unsafe { self.backend.send(op) } {

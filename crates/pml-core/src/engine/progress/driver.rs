@@ -156,7 +156,7 @@ pub(crate) trait Driver: Sized {
     #[inline]
     fn first_finished(
         &mut self,
-        requests: impl Iterator<Item = Request> + Clone,
+        requests: impl ExactSizeIterator<Item = Request> + Clone,
         waits: bool,
     ) -> Option<usize> {
         let mut scanned_at = None;

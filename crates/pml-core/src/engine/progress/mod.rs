@@ -12,7 +12,7 @@ pub(super) use self::awaited::Watched;
 pub(crate) use self::backoff::{Backoff, Sleep, WaitPolicy};
 pub(crate) use self::driver::Driver;
 pub(crate) use self::hook::Hook;
-use crate::backend::{Armed, Backend, Envelope, Events, Outcome, Token};
+use crate::backend::{Armed, Backend, Events};
 use crate::engine::Engine;
 use crate::{Activity, Result};
 
@@ -103,15 +103,6 @@ impl<B: Backend> Engine<B> {
             return self.run_deferred();
         }
         activity
-    }
-
-    /// Finishes a receive that a glance has found.
-    #[inline(never)]
-    pub(super) fn finish_glanced(&mut self, token: Token, envelope: Envelope) {
-        self.slots.finish(token, Outcome::Received(envelope));
-        if !self.slots.deferred.is_empty() {
-            self.run_deferred();
-        }
     }
 }
 

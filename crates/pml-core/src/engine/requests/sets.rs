@@ -62,19 +62,18 @@ impl<B: Backend> Engine<B> {
     #[inline(never)]
     pub(in crate::engine) fn scan_for_finished(
         &self,
-        requests: impl Iterator<Item = Request>,
+        mut requests: impl ExactSizeIterator<Item = Request>,
     ) -> Option<Option<usize>> {
-        let (mut seen, mut inactive) = (0, 0);
-        for request in requests {
-            if !self.is_pending(request) {
-                if self.is_active(request) {
-                    return Some(Some(seen));
-                }
-                inactive += 1;
+        let (mut next, mut is_any_pending) = (0, false);
+        loop {
+            let (pending, other) = self.slots.requests.skip_pending(&mut requests);
+            (next, is_any_pending) = (next + pending, is_any_pending || pending > 0);
+            match other {
+                Some(request) if self.is_active(request) => return Some(Some(next)),
+                Some(_) => next += 1,
+                None => return (!is_any_pending).then_some(None),
             }
-            seen += 1;
         }
-        (seen == inactive).then_some(None)
     }
 
     fn complete_from(

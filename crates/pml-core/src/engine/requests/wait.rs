@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::backend::{Backend, Envelope, Glance, Token};
+use crate::backend::{Backend, Envelope, Glance, Outcome, Token};
 use crate::engine::requests::Owner;
 use crate::engine::{Driver, Engine, Request};
 use crate::slots::{Kind, State};
@@ -84,14 +84,35 @@ impl<B: Backend> Engine<B> {
     /// `request` must be pending.
     #[inline(always)]
     unsafe fn take_glanced(&mut self, request: Request, token: Token, envelope: Envelope) -> Option<Status> {
-        // SAFETY: the caller's promise.
-        let status = (token == request.token())
-            .then(|| unsafe { self.slots.complete_received(request.token(), envelope) })
-            .flatten();
-        if status.is_none() {
-            self.finish_glanced(token, envelope);
+        if token == request.token()
+            // SAFETY: the caller's promise.
+            && let Some(status) = unsafe { self.slots.complete_received(token, envelope) }
+        {
+            return Some(status);
         }
-        status
+        self.finish_glanced(request, token, envelope)
+    }
+
+    /// The same for a wildcard, whose sender has to be looked up, and for any other receive.
+    #[inline(never)]
+    fn finish_glanced(&mut self, request: Request, token: Token, envelope: Envelope) -> Option<Status> {
+        if token == request.token() {
+            self.slots.name_sender(token, envelope.bits);
+            // SAFETY: the backend has only now finished with the token.
+            if let Some(status) = unsafe { self.slots.complete_received(token, envelope) } {
+                return Some(status);
+            }
+        }
+        self.finish_received(token, envelope);
+        self.slots.requests.try_complete_fast(request)
+    }
+
+    #[inline(never)]
+    fn finish_received(&mut self, token: Token, envelope: Envelope) {
+        self.slots.finish(token, Outcome::Received(envelope));
+        if !self.slots.deferred.is_empty() {
+            self.run_deferred();
+        }
     }
 
     /// The wait of a blocking call, whose buffer is lent only until the call returns or unwinds.

@@ -33,11 +33,14 @@ enum Owner<T> {
     Boxed(NonNull<T>),
 }
 
+type Commit<T> = unsafe fn(&mut T, Status) -> Result<Status>;
+
 pub(in crate::safe) struct Held<T> {
     layout: Layout,
     owner: Owner<T>,
     describe: fn(&mut T) -> Result<Layout>,
-    commit_recv: unsafe fn(&mut T, Status) -> Result<Status>,
+    /// None if that would do nothing.
+    commit_recv: Option<Commit<T>>,
 }
 
 // SAFETY: it owns its `T` as a box does.
@@ -47,7 +50,7 @@ unsafe impl<T: Sync> Sync for Held<T> {}
 
 impl Held<()> {
     pub(in crate::safe) fn nothing() -> Self {
-        Self::new((), true, |()| Layout::pieces([]), |(), status| Ok(status))
+        Self::new((), true, |()| Layout::pieces([]), None)
     }
 }
 
@@ -57,7 +60,7 @@ impl<T> Held<T> {
     where
         T: SendBuffer,
     {
-        Self::new(buffer, T::MOVABLE, |buffer| T::layout(buffer), |_, status| Ok(status))
+        Self::new(buffer, T::MOVABLE, |buffer| T::layout(buffer), None)
     }
 
     #[inline]
@@ -65,7 +68,7 @@ impl<T> Held<T> {
     where
         T: RecvBuffer,
     {
-        Self::new(buffer, T::MOVABLE, T::layout_mut, commit_recv)
+        Self::new(buffer, T::MOVABLE, T::layout_mut, Some(commit_recv))
     }
 
     #[inline(always)]
@@ -73,7 +76,7 @@ impl<T> Held<T> {
         buffer: T,
         movable: bool,
         describe: fn(&mut T) -> Result<Layout>,
-        commit_recv: unsafe fn(&mut T, Status) -> Result<Status>,
+        commit_recv: Option<Commit<T>>,
     ) -> Self {
         let owner = match movable {
             true => Owner::Here(MaybeUninit::new(buffer)),
@@ -101,8 +104,11 @@ impl<T> Held<T> {
     /// It must be the result of the operation on the last memory described.
     #[inline(always)]
     pub(in crate::safe) unsafe fn commit_recv(&mut self, result: Result<Status>) -> Result<Status> {
-        // SAFETY: the caller's promise.
-        unsafe { (self.commit_recv)(self.get_mut(), result?) }
+        match self.commit_recv {
+            // SAFETY: the caller's promise.
+            Some(commit) => unsafe { commit(self.get_mut(), result?) },
+            None => result,
+        }
     }
 
     /// # Safety

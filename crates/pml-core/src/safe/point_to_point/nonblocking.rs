@@ -1,14 +1,15 @@
 //! Starting the operations that own their buffers.
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Buffer};
+use crate::error::boxed;
 use crate::safe::buffers::Held;
 use crate::safe::requests::operation::Operation;
 use crate::safe::{Comm, Failed, Persistent, RecvBuffer, Request, SendBuffer, Sharing};
-use crate::{Dest, Mode, Source, Tag, TagFilter};
+use crate::{Dest, Error, Mode, Source, Tag, TagFilter, raw};
 
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Starts to send `data`.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "MPI_Isend")]
     pub fn isend<T: SendBuffer + Send>(
         &self,
@@ -20,7 +21,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     }
 
     /// Starts to send `data` in `mode`.
-    #[inline]
+    #[inline(always)]
     #[doc(alias("MPI_Issend", "MPI_Ibsend", "MPI_Irsend"))]
     pub fn isend_as<T: SendBuffer + Send>(
         &self,
@@ -30,11 +31,11 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         tag: impl Into<Tag>,
     ) -> Result<Request<T, B, S>, Failed<T>> {
         // SAFETY: the request keeps the operation until it has finished, or hands it to the engine.
-        unsafe { self.start_send(mode, data, dest.into(), tag.into()) }.map(Request::new)
+        Ok(Request::new(unsafe { self.start_send(mode, data, dest.into(), tag.into()) }?))
     }
 
     /// Posts a receive into the front of `buffer`.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "MPI_Irecv")]
     pub fn irecv<T: RecvBuffer + Send>(
         &self,
@@ -43,7 +44,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         tag: impl Into<TagFilter>,
     ) -> Result<Request<T, B, S>, Failed<T>> {
         // SAFETY: as for `isend_as`.
-        unsafe { self.start_recv(buffer, source.into(), tag.into()) }.map(Request::new)
+        Ok(Request::new(unsafe { self.start_recv(buffer, source.into(), tag.into()) }?))
     }
 
     /// Makes a persistent send of whatever `data` holds at each start.
@@ -93,7 +94,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     /// # Safety
     ///
     /// The operation must not be dropped, nor a borrow in `data` end, before it has finished.
-    #[inline]
+    #[inline(always)]
     pub(in crate::safe) unsafe fn start_send<T: SendBuffer>(
         &self,
         mode: Mode,
@@ -102,15 +103,35 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         tag: Tag,
     ) -> Result<Operation<T, B, S>, Failed<T>> {
         // SAFETY: the caller's promise.
-        Operation::start(&self.handle, Held::for_send(data), |engine, data| unsafe {
-            engine.isend(self.queue, data, dest, tag, mode)
-        })
+        Operation::start_outside(
+            &self.handle,
+            Held::for_send(data),
+            #[inline(always)]
+            |data| unsafe { self.isend_bytes(mode, data, dest, tag) },
+        )
+    }
+
+    #[inline(never)]
+    unsafe fn isend_bytes(
+        &self,
+        mode: Mode,
+        data: Buffer,
+        dest: Dest,
+        tag: Tag,
+    ) -> Result<raw::Request, Box<Error>> {
+        self.handle.engine(
+            #[inline(always)]
+            |engine| {
+                // SAFETY: the caller's promise.
+                unsafe { engine.isend(self.queue, data, dest, tag, mode) }.map_err(|error| boxed(|| error))
+            },
+        )
     }
 
     /// # Safety
     ///
     /// As for [`start_send`](Self::start_send).
-    #[inline]
+    #[inline(always)]
     pub(in crate::safe) unsafe fn start_recv<T: RecvBuffer>(
         &self,
         buffer: T,
@@ -118,8 +139,27 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         tag: TagFilter,
     ) -> Result<Operation<T, B, S>, Failed<T>> {
         // SAFETY: the caller's promise.
-        Operation::start(&self.handle, Held::for_recv(buffer), |engine, buffer| unsafe {
-            engine.irecv_outlined(self.queue, buffer, source, tag)
-        })
+        Operation::start_outside(
+            &self.handle,
+            Held::for_recv(buffer),
+            #[inline(always)]
+            |buffer| unsafe { self.irecv_bytes(buffer, source, tag) },
+        )
+    }
+
+    #[inline(never)]
+    unsafe fn irecv_bytes(
+        &self,
+        buffer: Buffer,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<raw::Request, Box<Error>> {
+        self.handle.engine(
+            #[inline(always)]
+            |engine| {
+                // SAFETY: the caller's promise.
+                unsafe { engine.irecv(self.queue, buffer, source, tag) }.map_err(|error| boxed(|| error))
+            },
+        )
     }
 }

@@ -65,10 +65,13 @@ impl<T: Send + 'static, B: Backend, S: Sharing> Request<T, B, S> {
     }
 
     /// Waits for the operation, and gives the buffer back.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "MPI_Wait")]
     pub fn wait(mut self) -> Completed<T> {
-        self.0.wait()
+        let completed = self.0.wait();
+        // It is empty now.
+        std::mem::forget(self);
+        completed
     }
 
     /// Like [`wait`](Self::wait), but after `timeout` gives the request back, still live.

@@ -9,7 +9,7 @@ use crate::safe::buffers::Held;
 use crate::safe::instance::handle::Handle;
 use crate::safe::progress::sleepers::WaitEntry;
 use crate::safe::{Completed, Failed, Sharing};
-use crate::{Result, Status, raw};
+use crate::{Error, Result, Status, raw};
 
 /// A raw request and its buffer. Its owner must not drop it while it is pending.
 pub(in crate::safe) struct Operation<T, B: Backend, S: Sharing> {
@@ -25,29 +25,37 @@ impl<T, B: Backend, S: Sharing> Operation<T, B, S> {
     #[inline]
     pub(in crate::safe) fn start(
         handle: &Handle<B, S>,
-        mut buffer: Held<T>,
+        buffer: Held<T>,
         start: impl FnOnce(&mut raw::Engine<B>, Buffer) -> Result<raw::Request>,
+    ) -> Result<Self, Failed<T>> {
+        Self::start_outside(handle, buffer, |memory| Ok(handle.engine(|engine| start(engine, memory))?))
+    }
+
+    /// The same, for a `start` that enters the engine itself, and so is compiled once for all buffer types.
+    #[inline(always)]
+    pub(in crate::safe) fn start_outside(
+        handle: &Handle<B, S>,
+        mut buffer: Held<T>,
+        start: impl FnOnce(Buffer) -> Result<raw::Request, Box<Error>>,
     ) -> Result<Self, Failed<T>> {
         // SAFETY: nothing has been started on the buffer, nor is if this fails.
         unsafe {
-            match buffer.describe().and_then(|memory| handle.engine(|engine| start(engine, memory))) {
-                Ok(raw) => Ok(Self { handle: handle.clone(), raw, buffer, status_taken: false, entry: None }),
-                Err(error) => Err(Failed { error, buffer: buffer.into_inner() }),
-            }
-        }
-    }
-
-    /// # Safety
-    ///
-    /// `result` must be what completing the raw request gave.
-    #[inline]
-    pub(super) unsafe fn complete_with(self, result: Result<Status>) -> Completed<T> {
-        let Self { mut buffer, .. } = self;
-        // SAFETY: the caller's promise.
-        let (result, buffer) = unsafe { (buffer.commit_recv(result), buffer.into_inner()) };
-        match result {
-            Ok(status) => Ok((status, buffer)),
-            Err(error) => Err(Failed { error, buffer }),
+            let error = match buffer.describe() {
+                Ok(memory) => match start(memory) {
+                    Ok(raw) => {
+                        return Ok(Self {
+                            handle: handle.clone(),
+                            raw,
+                            buffer,
+                            status_taken: false,
+                            entry: None,
+                        });
+                    }
+                    Err(error) => *error,
+                },
+                Err(error) => error,
+            };
+            Err(Failed { error, buffer: buffer.into_inner() })
         }
     }
 
@@ -112,17 +120,32 @@ impl<T, B: Backend, S: Sharing> Live<T, B, S> {
 
     /// # Safety
     ///
-    /// As for [`Operation::complete_with`].
-    #[inline]
+    /// `result` must be what completing the raw request gave.
+    #[inline(always)]
     pub(super) unsafe fn complete_with(&mut self, result: Result<Status>) -> Completed<T> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.take().expect(SPENT).complete_with(result) }
+        let result = unsafe { self.get_mut().buffer.commit_recv(result) };
+        // SAFETY: as above.
+        let buffer = unsafe { self.0.take().expect(SPENT).buffer.into_inner() };
+        match result {
+            Ok(status) => Ok((status, buffer)),
+            Err(error) => Err(Failed { error, buffer }),
+        }
     }
 
     /// The operation stays in place until it has finished, in case a hook panics.
-    #[inline]
+    #[inline(always)]
     pub(in crate::safe) fn wait(&mut self) -> Completed<T> {
-        let result = self.get().handle.wait(self.get().raw);
+        match self.get().handle.complete_quickly(self.get().raw) {
+            // SAFETY: that is its result.
+            Some(status) => unsafe { self.complete_with(Ok(status)) },
+            None => self.wait_slow(),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_slow(&mut self) -> Completed<T> {
+        let result = self.get().handle.wait_slow(self.get().raw);
         // SAFETY: that is its result.
         unsafe { self.complete_with(result) }
     }

@@ -26,7 +26,7 @@ impl<T: Send + 'static, B: Backend, S: Sharing> Persistent<T, B, S> {
     }
 
     /// Starts the operation. It is an error if it is active.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "MPI_Start")]
     pub fn start(&mut self) -> Result<()> {
         if self.is_active {
@@ -40,6 +40,7 @@ impl<T: Send + 'static, B: Backend, S: Sharing> Persistent<T, B, S> {
         Ok(())
     }
 
+    #[inline(never)]
     fn check_startable(&self) -> Result<()> {
         let Operation { handle, raw, .. } = self.operation.get();
         handle.engine(|engine| engine.check_startable(*raw))
@@ -53,7 +54,7 @@ impl<T: Send + 'static, B: Backend, S: Sharing> Persistent<T, B, S> {
     }
 
     /// Waits for the operation. If it is inactive, returns an empty status at once.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "MPI_Wait")]
     pub fn wait(&mut self) -> Result<Status> {
         let Operation { handle, raw, .. } = self.operation.get();

@@ -179,24 +179,26 @@ fn finished<'a, M: Member + 'a>(active: impl Iterator<Item = (usize, &'a M)>, wa
 }
 
 /// [`finished`] for requests of one type, without a copy or a call for each. `None` if it meets a second instance.
-fn finished_in_one_instance<'a, T: 'a, B: Backend, S: Sharing>(
-    members: impl Iterator<Item = &'a Live<T, B, S>> + Clone,
+fn finished_in_one_instance<R, T, B: Backend, S: Sharing>(
+    members: &[R],
+    live: impl Fn(&R) -> &Live<T, B, S> + Copy,
     waits: bool,
     most: usize,
 ) -> Option<Vec<usize>> {
     /// It is stale, so a search stops at it.
     const FOREIGN: u64 = u64::MAX;
-    let handle = &members.clone().next()?.get().handle;
-    let requests = members.map(|Live(member)| match member {
+    let handle = &live(members.first()?).get().handle;
+    let raw = move |member: &R| match &live(member).0 {
         Some(operation) if operation.handle.is(handle) => operation.raw,
         _ => raw::Request::from_bits(FOREIGN),
-    });
-    let Some(first) = handle.driver().first_finished(requests.clone(), waits) else {
+    };
+    let Some(first) = handle.driver().first_finished(members.iter().map(raw), waits) else {
         return Some(Vec::new());
     };
     handle.engine(|engine| {
-        let finished =
-            (first..).zip(requests.skip(first)).filter(|&(_, request)| !engine.is_pending(request));
+        let finished = (first..)
+            .zip(members[first..].iter().map(raw))
+            .filter(|&(_, request)| !engine.is_pending(request));
         finished.take(most).map(|(index, request)| (request.to_bits() != FOREIGN).then_some(index)).collect()
     })
 }
@@ -231,7 +233,7 @@ macro_rules! one_shot {
             type Output = Completed<T>;
 
             fn finished(&self, waits: bool, most: usize) -> Vec<usize> {
-                finished_in_one_instance(self.iter().map(|request| &request.$operation), waits, most)
+                finished_in_one_instance(self, |request| &request.$operation, waits, most)
                     .unwrap_or_else(|| finished(self.iter().enumerate(), waits))
             }
 
