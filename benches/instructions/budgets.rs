@@ -1,0 +1,37 @@
+//! What each row may cost. A budget leaves some room for another compiler or `memcpy`.
+
+use pml::FabricKind;
+
+/// The columns, with their names as `backend`. UCX's budgets are for 1.22.
+pub(crate) const FABRICS: [(FabricKind, &str); 3] =
+    [(FabricKind::Shm, "shm"), (FabricKind::EmbeddedPortals, "portals4"), (FabricKind::Ucx, "ucx")];
+
+pub(crate) const BUDGETS: &[(&str, [u64; 3])] = &[
+    ("C: Irecv, Send, Wait", [440, 570, 825]),
+    ("C: the same from any source", [535, 665, 950]),
+    ("C: the same with a derived datatype", [440, 575, 830]),
+    ("C: Irecv, Isend, Waitall", [560, 690, 950]),
+    ("C: Test in place of Wait", [460, 590, 850]),
+    ("C: unexpected", [570, 1745, 920]),
+    ("C: Sendrecv", [475, 610, 850]),
+    ("C: persistent", [530, 675, 910]),
+    ("C: Ssend", [445, 2595, 1360]),
+    ("C: Mprobe, Mrecv", [770, 2115, 1140]),
+    ("C: MPI_THREAD_MULTIPLE, one thread", [695, 840, 1085]),
+    ("C: Waitany, for each pending request", [32, 32, 32]),
+    ("C: Comm_dup, Comm_free", [5000, 6300, 5200]),
+    ("C: the same after 1,000 others and 2,000 requests", [5500, 6800, 5700]),
+    ("raw: irecv, send, wait", [280, 420, 660]),
+    ("raw: the same between two engines", [415, 530, 820]),
+    ("raw: irecv, send, wait, after a member's death", [280, 420, 665]),
+    ("raw: an idle poll, with one peer", [150, 170, 230]),
+    ("raw: the same with 127 silent peers", [185, 215, 0]),
+    ("safe: irecv, send, wait", [490, 620, 885]),
+    ("safe: the same with an idle hook", [490, 625, 885]),
+    ("safe: the same on a shared instance", [510, 640, 900]),
+    ("safe: irecv, isend, two waits", [710, 840, 1095]),
+    ("safe: the same, persistent", [660, 800, 1045]),
+    ("safe: wait_any on a Vec, for each pending request", [28, 28, 28]),
+    ("safe: one future of 2", [4800, 5000, 4900]),
+    ("safe: one future of 2,000", [5900, 6100, 6000]),
+];
