@@ -343,17 +343,19 @@ impl Shm {
     fn run_deferred(&mut self, mut events: Events<'_>) -> Result<bool, Box<Error>> {
         let mut is_busy = !(self.deferred.matched.is_empty() && self.deferred.loopback.is_empty());
         is_busy |= !self.deferred.congested.is_empty() && self.flush_congested();
-        while let Some(token) = self.deferred.matched.pop_front() {
+        // One at a time, since this may be a poll between two of our sends, which the neighbour is waiting for.
+        if let Some(token) = self.deferred.matched.pop_front() {
             self.fetch(token);
         }
         while let Some(&link) = self.deferred.lost.last() {
             self.hear_out_and_sever(link, events.reborrow());
         }
-        // Only now have we nothing of our own to receive.
-        if let Some((ring, offer)) = self.deferred.offer.take() {
+        // We help only if we have nothing of our own to receive.
+        if let Some((ring, offer)) = self.deferred.offer.take().filter(|_| self.deferred.matched.is_empty()) {
             self.accept_offer(ring, offer);
         }
-        let Deferred { is_due, finished, congested, disconnects, loopback, failure, .. } = &mut self.deferred;
+        let Deferred { is_due, matched, finished, congested, disconnects, loopback, failure, .. } =
+            &mut self.deferred;
         for (token, bytes) in loopback.drain(..) {
             // SAFETY: the send is unfinished.
             events.active(unsafe { &*bytes });
@@ -365,7 +367,7 @@ impl Shm {
             events.finish(token, outcome);
             is_busy = true;
         }
-        *is_due = !congested.is_empty();
+        *is_due = !(congested.is_empty() && matched.is_empty());
         failure.take().map_or(Ok(is_busy), |error| Err(error.into()))
     }
 }

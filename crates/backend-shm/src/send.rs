@@ -13,8 +13,8 @@ use crate::recv::{deliver_expected, store};
 use crate::unexpected::{Body, Message};
 use crate::wire::{self, Id};
 
-/// From this length on, a ring's two copies cost two busy ranks more than the kernel's one.
-const TWO_WAY_LIMIT: usize = 16 << 10;
+/// Beyond this length, a ring's two copies cost two busy ranks that share no cache more than the kernel's one.
+const TWO_WAY_LIMIT: usize = 32 << 10;
 
 /// The rest of a [`SendOp`], in one register. A function that took the whole would have every send build it in memory.
 #[derive(Clone, Copy)]
@@ -199,7 +199,10 @@ impl Shm {
         self.config.direct_copies
             && data.contiguous().is_some()
             && self.posted.first().is_some_and(|receive| receive.buffer.len() > TWO_WAY_LIMIT)
-            && self.links[link].connection.as_mut().is_some_and(|ring| ring.allows_single_copy())
+            && self.links[link]
+                .connection
+                .as_mut()
+                .is_some_and(|ring| ring.producer.is_far() && ring.allows_single_copy())
     }
 
     /// Takes back a send whose message has not left, or else asks its receiver to forget it.

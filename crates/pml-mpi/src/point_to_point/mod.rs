@@ -76,6 +76,18 @@ impl<'a> Outgoing<'a> {
         Ok(Self { endpoint, payload: Payload::outgoing(state, data)?, dest, tag: Tag(tag as u32) })
     }
 
+    /// For a blocking call. Gives what is left to wait for outside the engine, where other threads go on.
+    #[inline(always)]
+    fn send<const ALONE: bool>(self, engine: &mut Engine<Fabric>, mode: Mode) -> Result<Option<Started>> {
+        if ALONE {
+            // SAFETY: the program lends the buffer until this returns.
+            unsafe { engine.send(self.endpoint.queue, self.payload.buffer, self.dest, self.tag, mode)? };
+            return Ok(None);
+        }
+        let started = self.start(engine, mode, Lifetime::Once)?;
+        Ok(engine.complete_quickly(started.request).is_none().then_some(started))
+    }
+
     #[inline(always)]
     fn start(self, engine: &mut Engine<Fabric>, mode: Mode, lifetime: Lifetime) -> Result<Started> {
         let Self { endpoint: &Endpoint { queue, ref origin }, payload: Payload { buffer, kept }, dest, tag } =
@@ -121,16 +133,7 @@ impl<'a> Incoming<'a> {
 fn send<const ALONE: bool>(arguments: Arguments, mode: Mode) -> Result<()> {
     let pending = enter::<ALONE, _>(
         #[inline(always)]
-        |state, engine| {
-            let send = Outgoing::new(state, arguments)?;
-            if ALONE {
-                // SAFETY: the program lends the buffer until this returns.
-                unsafe { engine.send(send.endpoint.queue, send.payload.buffer, send.dest, send.tag, mode)? };
-                return Ok(None);
-            }
-            let started = send.start(engine, mode, Lifetime::Once)?;
-            Ok(engine.complete_quickly(started.request).is_none().then_some(started))
-        },
+        |state, engine| Outgoing::new(state, arguments)?.send::<ALONE>(engine, mode),
     )?;
     match pending {
         Some(started) => started.wait::<false>(Statuses::IGNORED),
@@ -175,11 +178,12 @@ fn irecv<const ALONE: bool>(arguments: Arguments, lifetime: Lifetime, request: R
 
 /// Starts a sendrecv's receive and its send, or neither. If it `replaces`, the send is of a copy.
 #[inline(always)]
-fn start_both<const ALONE: bool>(
+fn start_both<const ALONE: bool, T>(
     outgoing: Arguments,
     incoming: Arguments,
     replaces: bool,
-) -> Result<[Started; 2]> {
+    start: impl FnOnce(Outgoing<'_>, &mut Engine<Fabric>) -> Result<T>,
+) -> Result<(Started, T)> {
     let (receive, send) = enter::<ALONE, _>(
         #[inline(always)]
         |state, engine| {
@@ -189,11 +193,11 @@ fn start_both<const ALONE: bool>(
                 send.payload = send.payload.copied();
             }
             let receive = Incoming::new(state, incoming)?.start(engine, Lifetime::Once)?;
-            Ok((receive, send.start(engine, Mode::Standard, Lifetime::Once)))
+            Ok((receive, start(send, engine)))
         },
     )?;
     match send {
-        Ok(send) => Ok([receive, send]),
+        Ok(send) => Ok((receive, send)),
         Err(failure) => {
             receive.cancel_and_wait();
             Err(failure)
@@ -208,17 +212,25 @@ fn sendrecv<const ALONE: bool>(
     replaces: bool,
     status: Statuses,
 ) -> Result<()> {
-    let [receive, send] = start_both::<ALONE>(outgoing, incoming, replaces)?;
-    let received = receive.wait::<ALONE>(status);
-    match send.wait::<ALONE>(Statuses::IGNORED) {
-        Ok(()) => received,
-        failure => received.and(failure),
-    }
+    let (receive, pending) = start_both::<ALONE, _>(
+        outgoing,
+        incoming,
+        replaces,
+        #[inline(always)]
+        |send, engine| send.send::<ALONE>(engine, Mode::Standard),
+    )?;
+    let Some(send) = pending else { return receive.wait::<ALONE>(status) };
+    receive.wait::<false>(status).and(send.wait::<false>(Statuses::IGNORED))
 }
 
 #[inline(never)]
 fn isendrecv(outgoing: Arguments, incoming: Arguments, replaces: bool, request: Ref<Handle>) -> Result<()> {
-    let both = Composite::pair(start_both::<false>(outgoing, incoming, replaces)?);
+    let both = Composite::pair(
+        start_both::<false, _>(outgoing, incoming, replaces, |send, engine| {
+            send.start(engine, Mode::Standard, Lifetime::Once)
+        })?
+        .into(),
+    );
     request.set(state(|state| state.requests.insert(both)))
 }
 

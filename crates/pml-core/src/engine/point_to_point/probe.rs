@@ -4,7 +4,7 @@ use crate::backend::{Backend, Buffer, Claim, Envelope, Pattern, RecvOp};
 use crate::engine::requests::Owner;
 use crate::engine::{Awaited, Driver, Engine, Queue, Request};
 use crate::slots::{Account, Kind, NO_QUEUE, State};
-use crate::{Error, Report, Result, Source, Status, TagFilter, Unreceived};
+use crate::{Activity, Error, Report, Result, Source, Status, TagFilter, Unreceived};
 
 /// A message that a matched probe took. Only this handle can receive it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,6 +66,13 @@ impl<B: Backend> Engine<B> {
 
     #[inline(never)]
     fn mprobe_slow(&mut self, queue: Queue, source: Source, tag: TagFilter) -> Result<(Message, Status)> {
+        for _ in 0..self.policy.fast_polls {
+            if self.poll_if_open() == Activity::Busy
+                && let Some(found) = self.mprobe_now(queue, source, tag)?
+            {
+                return Ok(found);
+            }
+        }
         self.block(|| Awaited::Message(queue, source, tag), |engine| engine.try_mprobe(queue, source, tag))
     }
 

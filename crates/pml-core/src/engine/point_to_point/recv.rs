@@ -123,7 +123,7 @@ impl<B: Backend> Engine<B> {
         sent.and(self.wait_blocking(recv))
     }
 
-    /// Starts both halves of a `sendrecv`, or neither if an argument is bad.
+    /// Starts both halves of a `sendrecv`, or neither if an argument is bad. A send that has finished is null.
     ///
     /// # Safety
     ///
@@ -138,11 +138,11 @@ impl<B: Backend> Engine<B> {
         // SAFETY: the caller's promise.
         let recv = unsafe { self.irecv(queue, buffer, source, recv_tag)? };
         // SAFETY: the caller's promise.
-        match unsafe { self.isend(queue, data, dest, send_tag, Mode::Standard) } {
-            Ok(send) => Ok([send, recv]),
+        match unsafe { self.start_send::<true>(queue, data, dest, send_tag, Mode::Standard) } {
+            Ok(send) => Ok([send.unwrap_or(Request::NULL), recv]),
             Err(error) => {
                 self.cancel_and_wait(recv);
-                Err(error)
+                Err(*error)
             }
         }
     }

@@ -71,7 +71,7 @@ impl<B: Backend> Engine<B> {
     }
 
     #[inline(always)]
-    fn poll_if_open(&mut self) -> Activity {
+    pub(super) fn poll_if_open(&mut self) -> Activity {
         if self.ended.is_some() { Activity::Idle } else { self.poll_backend() }
     }
 
