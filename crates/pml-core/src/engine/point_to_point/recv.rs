@@ -118,12 +118,13 @@ impl<B: Backend> Engine<B> {
         incoming: (Buffer, Source, TagFilter),
     ) -> Result<Status> {
         // SAFETY: both have finished before this returns.
-        let [send, recv] = unsafe { self.start_sendrecv(queue, outgoing, incoming)? };
+        let (send, recv) = unsafe { self.start_sendrecv(queue, outgoing, incoming)? };
+        let Some(send) = send else { return self.wait_blocking(recv) };
         let sent = on_panic(self, |engine| engine.wait_blocking(send), |engine| engine.cancel_and_wait(recv));
         sent.and(self.wait_blocking(recv))
     }
 
-    /// Starts both halves of a `sendrecv`, or neither if an argument is bad. A send that has finished is null.
+    /// Starts both halves of a `sendrecv`, or neither if an argument is bad. A send that has finished has no request.
     ///
     /// # Safety
     ///
@@ -133,13 +134,13 @@ impl<B: Backend> Engine<B> {
         queue: Queue,
         (data, dest, send_tag): (Buffer, Dest, Tag),
         (buffer, source, recv_tag): (Buffer, Source, TagFilter),
-    ) -> Result<[Request; 2]> {
+    ) -> Result<(Option<Request>, Request)> {
         self.queue(queue)?.route(dest, send_tag)?;
         // SAFETY: the caller's promise.
         let recv = unsafe { self.irecv(queue, buffer, source, recv_tag)? };
         // SAFETY: the caller's promise.
         match unsafe { self.start_send::<true>(queue, data, dest, send_tag, Mode::Standard) } {
-            Ok(send) => Ok([send.unwrap_or(Request::NULL), recv]),
+            Ok(send) => Ok((send, recv)),
             Err(error) => {
                 self.cancel_and_wait(recv);
                 Err(*error)

@@ -26,10 +26,10 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
             let (outgoing, incoming) =
                 ((Buffer::EMPTY, below.into(), COLLECTIVE), (Buffer::EMPTY, above.into(), COLLECTIVE.into()));
             // SAFETY: an empty buffer is never touched.
-            let requests = self
+            let (send, recv) = self
                 .handle
                 .engine(|engine| unsafe { engine.start_sendrecv(self.internal, outgoing, incoming) })?;
-            for request in requests {
+            for request in send.into_iter().chain([recv]) {
                 while !self.handle.driver().wait_until_finished(request, Some(Duration::from_micros(200))) {
                     meanwhile();
                 }

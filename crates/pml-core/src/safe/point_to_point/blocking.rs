@@ -109,10 +109,10 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         let (from, into) = (data.layout()?, buffer.layout_mut()?);
         let (outgoing, incoming) = ((from.buffer(), dest, send_tag), (into.buffer(), source, recv_tag));
         // SAFETY: `guard` sees to it that both end within the borrows.
-        let requests =
+        let (send, recv) =
             self.handle.engine(|engine| unsafe { engine.start_sendrecv(queue, outgoing, incoming) })?;
-        let [send, recv] = requests.map(|request| self.handle.guard(request));
-        let (sent, received) = (send.wait(), recv.wait());
+        let (send, recv) = (send.map(|send| self.handle.guard(send)), self.handle.guard(recv));
+        let (sent, received) = (send.map(|send| send.wait()).transpose(), recv.wait());
         // SAFETY: that is the receive's status.
         unsafe { commit_recv(buffer, sent.and(received)?) }
     }
