@@ -28,6 +28,10 @@ const CHUNK: usize = 64;
 
 /// Left to itself, UCX sends eagerly up to at least 5 KiB.
 const ALWAYS_EAGER: usize = 4 << 10;
+
+/// A send this short is copied, as a blocking one is. Otherwise UCX hands TCP even 8 bytes as a gather list.
+const WORTH_COPYING: usize = 512;
+
 /// A status of our own, for a receive that was cancelled because we asked.
 const WITHDRAWN: ucs_status_t = 2;
 /// Another, for a tagged send that UCP has.
@@ -205,6 +209,7 @@ impl Requests {
     #[inline(always)]
     pub(crate) unsafe fn prepare(&mut self, token: Token, buffer: Buffer, call: Call) -> Arguments {
         let (parameters, plain) = match call {
+            Call::Send if buffer.len() <= WORTH_COPYING => (&self.blocking, self.plain),
             Call::Send => (&self.send, self.plain),
             Call::BlockingSend => (&self.blocking, self.plain_blocking),
             Call::BlockingSynchronousSend => (&self.blocking, self.plain),
