@@ -86,3 +86,23 @@ fn a_dup_gives_up_on_an_id_that_the_others_never_close() {
         });
     });
 }
+
+#[test]
+fn the_tallies_of_a_rank_that_closes_early_do_not_stay_in_the_way_of_wildcards() {
+    for_seeds(10, |seed| {
+        job(seed, 2, |process| {
+            let pml = process.start(|config| config)?;
+            let mut comms = (0..50).map(|_| pml.world().dup()).collect::<Result<Vec<_>>>()?;
+            let is_late = pml.world().rank().0 == 0;
+            comms.retain(|_| is_late);
+            pml.world().barrier()?;
+            if is_late {
+                assert!(pml.counters()["unexpected.messages"] >= 50);
+                comms.pop();
+                // The other rank may have begun the next barrier.
+                assert!(pml.counters()["unexpected.messages"] <= 1);
+            }
+            pml.world().barrier().and(pml.finalize())
+        });
+    });
+}

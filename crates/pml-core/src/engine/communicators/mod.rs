@@ -3,6 +3,7 @@
 pub(super) mod address;
 mod closing;
 pub(super) mod peers;
+mod tallies;
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
@@ -214,6 +215,7 @@ pub(super) struct Queues {
     states: Vec<QueueState>,
     free: Vec<u32>,
     by_context: HashMap<Context, u32>,
+    tallies: tallies::Tallies,
     /// Of the queues that are gone, and of requests on none.
     past: Traffic,
     /// The internal contexts that have had a dead member. They are never used again, though their queues may go.

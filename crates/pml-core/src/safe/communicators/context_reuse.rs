@@ -31,12 +31,11 @@
 //! An embedder reuses its ids without an agreement, so one member may send on the next communicator while another
 //! still purges the last. Such an id takes a further wave, in which nobody purges.
 
-use crate::backend::{Backend, Buffer};
-use crate::engine::{Engine, Queue};
-use crate::{Dest, Mode, Rank, Result, Source, Tag};
+#![forbid(unsafe_code)]
 
-const SUBTOTAL: Tag = Tag(1);
-const TOTAL: Tag = Tag(2);
+use crate::backend::Backend;
+use crate::engine::{Engine, Queue};
+use crate::{Rank, Result};
 
 #[derive(Clone, Copy)]
 enum Stage {
@@ -83,7 +82,7 @@ impl ClosedContext {
     /// The total, once this wave has one.
     fn count<B: Backend>(&mut self, engine: &mut Engine<B>) -> Result<Option<i64>> {
         let children = 2 * self.rank + 1..self.size.min(2 * self.rank + 3);
-        let parent = self.rank.saturating_sub(1) / 2;
+        let parent = Rank(self.rank.saturating_sub(1) / 2);
         // A sender that is blocked on us cannot close until its message has been discarded.
         let balance = engine.final_balance(self.closed)?;
         let total = loop {
@@ -93,57 +92,23 @@ impl ClosedContext {
                     None => return Ok(None),
                 },
                 Stage::Summing { sum, next } if children.contains(&next) => {
-                    match self.recv_number(engine, next, SUBTOTAL)? {
+                    match engine.take_tally(self.internal, Rank(next))? {
                         Some(subtotal) => Stage::Summing { sum: sum + subtotal, next: next + 1 },
                         None => return Ok(None),
                     }
                 }
                 Stage::Summing { sum, .. } if self.rank == 0 => break sum,
                 Stage::Summing { sum, .. } => {
-                    self.send_number(engine, parent, SUBTOTAL, sum).map(|()| Stage::AwaitingTotal)?
+                    engine.send_tally(self.internal, parent, sum).map(|()| Stage::AwaitingTotal)?
                 }
-                Stage::AwaitingTotal => match self.recv_number(engine, parent, TOTAL)? {
+                Stage::AwaitingTotal => match engine.take_tally(self.internal, parent)? {
                     Some(total) => break total,
                     None => return Ok(None),
                 },
             };
         };
         self.stage = Stage::Draining;
-        children.into_iter().try_for_each(|child| self.send_number(engine, child, TOTAL, total))?;
+        children.into_iter().try_for_each(|child| engine.send_tally(self.internal, Rank(child), total))?;
         Ok(Some(total))
-    }
-
-    fn send_number<B: Backend>(
-        &self,
-        engine: &mut Engine<B>,
-        rank: u32,
-        tag: Tag,
-        number: i64,
-    ) -> Result<()> {
-        let data = vec![number];
-        // SAFETY: if the send does not finish at once, the engine keeps the vector until it has.
-        let request = unsafe {
-            engine.start_send::<false>(
-                self.internal,
-                data[..].into(),
-                Dest::from(rank),
-                tag,
-                Mode::Standard,
-            )?
-        };
-        if let Some(request) = request {
-            engine.free_and_keep(request, Box::new(data));
-        }
-        Ok(())
-    }
-
-    fn recv_number<B: Backend>(&self, engine: &mut Engine<B>, rank: u32, tag: Tag) -> Result<Option<i64>> {
-        let Some((message, _)) = engine.mprobe_now(self.internal, Source::from(rank), tag.into())? else {
-            return Ok(None);
-        };
-        let mut number = [0_i64];
-        // SAFETY: the receive has finished when this returns.
-        unsafe { engine.mrecv(message, Buffer::from(&mut number[..]))? };
-        Ok(Some(number[0]))
     }
 }
