@@ -22,6 +22,11 @@ macro_rules! on_each_fabric {
     ($($body:ident),* $(,)?) => {$(
         mod $body {
             #[test]
+            fn shm() {
+                super::$body(pml::FabricKind::Shm);
+            }
+
+            #[test]
             fn portals4() {
                 super::$body(pml::FabricKind::EmbeddedPortals);
             }

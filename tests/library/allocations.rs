@@ -7,7 +7,7 @@ use libtest_mimic::Trial;
 use pml::{FabricKind, Mode};
 
 use crate::peers::Pair;
-use crate::{loopback, on_both_fabrics};
+use crate::{loopback, on_every_fabric};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -78,5 +78,5 @@ fn on_the_safe_tier(kind: FabricKind) {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    on_both_fabrics![between_two_engines, on_the_safe_tier].collect()
+    on_every_fabric![between_two_engines, on_the_safe_tier].collect()
 }

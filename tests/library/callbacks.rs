@@ -15,7 +15,7 @@ use pml::{
     Activity, Context, Error, Fabric, FabricKind, Mode, Packed, Pml, Rank, Shared, Sharing, Tag, Unpack,
 };
 
-use crate::{engine, loopback, on_both_fabrics};
+use crate::{engine, loopback, on_every_fabric};
 
 /// A test that waits this long has hung.
 const LIMIT: Duration = Duration::from_secs(60);
@@ -190,7 +190,7 @@ fn a_scope_outlasts_its_operations_though_a_panics_payload_panics(kind: FabricKi
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    on_both_fabrics![
+    on_every_fabric![
         a_handler_an_unpack_or_a_destructor_may_drop_handles,
         a_hook_or_a_handler_may_drop_the_instance_and_is_then_released,
         a_raw_hook_that_panics_stays_and_leaves_no_receive_behind,

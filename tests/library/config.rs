@@ -29,6 +29,7 @@ fn the_shipped_file_has_every_key_at_its_default() {
 
 fn each_shipped_file_allows_the_fabric_of_its_name() {
     for (name, kind) in [
+        ("shm", FabricKind::Shm),
         ("ucx", FabricKind::Ucx),
         ("ucx-tcp", FabricKind::Ucx),
         ("portals4", FabricKind::EmbeddedPortals),
@@ -77,6 +78,7 @@ fn a_bad_setting_is_refused_with_file_line_and_what_is_allowed() {
         ("[portals4]\nshort_limit = '1,5 KiB'", 2, "like \"64 KiB\""),
         ("[portals4]\nshort = 1", 2, "`short_limit`"),
         ("[portals4]\nprovider = 'bxi'", 2, r#""embedded", "system""#),
+        ("[shm]\neager_limit = 8", 2, "from 40 to 65536 bytes"),
         ("[ucx]\ntransports = 'tcp'", 2, "a sequence"),
         ("[ucx.options]\nTLS = ['tcp']", 2, "text, a number"),
         ("backend =\u{a0}'ucx'", 1, r"backend =\u{a0}'ucx'"),
@@ -106,7 +108,7 @@ fn a_named_fabric_that_is_missing_is_an_error_and_auto_passes_it_over() {
     let error = pml::open(&format!("{missing}'ucx'").parse().unwrap()).err().unwrap();
     assert!(error.to_string().contains("/no/libucp.so"), "{error}");
     let pml = pml::open(&format!("{missing}'auto'").parse().unwrap()).unwrap();
-    assert_eq!((pml.description().name.as_str(), pml.world().size()), ("portals4 (embedded)", 1));
+    assert_eq!((pml.description().name.as_str(), pml.world().size()), ("shm", 1));
     pml.finalize().unwrap();
 }
 
@@ -125,7 +127,8 @@ fn a_job_that_cannot_fit_portals_is_refused_with_the_numbers() {
     for (setting, numbers) in
         [("headers = 8", "need 9 unexpected headers, and there are 8"), ("entries = 10", "and there are 10")]
     {
-        let error = pml::open(&format!("[portals4]\n{setting}").parse().unwrap()).err().unwrap();
+        let error =
+            pml::open(&format!("backend = 'portals4'\nportals4.{setting}").parse().unwrap()).err().unwrap();
         assert!(
             matches!(&error, Error::Config(message) if message.contains(numbers) && message.contains("line 2")),
             "{error}"

@@ -11,7 +11,7 @@ use pml::{Context, Error, Fabric, FabricKind, Pml, Rank, Source, Tag, TagFilter}
 
 use crate::harness::tests;
 use crate::narrowed::Narrowed;
-use crate::{engine, loopback, on_both_fabrics};
+use crate::{engine, loopback, on_every_fabric};
 
 fn a_request_of_the_engines_own_has_no_handle(kind: FabricKind) {
     let (mut sender, mut receiver, intact) = (engine(kind), engine(kind), Arc::new(AtomicUsize::new(0)));
@@ -102,7 +102,7 @@ fn a_backend_cannot_widen_what_the_match_bits_hold() {
 pub(crate) fn trials() -> Vec<Trial> {
     let mut trials =
         tests![a_backends_narrower_limits_are_enforced, a_backend_cannot_widen_what_the_match_bits_hold];
-    trials.extend(on_both_fabrics![
+    trials.extend(on_every_fabric![
         a_request_of_the_engines_own_has_no_handle,
         another_engines_handle_names_no_closed_queue,
     ]);

@@ -3,6 +3,7 @@
 mod allocations;
 mod callbacks;
 mod config;
+mod corruption;
 mod guards;
 #[path = "../harness/mod.rs"]
 mod harness;
@@ -33,20 +34,24 @@ fn engine(kind: FabricKind) -> Engine<Fabric> {
     Engine::new(Fabric::open(kind, &loopback(), Placement::first_of(2)).unwrap(), loopback().core())
 }
 
-fn on_each_fabric(name: &str, body: fn(FabricKind)) -> [Trial; 2] {
+fn on_each_fabric(name: &str, body: fn(FabricKind)) -> [Trial; 3] {
     let on = |kind, suffix| test(format!("{name}::{suffix}"), move || body(kind));
-    [on(FabricKind::EmbeddedPortals, "portals4"), needing("ucx", has_ucx(), on(FabricKind::Ucx, "ucx"))]
+    [
+        on(FabricKind::Shm, "shm"),
+        on(FabricKind::EmbeddedPortals, "portals4"),
+        needing("ucx", has_ucx(), on(FabricKind::Ucx, "ucx")),
+    ]
 }
 
 /// A trial for each function on each fabric, named after it and its module.
-macro_rules! on_both_fabrics {
+macro_rules! on_every_fabric {
     ($($body:ident),* $(,)?) => {
         [$(crate::on_each_fabric(&format!("{}::{}", module_path!().rsplit("::").next().unwrap(), stringify!($body)), $body)),*]
             .into_iter()
             .flatten()
     };
 }
-use on_both_fabrics;
+use on_every_fabric;
 
 /// Plays `role` in a process that has yet to load any library, and returns what it printed.
 fn fresh(role: &str, variables: &[(&str, &str)]) -> String {
@@ -71,6 +76,7 @@ fn main() {
         allocations::trials(),
         callbacks::trials(),
         config::trials(),
+        corruption::trials(),
         guards::trials(),
         manual::trials(),
         peers::trials(),

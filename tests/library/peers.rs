@@ -5,8 +5,8 @@ use pml::bootstrap::Placement;
 use pml::raw::{Engine, Queue};
 use pml::{Context, Error, Fabric, FabricKind, Mode, Peer, Rank, Tag};
 
-use crate::harness::{needing, test, tests};
-use crate::{engine, has_ucx, on_both_fabrics};
+use crate::harness::{needing, test};
+use crate::{engine, has_ucx, on_every_fabric};
 
 /// Two engines that one thread drives.
 pub(crate) struct Pair {
@@ -71,14 +71,9 @@ fn another_fabrics_address_is_refused_by_name() {
     assert!(refusal.contains("ucx") && refusal.contains("portals4"), "{refusal}");
 }
 
-fn more_peers_than_portals_has_credits_for_are_refused() {
-    let config = "portals4.spare_peers = 1".parse().unwrap();
-    let open = || {
-        Engine::new(
-            Fabric::open(FabricKind::EmbeddedPortals, &config, Placement::first_of(1)).unwrap(),
-            config.core(),
-        )
-    };
+fn more_peers_than_there_is_room_for_are_refused(kind: FabricKind, table: &str) {
+    let config = format!("{table}.spare_peers = 1").parse().unwrap();
+    let open = || Engine::new(Fabric::open(kind, &config, Placement::first_of(1)).unwrap(), config.core());
     let (mut engine, others) = (open(), [open(), open(), open()]);
     let addresses = others.each_ref().map(Engine::address);
     let refusal = engine.add_peers(&addresses).unwrap_err().to_string();
@@ -87,8 +82,14 @@ fn more_peers_than_portals_has_credits_for_are_refused() {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let mut trials = tests![more_peers_than_portals_has_credits_for_are_refused];
-    trials.extend(on_both_fabrics![removed_and_added_again]);
+    let mut trials = Vec::from([(FabricKind::Shm, "shm"), (FabricKind::EmbeddedPortals, "portals4")].map(
+        |(kind, table)| {
+            test(format!("peers::more_peers_than_there_is_room_for_are_refused::{table}"), move || {
+                more_peers_than_there_is_room_for_are_refused(kind, table)
+            })
+        },
+    ));
+    trials.extend(on_every_fabric![removed_and_added_again]);
     trials.push(needing(
         "ucx",
         has_ucx(),

@@ -13,7 +13,7 @@ use pml::{
 };
 use static_assertions::{assert_impl_all, assert_not_impl_any};
 
-use crate::{loopback, on_both_fabrics};
+use crate::{loopback, on_every_fabric};
 
 assert_not_impl_any!(Pml: Send, Sync);
 assert_not_impl_any!(Comm: Send, Sync);
@@ -83,7 +83,7 @@ fn handles_are_dropped_in_any_order_and_the_buffer_outlives_its_send(kind: Fabri
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    on_both_fabrics![
+    on_every_fabric![
         a_panic_inside_the_engine_ends_the_instance,
         handles_are_dropped_in_any_order_and_the_buffer_outlives_its_send,
     ]

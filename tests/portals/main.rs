@@ -1,6 +1,5 @@
 //! Portals below the public API: the providers, and the backend on a provider that misbehaves.
 
-mod corruption;
 mod disorder;
 #[path = "../harness/mod.rs"]
 mod harness;
@@ -32,7 +31,7 @@ fn main() {
             (provider, rule) => providers::play(provider, rule),
         };
     }
-    let trials = [providers::trials(), corruption::trials(), disorder::trials(), sizing::trials()];
+    let trials = [providers::trials(), disorder::trials(), sizing::trials()];
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, trials.into_iter().flatten().collect()).exit();
 }

@@ -86,19 +86,31 @@ fn items_that_their_caller_numbers_match_in_the_order_of_their_arrival() {
 #[test]
 fn unexpected_agrees_with_a_linear_search() {
     let mut random = Rng::with_seed(2);
-    let (mut queue, mut model) = (Unexpected::default(), Vec::new());
+    let (mut queue, mut model, mut claimed) = (Unexpected::default(), Vec::new(), Vec::new());
     for step in 0..STEPS {
         if adds(&mut random, step) {
             let (from, bits) = (random.u8(..2), random.u64(..64));
             let node = queue.push(from, bits, step);
             assert_eq!(*queue.item(node), step);
             model.push((from, bits, step));
+        } else if let Some((node, item)) = claimed.pop_if(|_| random.u8(..8) == 0) {
+            assert_eq!(*queue.item(node), item, "a reserved node has been reused");
+            queue.release(node);
         } else {
             let (wanted, skipped) = (criteria(&mut random), random.usize(..8));
             let is_wanted = |item: &usize| item % 8 != skipped;
             let oldest =
                 model.iter().position(|(from, bits, item)| accepts(&wanted, *from, *bits) && is_wanted(item));
-            let found = queue.find(&wanted, is_wanted).map(|node| queue.remove(node));
+            let popped = queue.pop_if(&wanted, |&item| Some(item).filter(is_wanted));
+            let found = popped.or_else(|| {
+                let node = queue.find(&wanted, is_wanted)?;
+                if random.u8(..8) > 0 {
+                    return Some(queue.remove(node));
+                }
+                queue.remove_reserving(node);
+                claimed.push((node, *queue.item(node)));
+                Some(*queue.item(node))
+            });
             assert_eq!(found, oldest.map(|at| model.remove(at).2));
         }
         assert_eq!(queue.is_empty(), model.is_empty());

@@ -33,10 +33,35 @@ static void short_buffers(void) {
     assert(MPI_Allreduce(&rank, in, 1, MPI_INT, MPI_SUM, WORLD) == 0 && in[0] == 6);
 }
 
+static int complaints;
+static void complain(MPI_Comm *comm, int *code, ...) { (void)comm, complaints += *code == MPI_ERR_TRUNCATE; }
+
+/* A request fails after its communicator has been freed, and the next may have got the same handle. */
+static void freed_communicators(void) {
+    const int is_loud[] = {0, 1, 1, 0, 1};
+    MPI_Errhandler loud;
+    MPI_Request requests[LENGTH(is_loud)];
+    MPI_Comm_create_errhandler(complain, &loud);
+    for (int i = 0; i < LENGTH(is_loud); i++) {
+        MPI_Comm comm;
+        MPI_Comm_dup(WORLD, &comm);
+        if (is_loud[i]) MPI_Comm_set_errhandler(comm, loud);
+        MPI_Irecv(&in[i], 1, MPI_INT, rank, 0, comm, &requests[i]);
+        MPI_Send(out, 2, MPI_INT, rank, 0, comm);
+        MPI_Comm_free(&comm);
+    }
+    MPI_Errhandler_free(&loud);
+    for (int i = 0; i < LENGTH(is_loud); i++) {
+        complaints = 0;
+        assert(MPI_Wait(&requests[i], MPI_STATUS_IGNORE) == MPI_ERR_TRUNCATE && complaints == is_loud[i]);
+    }
+}
+
 int main(void) {
     begin(MPI_THREAD_SINGLE);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
     half_a_sendrecv();
     short_buffers();
+    freed_communicators();
     return end();
 }

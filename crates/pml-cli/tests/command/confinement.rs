@@ -36,7 +36,7 @@ fn what_ucx_cannot_do_is_an_error_and_no_abort(fabric: &Fabric) {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let fabrics = ["portals4", "ucx", "ucx-latest"];
+    let fabrics = ["shm", "portals4", "ucx", "ucx-latest"];
     each_of!(fabrics, each_rank_may_have_its_own_user_namespace)
         .map(|trial| needing("root", *HAS_NAMESPACES, trial))
         .chain(each_of!(fabrics, every_message_arrives_and_nothing_is_said))

@@ -81,7 +81,7 @@ fn sixty_four_ranks_exchange_all_to_all(fabric: &Fabric) {
 
 pub(crate) fn trials() -> Vec<Trial> {
     each_of!(
-        ["portals4", "ucx", "ucx-latest"],
+        ["shm", "portals4", "ucx", "ucx-latest"],
         a_rank_that_waits_uses_under_a_twentieth_of_a_core,
         sixty_four_ranks_exchange_all_to_all
     )

@@ -331,7 +331,7 @@ fn surviving_on_shared_memory_alone_is_refused(fabric: &Fabric) {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let fabrics = ["portals4", "portals4-tiny", "portals4-eager", "ucx", "ucx-latest"];
+    let fabrics = ["shm", "shm-rings", "portals4", "portals4-tiny", "portals4-eager", "ucx", "ucx-latest"];
     let mut trials = crate::harness::tests![a_rank_that_dies_before_the_start_is_named];
     trials.extend(each_of!(
         fabrics,

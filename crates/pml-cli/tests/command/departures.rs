@@ -147,9 +147,9 @@ pub(crate) fn trials() -> Vec<Trial> {
             &["could still touch the program's buffer"],
         );
     });
-    let fabrics = ["portals4", "ucx", "ucx-latest"];
+    let fabrics = ["shm", "portals4", "ucx", "ucx-latest"];
     each_of!(
-        ["portals4", "ucx", "ucx-latest", "ucx-tcp", "portals4-system"],
+        ["shm", "portals4", "ucx", "ucx-latest", "ucx-tcp", "portals4-system"],
         a_receive_from_a_sender_that_has_left_is_right_or_fails
     )
     .chain(each_of!(fabrics, a_buffer_that_has_come_back_is_left_alone))

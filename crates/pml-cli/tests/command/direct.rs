@@ -1,11 +1,14 @@
-//! The embedded provider's copies from process to process: when the kernel refuses them, and when their
-//! receiver has gone.
+//! Copies from process to process: when the kernel refuses them, when their receiver has gone, and who makes them.
+
+use std::process::Command;
+use std::time::Duration;
 
 use libtest_mimic::Trial;
 use pml::bootstrap::{Job, detect};
 use pml::{Result, Source};
 
-use crate::harness::tests;
+use crate::fabrics::{Fabric, each_of};
+use crate::harness::needing;
 use crate::payload::payload;
 use crate::{expect, job_with};
 
@@ -28,7 +31,7 @@ fn forbid(call: libc::c_long) {
     }
 }
 
-/// Messages go both ways, and from the third on rank 0 may not make `call`.
+/// Messages go both ways, at once and then in turn, and from the third on rank 0 may not make `call`.
 fn play_refused(call: libc::c_long) -> Result<()> {
     let pml = pml::init()?;
     let (world, rank) = (pml.world(), pml.world().rank().0);
@@ -39,6 +42,11 @@ fn play_refused(call: libc::c_long) -> Result<()> {
         let mut buffer = vec![0_u8; LEN + 1];
         world.sendrecv((&payload(n, LEN + 1), 1 - rank, 0), (&mut buffer, 1 - rank, 0))?;
         assert!(buffer == payload(n, LEN + 1), "message {n} is wrong");
+        if n % 2 == u64::from(rank) {
+            world.send(&buffer, 1 - rank, 1)?;
+        } else {
+            assert!(world.recv_vec::<u8>(LEN + 1, 1 - rank, 1)?.1 == buffer, "its echo is wrong");
+        }
     }
     pml.finalize().map(drop)
 }
@@ -70,30 +78,82 @@ fn play_closed() -> Result<()> {
     job.exchange(&[]).map(drop)
 }
 
+/// Rank 1 starts a send, and makes no call until rank 0 has the message.
+fn play_away() -> Result<()> {
+    let (pml, job) = (pml::init()?, Job::join(detect()?)?);
+    let world = pml.world();
+    let send = (world.rank().0 == 1).then(|| world.isend(payload(0, LEN), 0, 0)).transpose()?;
+    if send.is_none() {
+        let recv = world.irecv(vec![0_u8; LEN], 1, 0)?.wait_timeout(Duration::from_secs(20));
+        assert!(recv.ok().expect("it needs its sender")?.1 == payload(0, LEN));
+    }
+    job.finish()?;
+    send.map(|send| send.wait()).transpose()?;
+    pml.finalize().map(drop)
+}
+
+/// Rank 1 waits in its sends, until it has helped with one.
+fn play_waiting() -> Result<()> {
+    let pml = pml::init()?;
+    let (world, data) = (pml.world(), payload(0, LEN));
+    if world.rank().0 == 1 {
+        let has_helped = |_| world.send(&data, 0, 0).is_ok() && pml.counters()["shm.shared_copies"] > 0;
+        assert!((0..2000).any(has_helped));
+        world.send(&data[..0], 0, 0)?;
+    } else {
+        while let (_, message) = world.recv_vec::<u8>(LEN, 1, 0)?
+            && !message.is_empty()
+        {
+            assert!(message == data);
+        }
+    }
+    pml.finalize().map(drop)
+}
+
 pub(crate) fn play(role: &str) -> Result<()> {
     match role {
         "read" => play_refused(libc::SYS_process_vm_readv),
         "write" => play_refused(libc::SYS_process_vm_writev),
+        "away" => play_away(),
+        "waiting" => play_waiting(),
         _ => play_closed(),
     }
 }
 
-const ON_EMBEDDED: [&str; 4] = ["-n", "2", "--config", "config/portals4.toml"];
+fn pair(fabric: &Fabric, role: &str) -> Command {
+    job_with(&["-n", "2", "--config", &fabric.config], &format!("direct {role}"))
+}
 
-fn a_copy_that_the_kernel_refuses_goes_through_the_ring() {
-    for role in ["direct read", "direct write"] {
-        assert_eq!(expect(&mut job_with(&ON_EMBEDDED, role), 0, &[]), "");
+fn a_copy_that_the_kernel_refuses_goes_through_the_ring(fabric: &Fabric) {
+    for role in ["read", "write"] {
+        assert_eq!(expect(&mut pair(fabric, role), 0, &[]), "");
     }
 }
 
-fn nothing_is_written_to_an_instance_that_has_been_dropped() {
+fn nothing_is_written_to_an_instance_that_has_been_dropped(fabric: &Fabric) {
     // Neither rank finalizes.
-    expect(&mut job_with(&ON_EMBEDDED, "direct closed"), 1, &["untouched"]);
+    expect(&mut pair(fabric, "closed"), 1, &["untouched"]);
+}
+
+fn a_long_message_arrives_while_its_sender_computes(fabric: &Fabric) {
+    expect(&mut pair(fabric, "away"), 0, &[]);
+}
+
+fn a_sender_that_waits_copies_half(fabric: &Fabric) {
+    expect(&mut pair(fabric, "waiting"), 0, &[]);
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    tests![
+    let has_two_cores = std::thread::available_parallelism().unwrap().get() > 1;
+    each_of!(
+        ["shm", "portals4"],
         a_copy_that_the_kernel_refuses_goes_through_the_ring,
         nothing_is_written_to_an_instance_that_has_been_dropped
-    ]
+    )
+    .chain(each_of!(["shm"], a_long_message_arrives_while_its_sender_computes))
+    .chain(
+        each_of!(["shm"], a_sender_that_waits_copies_half)
+            .map(|trial| needing("two cores", has_two_cores, trial)),
+    )
+    .collect()
 }

@@ -68,10 +68,10 @@ fn what_a_rank_printed_before_init_survives_its_kill(fabric: &Fabric) {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    each_of!(["portals4", "ucx", "ucx-latest"], finalizing_works_at_any_point_and_frees_the_rank)
-        .chain(each_of!(["portals4", "ucx"], an_abort_runs_no_exit_handler_and_loses_no_output))
+    each_of!(["shm", "portals4", "ucx", "ucx-latest"], finalizing_works_at_any_point_and_frees_the_rank)
+        .chain(each_of!(["shm", "portals4", "ucx"], an_abort_runs_no_exit_handler_and_loses_no_output))
         .chain(each_of!(
-            ["portals4"],
+            ["shm"],
             a_rank_that_fails_after_finalizing_lets_the_others_finish,
             exit_handlers_run_when_the_programs_last_thread_ends,
             what_a_rank_printed_before_init_survives_its_kill

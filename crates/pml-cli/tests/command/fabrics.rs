@@ -24,6 +24,10 @@ pub(crate) fn fabrics() -> Vec<Fabric> {
         variant(name, &format!("[portals4]\nprovider = 'embedded'\n{setting}"), ("", true))
     };
 
+    let shm = |name: &str, settings: &str| variant(name, &format!("backend = 'shm'\n{settings}"), ("", true));
+    // Waits that sleep at once find a lost wake-up as a hang or a crawl.
+    let sleepy = "[core]\nspin_micros = 0\nyield_micros = 0\nrequests_initial = 1\nrequests_growth = 1";
+
     let latest = std::env::var("PML_TEST_UCX_LATEST").ok();
     let on_latest = format!("backend = 'ucx'\nucx.library = {:?}\n", latest.as_deref().unwrap_or_default());
     let (ucx, ucx_latest) = (("ucx", *HAS_UCX), ("ucx-latest", latest.is_some()));
@@ -32,6 +36,11 @@ pub(crate) fn fabrics() -> Vec<Fabric> {
         variant(name, &format!("[portals4]\nprovider = 'system'\n{settings}"), library)
     };
     vec![
+        file("config/shm", ("", true)),
+        fabric("shm-alone", "config/shm.toml".into(), &[1], ("", true)),
+        shm("shm-rendezvous", "shm.eager_limit = 40"),
+        shm("shm-rings", "shm.eager_limit = 1024\nshm.direct_copies = false\nshm.spare_peers = 0"),
+        shm("shm-sleepy", sleepy),
         file("config/portals4", ("", true)),
         file("tests/configs/portals4-tiny", ("", true)),
         file("config/ucx", ucx),
@@ -41,11 +50,7 @@ pub(crate) fn fabrics() -> Vec<Fabric> {
         portals("portals4-staged", "long_protocol = 'staged'"),
         portals("portals4-software", "matching = 'software'"),
         portals("portals4-no-short", "short_limit = 0\nfirst_portal = 200\ndirect_copies = false"),
-        // Waits that sleep at once find a lost wake-up as a hang or a crawl.
-        portals(
-            "portals4-sleepy",
-            "[core]\nspin_micros = 0\nyield_micros = 0\nrequests_initial = 1\nrequests_growth = 1",
-        ),
+        portals("portals4-sleepy", sleepy),
         file("config/portals4-system", library),
         system(
             "portals4-system-logical",

@@ -61,6 +61,6 @@ fn a_receiver_grows_by_no_more_than_the_senders_allowance(fabric: &Fabric) {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let fabrics = ["portals4", "ucx", "ucx-tcp", "ucx-latest", "ucx-latest-tcp"];
+    let fabrics = ["shm", "portals4", "ucx", "ucx-tcp", "ucx-latest", "ucx-latest-tcp"];
     each_of!(fabrics, a_receiver_grows_by_no_more_than_the_senders_allowance).collect()
 }

@@ -105,13 +105,11 @@ fn auto_picks_ucx_with_shared_memory_for_neighbours_and_warns_once_of_tcp() {
     assert_eq!(expect(&mut playing(&["-n", "4", "--config", &meant], IN_PAIRS, "reach"), 0, &[]), "");
 }
 
-fn the_embedded_provider_is_refused_at_the_start() {
-    let mut job = playing(&["-n", "4", "--config", "config/portals4.toml"], IN_PAIRS, "reach");
-    expect(
-        &mut job,
-        101,
-        &["portals4 (embedded) is unavailable: it reaches one host, and the job spans several"],
-    );
+fn a_fabric_for_one_host_is_refused_at_the_start() {
+    for (config, name) in [("config/shm.toml", "shm"), ("config/portals4.toml", "portals4 (embedded)")] {
+        let refusal = format!("{name} is unavailable: it reaches one host, and the job spans several");
+        expect(&mut playing(&["-n", "4", "--config", config], IN_PAIRS, "reach"), 101, &[&refusal]);
+    }
 }
 
 fn the_suite_passes_and_records_where_it_ran() {
@@ -174,7 +172,7 @@ fn a_peer_that_is_only_busy_is_not_reported(fabric: &Fabric) {
 pub(crate) fn trials() -> Vec<Trial> {
     let trials = tests![
         auto_picks_ucx_with_shared_memory_for_neighbours_and_warns_once_of_tcp,
-        the_embedded_provider_is_refused_at_the_start,
+        a_fabric_for_one_host_is_refused_at_the_start,
         the_suite_passes_and_records_where_it_ran,
         the_benchmark_names_its_hosts_and_transport,
         a_pair_on_one_host_is_refused_between_hosts,

@@ -62,7 +62,7 @@ impl Launcher {
 }
 
 fn starts_one_world_and_ends_it_on_an_abort(launcher: Launcher) {
-    expect(&mut launcher.playing("hello"), 0, &["hello from 0 on portals4", "hello from 1", "hello from 2"]);
+    expect(&mut launcher.playing("hello"), 0, &["hello from 0 on shm", "hello from 1", "hello from 2"]);
     let (code, text) = outcome(&mut launcher.playing("abort"));
     // Slurm gives that of a rank that it killed.
     assert!(matches!(code, Some(42 | 137 | 143)), "{code:?}: {text}");

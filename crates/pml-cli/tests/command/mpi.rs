@@ -132,7 +132,7 @@ fn the_predefined_datatypes_are_mpichs() {
         return MPI_Finalize();"#,
         names.join(", MPI_")
     );
-    same_output(&generated("predefined", &body), "1", "portals4");
+    same_output(&generated("predefined", &body), "1", "shm");
 }
 
 fn we_export_the_headers_functions_and_no_others() {
@@ -151,7 +151,7 @@ fn we_export_the_headers_functions_and_no_others() {
 
 fn a_function_that_we_lack_fails_with_its_name() {
     expect(
-        &mut on_ours(&program("unsupported"), "1", "portals4"),
+        &mut on_ours(&program("unsupported"), "1", "shm"),
         abi::ERR_UNSUPPORTED_OPERATION,
         &[
             "tools hear 55",
@@ -168,7 +168,7 @@ fn a_call_that_fails_halfway_leaves_nothing_behind() {
 fn extreme_counts_and_types_work_and_so_do_queries_from_any_thread() {
     let program = program("extremes");
     for scenario in ["counts", "nesting", "any-thread"] {
-        expect(on_ours(&program, "1", "portals4").arg(scenario), 0, &[]);
+        expect(on_ours(&program, "1", "shm").arg(scenario), 0, &[]);
     }
 }
 
@@ -197,8 +197,12 @@ pub(crate) fn trials() -> Vec<Trial> {
         extreme_counts_and_types_work_and_so_do_queries_from_any_thread,
         the_library_is_found_in_a_prefix_with_any_name,
     ];
-    let fabrics =
-        [("portals4", "", true), ("ucx", "ucx", *HAS_UCX), ("portals4-system", "portals4", *HAS_PORTALS)];
+    let fabrics = [
+        ("shm", "", true),
+        ("portals4", "", true),
+        ("ucx", "ucx", *HAS_UCX),
+        ("portals4-system", "portals4", *HAS_PORTALS),
+    ];
     for (config, needs, present) in fabrics {
         trials.extend(PROGRAMS.map(|name| {
             let trial = test(format!("mpi::{name}_prints_what_mpich_does::{config}"), move || {

@@ -32,6 +32,7 @@ fn check_fails_a_test_that_outlasts_its_time_and_runs_the_rest() {
 
 fn info_shows_each_fabric_and_the_configuration() {
     let phrases = [
+        "shm: available",
         "portals4 (embedded): available",
         "shared memory",
         "tag 16777215",

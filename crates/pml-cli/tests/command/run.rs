@@ -17,6 +17,7 @@ fn shell(ranks: &str, script: &str) -> Command {
 pub(crate) fn spawn(arguments: &[&str], role: &str, lines: usize) -> (Child, Vec<i32>) {
     let mut launcher = Command::new(PML)
         .args(arguments)
+        .current_dir(crate::repository())
         .env("PML_TEST_ROLE", role)
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
@@ -200,11 +201,7 @@ fn a_fabric_that_one_rank_lacks_fails_them_all() {
 }
 
 fn auto_logs_what_it_chose_and_why() {
-    expect(
-        job(2, "hello").env("PML_LOG", "info"),
-        0,
-        &["using portals4 (embedded), the first of", "hello from 1 on portals4 (embedded)"],
-    );
+    expect(job(2, "hello").env("PML_LOG", "info"), 0, &["using shm, the first of", "hello from 1 on shm"]);
 }
 
 fn no_launcher_is_a_world_of_one_and_a_foreign_one_is_an_error() {

@@ -105,7 +105,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     let mut trials =
         tests![a_launcher_that_dies_at_any_step_is_named, a_malformed_reply_at_any_step_is_quoted];
     trials.extend(each_of!(
-        ["portals4", "ucx", "ucx-latest"],
+        ["shm", "portals4", "ucx", "ucx-latest"],
         too_few_descriptors_are_named,
         too_little_memory_is_named
     ));

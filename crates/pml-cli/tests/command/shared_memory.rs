@@ -1,4 +1,4 @@
-//! The embedded provider's memory: private, nameless, and happy in a container.
+//! Our own shared memory: private, nameless, and happy in a container.
 
 use std::os::unix::process::CommandExt;
 
@@ -6,12 +6,14 @@ use std::process::Child;
 
 use libtest_mimic::Trial;
 
-use crate::harness::{needing, tests};
+use crate::fabrics::{Fabric, each_of};
+use crate::harness::needing;
 use crate::run::{assert_all_end, signal, spawn};
 use crate::{PML, expect, limited};
 
-fn lingering_job() -> (Child, Vec<i32>) {
-    spawn(&["run", "-n", "2", "--", std::env::current_exe().unwrap().to_str().unwrap()], "linger", 2)
+fn lingering_job(fabric: &Fabric) -> (Child, Vec<i32>) {
+    let program = std::env::current_exe().unwrap();
+    spawn(&["run", "-n", "2", "--config", &fabric.config, "--", program.to_str().unwrap()], "linger", 2)
 }
 
 fn kill(mut launcher: Child, ranks: &[i32]) {
@@ -20,8 +22,8 @@ fn kill(mut launcher: Child, ranks: &[i32]) {
     assert_all_end(ranks);
 }
 
-fn all_shared_memory_is_nameless_so_a_kill_leaves_no_file() {
-    let (launcher, ranks) = lingering_job();
+fn all_shared_memory_is_nameless_so_a_kill_leaves_no_file(fabric: &Fabric) {
+    let (launcher, ranks) = lingering_job(fabric);
     let maps = std::fs::read_to_string(format!("/proc/{}/maps", ranks[0])).unwrap();
     kill(launcher, &ranks);
     let shared: Vec<&str> = maps.lines().filter(|line| line.contains(" rw-s ")).collect();
@@ -38,8 +40,8 @@ fn segments_of(process: i32) -> Vec<String> {
     rows.filter(|row| row[4] == process.to_string()).map(|row| row[2].into()).collect()
 }
 
-fn it_is_its_users_alone_and_ends_with_the_job() {
-    let (launcher, ranks) = lingering_job();
+fn it_is_its_users_alone_and_ends_with_the_job(fabric: &Fabric) {
+    let (launcher, ranks) = lingering_job(fabric);
     let before = segments_of(ranks[0]);
     kill(launcher, &ranks);
     // The first digit says that it is marked for removal.
@@ -62,7 +64,7 @@ fn deny_cross_process_copies() -> std::io::Result<()> {
     if failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
 }
 
-fn sixty_four_ranks_talk_in_a_container() {
+fn sixty_four_ranks_talk_in_a_container(fabric: &Fabric) {
     let mut command = limited("unshare");
     command.args([
         "--mount",
@@ -74,18 +76,20 @@ fn sixty_four_ranks_talk_in_a_container() {
     command
         .arg(std::env::current_exe().unwrap())
         .env("PML_TEST_ROLE", "crowds all")
-        .env("PML_CONFIG", "config/portals4.toml");
+        .env("PML_CONFIG", &fabric.config);
     // SAFETY: it makes one system call.
     unsafe { command.pre_exec(deny_cross_process_copies) };
     assert_eq!(expect(&mut command, 0, &[]), "done\n".repeat(64));
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let mut trials = tests![
-        all_shared_memory_is_nameless_so_a_kill_leaves_no_file,
-        it_is_its_users_alone_and_ends_with_the_job
-    ];
-    let container = tests![sixty_four_ranks_talk_in_a_container];
-    trials.extend(container.into_iter().map(|trial| needing("root", *crate::HAS_NAMESPACES, trial)));
-    trials
+    let fabrics = ["shm", "portals4"];
+    each_of!(fabrics, sixty_four_ranks_talk_in_a_container)
+        .map(|trial| needing("root", *crate::HAS_NAMESPACES, trial))
+        .chain(each_of!(
+            fabrics,
+            all_shared_memory_is_nameless_so_a_kill_leaves_no_file,
+            it_is_its_users_alone_and_ends_with_the_job
+        ))
+        .collect()
 }

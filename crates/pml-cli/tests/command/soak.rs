@@ -98,6 +98,7 @@ fn soak(config: &str, seconds: u32) {
 fn mixed_traffic_loses_nothing_and_memory_stays_flat(ucx: &Fabric) {
     let seconds = if long() { 600 } else { 2 };
     std::thread::scope(|scope| {
+        scope.spawn(|| soak("config/shm.toml", seconds));
         scope.spawn(|| soak("config/portals4.toml", seconds));
         soak(&ucx.config, seconds);
     });

@@ -102,6 +102,7 @@ fn only_a_receive_that_plainly_succeeds_completes_on_the_fast_path() {
         let [glanced, polled] = [(); 2].map(|()| post_recv(&mut slots, source));
         [glanced, polled].iter().for_each(|recv| slots.requests.slot(recv.token()).has_extra = has_extra);
         let status = (len <= LEN && !has_extra).then_some(Status::of(envelope));
+        slots.name_sender(glanced.token(), envelope.bits);
         // SAFETY: it is pending.
         let quick = unsafe { slots.complete_received(glanced.token(), envelope) };
         assert_eq!((quick, slots.requests.is_pending(glanced)), (status, quick.is_none()));
@@ -158,6 +159,7 @@ fn a_credit_return_is_due_for_each_quarter_however_it_is_received() {
         for count in 1..=FITS / 4 + 1 {
             assert_eq!((slots.deferred.len(), slots.credits.take_consumed(PEERS[1])), (0, None));
             let token = post_recv(&mut slots, source).token();
+            glances.then(|| slots.name_sender(token, envelope.bits));
             // SAFETY: it is pending.
             let is_complete = glances && unsafe { slots.complete_received(token, envelope) }.is_some();
             assert_eq!(is_complete, glances && count <= FITS / 4);

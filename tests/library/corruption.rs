@@ -17,11 +17,11 @@ const LENS: [usize; 6] = [0, 8, 41, 3000, 20_000, 70_000];
 const CELLS: usize = 384;
 const CELL: usize = 64;
 
-/// A provider's shared memory, as a peer can reach it.
+/// A fabric's shared memory, as a peer can reach it.
 struct Segment(*mut u8);
 
 impl Segment {
-    /// The provider's address ends with the segment's id.
+    /// Its address ends with the segment's id.
     fn attach(address: &[u8]) -> Self {
         // SAFETY: the kernel chooses the place.
         let start =
@@ -31,7 +31,7 @@ impl Segment {
     }
 
     fn word(&mut self, offset: usize) -> &mut [u8; 4] {
-        // SAFETY: these tests stay within the first ring, and the provider runs in their own thread.
+        // SAFETY: these tests stay within the first ring, and the fabric runs in their own thread.
         unsafe { &mut *self.0.add(offset).cast() }
     }
 }
@@ -44,7 +44,7 @@ impl Drop for Segment {
 }
 
 /// The error that the damage caused, if it was noticed.
-fn run(seed: u64) -> Option<Error> {
+fn run(kind: FabricKind, seed: u64) -> Option<Error> {
     let mut random = fastrand::Rng::with_seed(seed);
     let protocol = ["rendezvous", "eager", "staged"][random.usize(..3)];
     let config: Config = format!("portals4.long_protocol = '{protocol}'").parse().unwrap();
@@ -52,8 +52,7 @@ fn run(seed: u64) -> Option<Error> {
     let mut buffers: Vec<Vec<u8>> =
         (0..16).map(|_| vec![0xAA; LENS[random.usize(..6)] + 2 * GUARD]).collect();
 
-    let fabrics =
-        [0, 1].map(|_| Fabric::open(FabricKind::EmbeddedPortals, &config, Placement::first_of(2)).unwrap());
+    let fabrics = [0, 1].map(|_| Fabric::open(kind, &config, Placement::first_of(2)).unwrap());
     let mut segments = fabrics.each_ref().map(|fabric| Segment::attach(&fabric.address()));
 
     let mut engines = fabrics.map(|fabric| Engine::new(fabric, config.core()));
@@ -104,18 +103,28 @@ fn run(seed: u64) -> Option<Error> {
     noticed
 }
 
-fn damaged_frames_and_headers_give_an_error_or_nothing_and_never_a_panic() {
+fn damage_is_noticed(kind: FabricKind, causes: &[&str]) {
     let seeds = if std::env::var_os("PML_TEST_LONG").is_some() { 30_000 } else { 1500 };
-    let play = |seed| std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("with seed {seed}"));
+    let play =
+        |seed| std::panic::catch_unwind(|| run(kind, seed)).unwrap_or_else(|_| panic!("with seed {seed}"));
     let errors: Vec<String> = (0..seeds).filter_map(play).map(|error| error.to_string()).collect();
-    for cause in ["a malformed frame", "a malformed control put", "an answer to no message of ours"] {
+    for cause in causes {
         assert!(errors.iter().any(|error| error.contains(cause)), "no damage led to {cause:?}");
     }
 }
 
+fn damaged_frames_give_an_error_or_nothing_and_never_a_panic() {
+    damage_is_noticed(FabricKind::Shm, &["a malformed frame"]);
+}
+
+fn so_do_portals_frames_and_headers() {
+    let causes = ["a malformed frame", "a malformed control put", "an answer to no message of ours"];
+    damage_is_noticed(FabricKind::EmbeddedPortals, &causes);
+}
+
 fn a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one() {
-    /// Where a segment counts the announcements.
-    const READY: usize = 24;
+    /// Where a segment counts the knocks.
+    const KNOCKS: usize = 24;
     let [mut ours, mut dying, mut living] =
         [(); 3].map(|()| Embedded::open(Limits { entries: 1, headers: 0, message: 8 }, 2).unwrap());
     let address = ours.address();
@@ -136,7 +145,7 @@ fn a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one() {
         unsafe { from.put(put) }.unwrap();
     };
     knock(&mut dying);
-    *Segment::attach(&address).word(READY) = [0; 4];
+    *Segment::attach(&address).word(KNOCKS) = [0; 4];
 
     assert!(!ours.progress().unwrap());
     let dead = ours.add_processes(&[&dying.address()]).unwrap()[0];
@@ -148,7 +157,8 @@ fn a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one() {
 
 pub(crate) fn trials() -> Vec<Trial> {
     tests![
-        damaged_frames_and_headers_give_an_error_or_nothing_and_never_a_panic,
+        damaged_frames_give_an_error_or_nothing_and_never_a_panic,
+        so_do_portals_frames_and_headers,
         a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one
     ]
 }
