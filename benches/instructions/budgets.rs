@@ -13,7 +13,7 @@ pub(crate) const BUDGETS: &[(&str, [u64; 3])] = &[
     ("C: Irecv, Isend, Waitall", [560, 690, 950]),
     ("C: Test in place of Wait", [460, 590, 850]),
     ("C: unexpected", [570, 1745, 920]),
-    ("C: Sendrecv", [475, 610, 850]),
+    ("C: Sendrecv", [410, 545, 785]),
     ("C: persistent", [530, 675, 910]),
     ("C: Ssend", [445, 2595, 1360]),
     ("C: Mprobe, Mrecv", [770, 2115, 1140]),
