@@ -5,6 +5,7 @@ mod failure;
 mod finalize;
 mod flow_control;
 mod inspect;
+mod notices;
 mod one_sided;
 mod point_to_point;
 mod progress;
@@ -57,6 +58,8 @@ pub struct Engine<B: Backend> {
     pool: Pool,
     self_sends: SelfSends,
     flow_control: FlowControl,
+    #[expect(clippy::vec_box, reason = "each is lent to the fabric in turn")]
+    spare_notices: Vec<Box<notices::Notice>>,
     failures: Failures,
     identity: Identity,
     host: Vec<u8>,
@@ -99,6 +102,7 @@ impl<B: Backend> Engine<B> {
             host: rustix::system::uname().nodename().to_bytes().to_vec(),
             self_sends: SelfSends::default(),
             flow_control: FlowControl::default(),
+            spare_notices: Vec::new(),
             failures: Failures::new(liveness),
             active: Active::new(config, max_active),
             regions: Regions::default(),

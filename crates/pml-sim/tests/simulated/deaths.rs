@@ -102,6 +102,31 @@ fn every_collective_fails_and_none_hangs() {
 }
 
 #[test]
+fn the_survivors_can_still_disconnect_a_communicator_of_their_own() {
+    for_seeds(20, |seed| {
+        let survivors = job(seed, 3, |process| {
+            let pml = process.start(|config| config)?;
+            let (world, rank) = (pml.world(), pml.world().rank().0);
+            let pair = world.split((rank < 2).then_some(0), 0)?;
+            world.barrier()?;
+            let Some(pair) = pair else {
+                world.recv(&mut [0_u8], 0, DOOMED).and(world.recv(&mut [0_u8], 1, DOOMED))?;
+                pml_sim::die_within(1);
+                return world.barrier();
+            };
+            world.send(&[0_u8], 2, DOOMED)?;
+            assert_eq!(world.barrier().and_then(|()| world.barrier()), Err(Error::RankDied(Rank(2))));
+            // Meanwhile the other's tally waits among the messages of the world's failed collectives.
+            if rank == 0 {
+                _ = pair.irecv(vec![0_u8], 1, LIVING)?.wait_timeout(Duration::from_secs(1));
+            }
+            pair.disconnect().and(pml.finalize().map(drop))
+        });
+        assert_eq!(survivors.len(), 2);
+    });
+}
+
+#[test]
 fn active_messages_to_a_rank_that_dies_fail() {
     kill_one(100, |pml, victim, _| {
         partners(&pml.world(), victim)

@@ -66,8 +66,8 @@ pub(super) struct QueueState {
     /// The instance's limit, which does not bind an internal queue.
     max_tag: Tag,
     peers: Arc<[Peer]>,
-    /// The same for the fast path, with [`DEAD`] for each member that has died. It has none if the queue is internal, and
-    /// while a message is set aside.
+    /// The same for the fast path, with [`DEAD`] for each member that has died. It has none if the queue is
+    /// internal, and while a message is set aside.
     fast_peers: Arc<[Peer]>,
     first_dead: Option<Rank>,
     pub(super) traffic: Traffic,

@@ -5,7 +5,7 @@
 use crate::backend::{Backend, Envelope, Pattern, Token};
 use crate::engine::communicators::Route;
 use crate::engine::failure::pidfd::Detector;
-use crate::engine::flow_control::credit_return_bits;
+use crate::engine::notices::Subject;
 use crate::engine::{Awaited, Engine, Queue, Request};
 use crate::slots::{Account, Kind, NO_QUEUE, State};
 use crate::{Error, Peer, Rank, Result, Source};
@@ -62,8 +62,8 @@ impl<B: Backend> Engine<B> {
             while self.ended.is_none()
                 && let Some(Envelope { bits, .. }) = self.backend.probe(Pattern::all_of(context))?
             {
-                if bits == credit_return_bits() {
-                    self.receive_credit_returns();
+                if let Some(subject) = Subject::of(bits) {
+                    self.receive_notices(subject);
                 } else {
                     self.discard_all(NO_QUEUE, Pattern { bits, ignore: 0 })?;
                 }

@@ -92,8 +92,8 @@ impl<B: Backend> Engine<B> {
             | Owner::Fragment(_)
             | Owner::Remote(_)
             | Owner::BounceCopy(_)
-            | Owner::CreditRecv(_)
-            | Owner::CreditSend(_) => true,
+            | Owner::NoticeRecv(..)
+            | Owner::NoticeSend(_) => true,
         }
     }
 

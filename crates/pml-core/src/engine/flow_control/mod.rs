@@ -34,7 +34,7 @@ use rustc_hash::FxHashMap;
 
 pub(super) use self::bounce::BounceCopy;
 use self::bounce::Bounces;
-pub(super) use self::credit_return::{CreditReturn, credit_return_bits};
+
 use crate::backend::{Backend, Buffer, Posted, SendOp, Token};
 use crate::engine::Engine;
 use crate::engine::communicators::Route;
@@ -47,8 +47,6 @@ pub(super) struct FlowControl {
     pub(super) throttled: u64,
     /// Whether any peer may ever have returned credits.
     pub(super) expects_returns: bool,
-    #[expect(clippy::vec_box, reason = "each is lent to the fabric in turn")]
-    pub(super) spare_returns: Vec<Box<CreditReturn>>,
 }
 
 impl FlowControl {

@@ -244,7 +244,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Gives a message of `queue` that has been taken out of matching its handle, whose request is on `holder`.
-    pub(in crate::engine) fn make_message(
+    pub(super) fn make_message(
         &mut self,
         queue: u32,
         holder: u32,

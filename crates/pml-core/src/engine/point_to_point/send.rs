@@ -74,7 +74,8 @@ impl<B: Backend> Engine<B> {
         if data.contiguous().is_some()
             && mode != Mode::Buffered
             && let Some(state) = self.queues.open(queue)
-            && let Some(route) = state.fast_route(dest, tag) && let Some(token) = self.slots.requests.next_if_free()
+            && let Some(route) = state.fast_route(dest, tag)
+            && let Some(token) = self.slots.requests.next_if_free()
             // SAFETY: the peer is a member of the queue.
             && unsafe { self.slots.credits.try_charge(route.peer, data.len()) }
         {

@@ -115,7 +115,7 @@ impl<B: Backend> Engine<B> {
         match self.extra(token).owner {
             Owner::Caller => {}
             Owner::Completions(word) => self.completions.push_back((self.slots.requests.handle(token), word)),
-            Owner::BounceCopy(_) | Owner::CreditRecv(_) => self.release(token),
+            Owner::BounceCopy(_) | Owner::NoticeRecv(..) => self.release(token),
             _ => {
                 self.log_unseen_result(token);
                 self.release(token);
@@ -171,8 +171,10 @@ impl<B: Backend> Engine<B> {
             }
             Owner::Remote(remote) => self.forget_remote(remote),
             Owner::BounceCopy(bounce) => self.on_bounce_sent(bounce, error),
-            Owner::CreditRecv(message) => self.on_credit_return(message),
-            Owner::CreditSend(message) => self.flow_control.spare_returns.push(message),
+            Owner::NoticeRecv(subject, notice) => {
+                self.on_notice(subject, notice, !slot.status.is_cancelled())
+            }
+            Owner::NoticeSend(notice) => self.spare_notices.push(notice),
             Owner::Caller
             | Owner::Completions(_)
             | Owner::Nobody

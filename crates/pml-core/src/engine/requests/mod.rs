@@ -11,7 +11,8 @@ pub use completion::Completion;
 
 use crate::backend::{Backend, Token};
 use crate::data::Fragment;
-use crate::engine::flow_control::{BounceCopy, CreditReturn};
+use crate::engine::flow_control::BounceCopy;
+use crate::engine::notices::{Notice, Subject};
 use crate::engine::point_to_point::buffered::Lease;
 
 use crate::engine::{Engine, Remote, Request};
@@ -40,10 +41,10 @@ pub(super) enum Owner {
     Remote(Remote),
     /// It sends flow control's copy of a throttled message.
     BounceCopy(BounceCopy),
-    /// It receives a peer's credit return.
-    CreditRecv(Box<CreditReturn>),
-    /// It sends a credit return of ours.
-    CreditSend(Box<CreditReturn>),
+    /// It receives a peer's notice.
+    NoticeRecv(Subject, Box<Notice>),
+    /// It sends a notice of ours.
+    NoticeSend(Box<Notice>),
 }
 
 #[derive(Default)]
