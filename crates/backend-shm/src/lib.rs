@@ -37,7 +37,6 @@ pub struct Shm {
     posted: Posted<(), Receive>,
     /// A claimed message keeps its node.
     unexpected: Unexpected<(), Message>,
-
     copies: Copies,
     /// A receive that has finished, and has yet to be reported. Any later ones are deferred work.
     received: Option<(Token, Envelope)>,
@@ -76,7 +75,6 @@ impl Shm {
         Ok(Self {
             posted: Posted::default(),
             unexpected: Unexpected::default(),
-
             copies: Copies::default(),
             received: None,
             operations: Operations::default(),

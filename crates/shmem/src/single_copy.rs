@@ -114,6 +114,9 @@ pub(crate) fn has_exited(pid: u32) -> bool {
         .map_or_else(is_gone, |sizes| sizes.starts_with("0 "))
 }
 
+/// Linux copies a little under 2 GiB in one call.
+const LONGEST_CALL: usize = 1 << 30;
+
 /// No process id comes round again this soon.
 const TRUSTED_FOR: Duration = Duration::from_millis(10);
 
@@ -190,10 +193,13 @@ impl PeerMemory {
     ///
     /// `ours` must have `len` bytes for `call` to use.
     unsafe fn copy(&self, call: Call, ours: *mut u8, theirs: u64, len: usize) -> bool {
-        let [ours, theirs] =
-            [ours, theirs as *mut u8].map(|at| libc::iovec { iov_base: at.cast(), iov_len: len });
-        // SAFETY: the caller's promise. The kernel checks the other side.
-        unsafe { call(self.pid as libc::pid_t, &ours, 1, &theirs, 1, 0) == len as isize }
+        (0..len).step_by(LONGEST_CALL).all(|offset| {
+            let iov_len = LONGEST_CALL.min(len - offset);
+            let [ours, theirs] = [ours, theirs as *mut u8]
+                .map(|at| libc::iovec { iov_base: at.wrapping_add(offset).cast(), iov_len });
+            // SAFETY: the caller's promise. The kernel checks the other side.
+            unsafe { call(self.pid as libc::pid_t, &ours, 1, &theirs, 1, 0) == iov_len as isize }
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use pml::{Result, Source};
 use crate::fabrics::{Fabric, each_of};
 use crate::harness::needing;
 use crate::payload::payload;
-use crate::{expect, job_with};
+use crate::{expect, job_with, long};
 
 const LEN: usize = 3 << 20;
 
@@ -79,13 +79,16 @@ fn play_closed() -> Result<()> {
 }
 
 /// Rank 1 starts a send, and makes no call until rank 0 has the message.
-fn play_away() -> Result<()> {
+fn play_away(len: usize) -> Result<()> {
     let (pml, job) = (pml::init()?, Job::join(detect()?)?);
-    let world = pml.world();
-    let send = (world.rank().0 == 1).then(|| world.isend(payload(0, LEN), 0, 0)).transpose()?;
-    if send.is_none() {
-        let recv = world.irecv(vec![0_u8; LEN], 1, 0)?.wait_timeout(Duration::from_secs(20));
-        assert!(recv.ok().expect("it needs its sender")?.1 == payload(0, LEN));
+    let (world, mut data) = (pml.world(), vec![0_u8; len]);
+    data[len - LEN..].copy_from_slice(&payload(0, LEN));
+    let mut send = None;
+    if world.rank().0 == 1 {
+        send = Some(world.isend(data, 0, 0)?);
+    } else {
+        let recv = world.irecv(vec![0_u8; len], 1, 0)?.wait_timeout(Duration::from_secs(30));
+        assert!(recv.expect("it needs its sender")?.1 == data);
     }
     job.finish()?;
     send.map(|send| send.wait()).transpose()?;
@@ -114,7 +117,9 @@ pub(crate) fn play(role: &str) -> Result<()> {
     match role {
         "read" => play_refused(libc::SYS_process_vm_readv),
         "write" => play_refused(libc::SYS_process_vm_writev),
-        "away" => play_away(),
+        "away" => play_away(LEN),
+        // Each half is more than the kernel copies in one call.
+        "huge" => play_away((4 << 30) + LEN),
         "waiting" => play_waiting(),
         _ => play_closed(),
     }
@@ -139,6 +144,10 @@ fn a_long_message_arrives_while_its_sender_computes(fabric: &Fabric) {
     expect(&mut pair(fabric, "away"), 0, &[]);
 }
 
+fn so_does_one_of_over_four_gibibytes(fabric: &Fabric) {
+    expect(&mut pair(fabric, "huge"), 0, &[]);
+}
+
 fn a_sender_that_waits_copies_half(fabric: &Fabric) {
     expect(&mut pair(fabric, "waiting"), 0, &[]);
 }
@@ -151,6 +160,9 @@ pub(crate) fn trials() -> Vec<Trial> {
         nothing_is_written_to_an_instance_that_has_been_dropped
     )
     .chain(each_of!(["shm"], a_long_message_arrives_while_its_sender_computes))
+    .chain(
+        each_of!(["shm"], so_does_one_of_over_four_gibibytes).map(|trial| needing("--long", long(), trial)),
+    )
     .chain(
         each_of!(["shm"], a_sender_that_waits_copies_half)
             .map(|trial| needing("two cores", has_two_cores, trial)),
