@@ -118,21 +118,19 @@ impl Config {
         &self.settings.core
     }
 
-    /// The `[shm]` table. `auto` once took the embedded provider on one host, so a file that counts on that provider's
-    /// room for peers, or forbids it single copies, still gets what it asks for.
-    #[cfg(feature = "shm")]
-    pub(crate) fn shm(&self) -> ShmConfig {
-        #[cfg_attr(not(feature = "portals4"), expect(unused_mut))]
-        let mut shm = self.settings.shm;
-        #[cfg(feature = "portals4")]
-        if self.settings.backend == BackendChoice::Auto {
-            let (portals4, usual) = (&self.settings.portals4, Portals4Config::default());
-            if portals4.spare_peers > usual.spare_peers {
+    /// The settings, as the fabrics get them. A file that leaves the fabric to `auto`, and asks the embedded provider for
+    /// more room for peers or forbids it single copies, gets the same of `shm`.
+    pub(crate) fn in_effect(&self) -> Settings {
+        #[cfg_attr(not(all(feature = "shm", feature = "portals4")), expect(unused_mut))]
+        let mut settings = self.settings.clone();
+        #[cfg(all(feature = "shm", feature = "portals4"))]
+        if let Settings { backend: BackendChoice::Auto, portals4, shm, .. } = &mut settings {
+            if portals4.spare_peers > Portals4Config::default().spare_peers {
                 shm.spare_peers = shm.spare_peers.max(portals4.spare_peers);
             }
             shm.direct_copies &= portals4.direct_copies;
         }
-        shm
+        settings
     }
 
     fn parse(name: String, text: String) -> Result<Self> {
@@ -193,12 +191,12 @@ impl FromStr for Config {
 
 impl PartialEq for Config {
     fn eq(&self, other: &Self) -> bool {
-        self.settings == other.settings
+        self.in_effect() == other.in_effect()
     }
 }
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&toml::to_string(&self.settings).map_err(|_| fmt::Error)?)
+        f.write_str(&toml::to_string(&self.in_effect()).map_err(|_| fmt::Error)?)
     }
 }

@@ -49,7 +49,7 @@ impl Fabric {
     ) -> Result<Self> {
         match kind {
             #[cfg(feature = "shm")]
-            FabricKind::Shm => backend_shm::Shm::open(&config.shm(), placement.size as usize)
+            FabricKind::Shm => backend_shm::Shm::open(&config.in_effect().shm, placement.size as usize)
                 .map(|backend| Self(backend.into())),
             #[cfg(feature = "portals4")]
             FabricKind::EmbeddedPortals => {

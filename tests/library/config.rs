@@ -54,6 +54,14 @@ fn what_is_displayed_reads_back_the_same() {
     assert_eq!(config.to_string().parse::<Config>().unwrap(), config);
 }
 
+fn under_auto_shared_memory_has_what_the_embedded_provider_was_given() {
+    let shm =
+        |text: &str| text.parse::<Config>().unwrap().to_string().split_once("[shm]").unwrap().1.to_owned();
+    let limits = "spare_peers = 100\ndirect_copies = false";
+    assert_eq!(shm(&format!("[portals4]\n{limits}")), shm(&format!("[shm]\n{limits}")));
+    assert_eq!(shm(&format!("backend = 'shm'\n[portals4]\n{limits}")), shm(""));
+}
+
 fn a_file_as_people_save_it_gives_the_clean_ones_result() {
     let clean = from_bytes(b"backend = \"ucx\"\n[portals4]\nshort_limit = 65536\n").unwrap();
     assert_ne!(clean, Config::default());
@@ -142,6 +150,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         each_shipped_file_allows_the_fabric_of_its_name,
         naming_a_provider_rules_out_any_fallback,
         what_is_displayed_reads_back_the_same,
+        under_auto_shared_memory_has_what_the_embedded_provider_was_given,
         a_file_as_people_save_it_gives_the_clean_ones_result,
         a_bad_setting_is_refused_with_file_line_and_what_is_allowed,
         a_file_that_cannot_be_read_is_named_with_the_cause,
