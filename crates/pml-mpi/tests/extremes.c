@@ -63,11 +63,37 @@ static void *ask(void *nothing) {
     return nothing;
 }
 
+static void *exchange(void *comm) {
+    int number;
+    CHECK(MPI_Sendrecv(NULL, 0, MPI_INT, 0, 1, &number, 1, MPI_INT, 0, 0, *(MPI_Comm *)comm, MPI_STATUS_IGNORE) == MPI_ERR_TRUNCATE);
+    return NULL;
+}
+
+// The error of a call that is blocked in another thread goes to its own communicator's handler.
+static void freed_meanwhile(void) {
+    MPI_Comm comm, freed;
+    MPI_Request too_long;
+    pthread_t thread;
+    int numbers[2] = {0};
+    MPI_Comm_dup(MPI_COMM_SELF, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_ARE_FATAL);
+    MPI_Send_init(numbers, 2, MPI_INT, 0, 0, comm, &too_long);
+    pthread_create(&thread, NULL, exchange, &comm);
+    MPI_Recv(NULL, 0, MPI_INT, 0, 1, freed = comm, MPI_STATUS_IGNORE);
+    MPI_Comm_free(&freed);
+    MPI_Start(&too_long);
+    MPI_Wait(&too_long, MPI_STATUS_IGNORE);
+    MPI_Request_free(&too_long);
+    pthread_join(thread, NULL);
+}
+
 int main(int argc, char **argv) {
     pthread_t threads[2];
     scenario = argv[argc - 1];
     for (int index = 0; is("any-thread") && index < 2; index++) pthread_create(&threads[index], NULL, ask, NULL);
-    start(MPI_THREAD_FUNNELED);
+    start(is("freed") ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED);
+    if (is("freed")) freed_meanwhile();
     if (is("counts")) counts();
     if (is("nesting")) nesting(NULL), nesting(&rank);
     for (int round = 0; is("any-thread") && round < 50000; round++) {

@@ -167,7 +167,7 @@ fn a_call_that_fails_halfway_leaves_nothing_behind() {
 
 fn extreme_counts_and_types_work_and_so_do_queries_from_any_thread() {
     let program = program("extremes");
-    for scenario in ["counts", "nesting", "any-thread"] {
+    for scenario in ["counts", "nesting", "any-thread", "freed"] {
         expect(on_ours(&program, "1", "shm").arg(scenario), 0, &[]);
     }
 }

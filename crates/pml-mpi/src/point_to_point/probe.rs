@@ -121,9 +121,7 @@ export! {
 
     #[critical_path(is_run(buf, count, of))]
     fn Mrecv | Mrecv_c(buf: Memory, count: Int, of: Handle, message: Ref<Handle>, status: Statuses) {
-        let started = receive::<ALONE>((buf, count.into(), of), message)?;
-        let origin = started.origin;
-        started.wait::<ALONE>(status).map_err(|failure| failure.handled_by(origin))
+        receive::<ALONE>((buf, count.into(), of), message)?.wait::<ALONE>(status)
     }
 
     #[critical_path(is_run(buf, count, of))]

@@ -72,10 +72,11 @@ impl Started {
         }
     }
 
-    /// For a blocking call.
+    /// For a blocking call. Another thread may free its communicator meanwhile.
     #[inline(always)]
     pub(crate) fn wait<const ALONE: bool>(self, status: Statuses) -> Result<()> {
-        status.write_result(instance::wait::<ALONE>(self.request), self.origin.first)
+        let result = instance::wait::<ALONE>(self.request);
+        status.write_result(result, self.origin.first).map_err(|failure| failure.handled_by(self.origin))
     }
 
     /// Cancels it and waits it out, for a call that has failed already.
