@@ -20,13 +20,14 @@ pub(super) trait Wire {
     fn send(&mut self, data: &[u8]) -> Result<()>;
     fn recv(&mut self, buffer: &mut [u8]) -> Result<()>;
 
-    /// Both ranks get here before either goes on, and both learn rank 0's `word`.
+    /// Both ranks get here before either goes on, and both learn rank 0's `word`. It is one more trip of a
+    /// ping-pong, so a bare fabric never has two messages on their way.
     fn agree(&mut self, leads: bool, word: u64) -> Result<u64> {
         let mut theirs = [0; 8];
         if leads {
-            self.recv(&mut theirs).and_then(|()| self.send(&word.to_ne_bytes())).map(|()| word)
+            self.send(&word.to_ne_bytes()).and_then(|()| self.recv(&mut theirs)).map(|()| word)
         } else {
-            self.send(&theirs).and_then(|()| self.recv(&mut theirs)).map(|()| u64::from_ne_bytes(theirs))
+            self.recv(&mut theirs).and_then(|()| self.send(&theirs)).map(|()| u64::from_ne_bytes(theirs))
         }
     }
 }
