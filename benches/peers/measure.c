@@ -18,6 +18,7 @@ static int rank, other;
 static unsigned char *outgoing, *incoming;
 static MPI_Request requests[DEEPEST];
 
+#include "collectives.h"
 #include "exchanges.h"
 
 static void require(int holds, const char *what) {
@@ -151,6 +152,8 @@ static const struct Measure {
     {"stream", stream, NULL, 1, 1, 1},     {"two_way", two_way, NULL, 1, 1, 1},
     {"strided", strided, NULL, 1, 2, 1},   {"posted", posted, NULL, 1, 8, 0},
     {"unexpected", unexpected, NULL, 0, 8, 0},
+    {"barrier", barrier, NULL, 0, 0, 1},   {"allreduce", allreduce, NULL, 1, 1, 1},
+    {"broadcast", broadcast, NULL, 1, 1, 1}, {"alltoall", alltoall, NULL, 0, 1, 1},
     EXCHANGES(with_send),     EXCHANGES(with_any_source), EXCHANGES(with_waitall),
     EXCHANGES(with_test),     EXCHANGES(with_recv),       EXCHANGES(with_sendrecv),
     EXCHANGES(with_startall), EXCHANGES(with_ssend),      EXCHANGES(with_mprobe),
@@ -197,11 +200,14 @@ int main(int argc, char **argv) {
   MPI_Init_thread(&argc, &argv, wanted, &provided);
   require(provided >= wanted, "the library has no MPI_THREAD_MULTIPLE");
   MPI_Comm_rank(WORLD, &rank);
-  other = 1 - rank;
+  MPI_Comm_size(WORLD, &ranks);
+  other = rank ^ 1;
   outgoing = aligned_alloc(4096, LONGEST), incoming = aligned_alloc(4096, LONGEST);
   require(argc == 2 && outgoing && incoming, "usage: measure FOLDER");
   for (size_t at = 0; at < LONGEST; at++) outgoing[at] = 1 + at % 241;
-  FILE *orders = open_file(argv[1], rank ? "1" : "0", "r");
+  char pipe[16];
+  snprintf(pipe, sizeof pipe, "%d", rank);
+  FILE *orders = open_file(argv[1], pipe, "r");
   FILE *answers = rank ? NULL : open_file(argv[1], "answers", "w");
   int shared = fileno(open_file(argv[1], "cells", "a+"));
   require(ftruncate(shared, 2 * sizeof *cells) == 0, "cannot size the cells");
