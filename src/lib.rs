@@ -28,6 +28,8 @@
 //! | `portals4` (default) | Portals 4 on the embedded provider: shared memory, one host |
 //! | `ucx` (default) | UCX, which is loaded at run time if it is installed |
 //! | `portals4-system` | Portals 4 on the site's library too. It needs that library's header, and libclang. |
+//! | `ndarray` | The arrays and views of `ndarray` 0.17 as buffers |
+//! | `serde` | Any `serde` value as a message |
 
 #![warn(missing_debug_implementations)]
 
@@ -40,12 +42,20 @@ pub use config::Config;
 pub use fabric::{Fabric, FabricKind};
 pub use log::log_to_stderr;
 pub use pml_core::{
-    Activity, AnyRequest, Completed, Context, CoreConfig, Dest, Dump, Error, Failed, Limits, Mode, Pack,
-    Packed, Peer, Pieces, PostedReceive, QueueDump, Rank, RecvBuffer, Report, RequestSet, Result, SendBuffer,
-    Shared, Sharing, Source, Status, Strided, Tag, TagFilter, UnfinishedSend, Unhandled, Uninit, UninitVec,
-    Unpack, Unreceived, Unshared,
+    Activity, AnyRequest, Completed, Context, CoreConfig, Dest, Dump, Error, Failed, HookId, Limits, Mode,
+    Pack, Packed, Peer, Pieces, PostedReceive, QueueDump, Rank, RecvBuffer, Report, RequestSet, Result,
+    SendBuffer, Shared, Sharing, Source, Status, Strided, Subarray, SubarrayMut, Tag, TagFilter,
+    UnfinishedSend, Unhandled, Uninit, UninitVec, Unpack, Unreceived, Unshared,
 };
 pub use start::{init, init_shared, open, open_with};
+
+/// What the collectives of [`Comm`](pml_core::Comm) take.
+pub mod collective {
+    pub use pml_core::collective::{
+        And, Block, Collective, Commutative, Contiguous, Data, InPlace, Max, Min, Operator, Or, Product, Sum,
+        Xor,
+    };
+}
 
 /// What the core asks of a fabric. Start at [`Backend`](backend::Backend).
 pub mod backend {
@@ -60,7 +70,8 @@ pub mod backend {
 /// [`Engine`](raw::Engine).
 pub mod raw {
     pub use pml_core::raw::{
-        Address, Buffer, Completion, Engine, Layout, Message, Queue, Region, Remote, Request,
+        Address, Buffer, Collective, Completion, Engine, Layout, Message, Queue, Reduction, Region, Remote,
+        Request,
     };
 }
 
@@ -109,12 +120,18 @@ pub type Persistent<T, B = Fabric, S = Unshared> = pml_core::Persistent<T, B, S>
 pub type Scope<'env, B = Fabric, S = Unshared> = pml_core::Scope<'env, B, S>;
 /// A send or receive in a scope: see [`pml_core::Scoped`].
 pub type Scoped<'scope, T, B = Fabric, S = Unshared> = pml_core::Scoped<'scope, T, B, S>;
+/// A persistent request in a scope: see [`pml_core::ScopedPersistent`].
+pub type ScopedPersistent<'scope, T, B = Fabric, S = Unshared> = pml_core::ScopedPersistent<'scope, T, B, S>;
+/// A communicator that is being made: see [`pml_core::Duplicating`].
+pub type Duplicating<B = Fabric, S = Unshared> = pml_core::Duplicating<B, S>;
 /// What a matched probe took: see [`pml_core::Message`].
 pub type Message<B = Fabric, S = Unshared> = pml_core::Message<B, S>;
 
 /// The manual's programs are tests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/tutorial.md")]
+#[doc = include_str!("../docs/collectives.md")]
 #[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/one-sided.md")]
 #[doc = include_str!("../docs/backends.md")]

@@ -34,6 +34,8 @@ pub(crate) enum Needs {
     KeepActive(usize),
     /// This allowance for each peer's unmatched messages.
     Allowance(usize),
+    /// Collectives that take data of this length for long.
+    LongFrom(usize),
     /// Sleeps that only the fabric ends, so that a lost wake-up is a hang.
     NoTimeouts,
 }
@@ -86,6 +88,7 @@ impl<B: Backend> Case<B> {
             Needs::StallAfter(time) => core.clone().with_stall_after(time),
             Needs::KeepActive(bytes) => core.clone().with_active_kept(bytes),
             Needs::Allowance(bytes) => core.clone().with_allowance(bytes),
+            Needs::LongFrom(bytes) => core.clone().with_long_from(bytes),
             Needs::NoTimeouts => core.clone().without_timeouts(),
             Needs::Nothing | Needs::LongEffort => core.clone(),
         };

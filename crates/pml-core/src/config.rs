@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use pml_collectives::Thresholds;
 use serde::{Deserialize, Serialize};
 
 use crate::bits::MAX_CONTEXT;
@@ -33,6 +34,16 @@ pub struct CoreConfig {
     pub(crate) unmatched_budget: usize,
     #[serde(deserialize_with = "size::<_, { 64 << 10 }, { 1 << 50 }>")]
     pub(crate) unmatched_floor: usize,
+    #[serde(deserialize_with = "size::<_, 0, { 1 << 50 }>")]
+    pub(crate) long_broadcast: usize,
+    #[serde(deserialize_with = "size::<_, 0, { 1 << 50 }>")]
+    pub(crate) long_reduction: usize,
+    #[serde(deserialize_with = "size::<_, 0, { 1 << 50 }>")]
+    pub(crate) long_block: usize,
+    #[serde(deserialize_with = "size::<_, 0, { 1 << 50 }>")]
+    pub(crate) long_alltoall: usize,
+    #[serde(deserialize_with = "size::<_, { 1 << 10 }, { 1 << 50 }>")]
+    pub(crate) segment: usize,
     #[serde(skip)]
     pub(crate) senders: u32,
     /// The longest sleep on a fabric that can wake us. The timers, the hook and background work get a turn this often.
@@ -48,6 +59,11 @@ impl CoreConfig {
         Self { senders: senders.max(1), ..self }
     }
 
+    pub(crate) fn thresholds(&self) -> Thresholds {
+        let Self { long_broadcast, long_reduction, long_block, long_alltoall, segment, .. } = *self;
+        Thresholds { long_broadcast, long_reduction, long_block, long_alltoall, segment }
+    }
+
     pub(crate) fn allowance(&self) -> usize {
         (self.unmatched_budget / self.senders as usize).max(self.unmatched_floor)
     }
@@ -61,6 +77,8 @@ impl CoreConfig {
 
 impl Default for CoreConfig {
     fn default() -> Self {
+        let Thresholds { long_broadcast, long_reduction, long_block, long_alltoall, segment } =
+            Thresholds::default();
         Self {
             requests_initial: 256,
             requests_growth: 256,
@@ -72,6 +90,11 @@ impl Default for CoreConfig {
             active_kept: 4 << 20,
             unmatched_budget: 256 << 20,
             unmatched_floor: 2 << 20,
+            long_broadcast,
+            long_reduction,
+            long_block,
+            long_alltoall,
+            segment,
             senders: 64,
             longest_sleep: Duration::from_millis(100),
         }
@@ -84,6 +107,8 @@ pub trait Tuning {
     fn with_allowance(self, bytes: usize) -> Self;
     /// The same, with this much room for active messages that have no handler yet.
     fn with_active_kept(self, bytes: usize) -> Self;
+    /// The same, with collectives that take data of this length for long, and cut it into segments of four times that.
+    fn with_long_from(self, bytes: usize) -> Self;
     /// The same, with waits that log a dump once they have lasted `time`.
     fn with_stall_after(self, time: Duration) -> Self;
     /// The same, with waits that sleep at once and that only the fabric wakes, so that a lost wake-up is a hang.
@@ -97,6 +122,17 @@ impl Tuning for CoreConfig {
 
     fn with_active_kept(self, bytes: usize) -> Self {
         Self { active_kept: bytes, ..self }
+    }
+
+    fn with_long_from(self, bytes: usize) -> Self {
+        Self {
+            long_broadcast: bytes,
+            long_reduction: bytes,
+            long_block: bytes,
+            long_alltoall: bytes,
+            segment: 4 * bytes,
+            ..self
+        }
     }
 
     fn with_stall_after(self, time: Duration) -> Self {

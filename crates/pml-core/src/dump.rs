@@ -95,7 +95,7 @@ impl fmt::Display for QueueDump {
             Some((rank, size)) => write!(f, ", as rank {rank} of {size}")?,
             None => f.write_str(", which is not open here")?,
         }
-        f.write_str(if self.internal { ", in a barrier, dup, split or close:" } else { ":" })?;
+        f.write_str(if self.internal { ", in a collective:" } else { ":" })?;
         lines(f, "receive", &self.receives, |PostedReceive { source, tag, capacity }| {
             format!("up to {capacity} bytes {}", wanted(*source, *tag))
         })?;

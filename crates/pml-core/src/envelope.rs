@@ -41,6 +41,20 @@ number! {
     Context
 }
 
+impl Rank {
+    /// The rank with this number. One that no `u32` holds is in no communicator.
+    #[inline]
+    pub fn at(index: usize) -> Self {
+        Self(index.try_into().unwrap_or(u32::MAX))
+    }
+
+    /// Its number, for indexing a table.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// A process that an engine can reach. Peers are numbered densely from zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Peer(pub(crate) u32);
@@ -109,6 +123,22 @@ macro_rules! wraps {
 wraps!(Dest, Rank);
 wraps!(Source, Rank);
 wraps!(TagFilter, Tag);
+
+/// `None` is the null process. So a reply can go to a status's [`source`](crate::Status::source).
+impl From<Option<Rank>> for Dest {
+    #[inline]
+    fn from(rank: Option<Rank>) -> Self {
+        rank.map_or(Self::Null, Self::Rank)
+    }
+}
+
+/// `None` is the null process.
+impl From<Option<Rank>> for Source {
+    #[inline]
+    fn from(rank: Option<Rank>) -> Self {
+        rank.map_or(Self::Null, Self::Rank)
+    }
+}
 
 /// The outside of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -65,6 +65,22 @@ pub enum Error {
         /// The fabric's limit.
         max: usize,
     },
+    /// A collective's arguments make no sense. This rank has not begun it.
+    #[error("bad collective: {0}")]
+    Collective(String),
+    /// The ranks' calls of a collective disagree. This rank has played its part, but its buffer holds no result.
+    #[error("in a collective, {bytes} bytes came from rank {rank} where {expected} were expected")]
+    Mismatch {
+        /// Who sent them, which may be this rank, or one that passed them on.
+        rank: Rank,
+        /// How many came.
+        bytes: usize,
+        /// How many this rank's own arguments call for.
+        expected: usize,
+    },
+    /// A value cannot be serialized, or a message is not the value that was asked for. Such a message is consumed.
+    #[error("{0}")]
+    Serde(String),
     /// The communicator has been closed.
     #[error("the communicator is closed")]
     Closed,

@@ -40,19 +40,31 @@ pub use config::{CoreConfig, Tuning};
 pub(crate) use data::Access;
 pub use data::{Pack, Unpack};
 pub use dump::{Dump, PostedReceive, QueueDump, UnfinishedSend};
+pub use engine::HookId;
 pub use envelope::{Context, Dest, Peer, Rank, Source, Tag, TagFilter};
 pub use error::{Error, Result};
 pub use limits::Limits;
 pub use mode::Mode;
 pub use report::{Report, Unhandled, Unreceived};
 pub use safe::{
-    AnyRequest, Comm, Completed, Failed, Message, Packed, Persistent, Pieces, Pml, RecvBuffer, Request,
-    RequestSet, Scope, Scoped, SendBuffer, Shared, Sharing, Strided, Uninit, UninitVec, Unshared,
+    AnyRequest, Comm, Completed, Duplicating, Failed, Message, Packed, Persistent, Pieces, Pml, RecvBuffer,
+    Request, RequestSet, Scope, Scoped, ScopedPersistent, SendBuffer, Shared, Sharing, Strided, Subarray,
+    SubarrayMut, Uninit, UninitVec, Unshared,
 };
 pub use status::Status;
 
+/// What the collectives of [`Comm`] take.
+pub mod collective {
+    pub use crate::safe::Contiguous;
+    pub use crate::safe::collectives::{
+        And, Block, Collective, Commutative, Data, InPlace, Max, Min, Operator, Or, Product, Sum, Xor,
+    };
+}
+
 /// The raw tier: pointers, lengths and `Copy` handles. This is what an MPI embeds.
 pub mod raw {
-    pub use crate::data::{Buffer, Layout};
-    pub use crate::engine::{Address, Completion, Engine, Message, Queue, Region, Remote, Request};
+    pub use crate::data::{Buffer, Layout, Reduction};
+    pub use crate::engine::{
+        Address, Collective, Completion, Engine, Message, Queue, Region, Remote, Request,
+    };
 }

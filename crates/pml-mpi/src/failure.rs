@@ -54,10 +54,10 @@ impl From<Error> for Box<Failure> {
     #[cold]
     fn from(error: Error) -> Self {
         let class = match error {
-            Error::Truncated { .. } => ERR_TRUNCATE,
+            Error::Truncated { .. } | Error::Mismatch { .. } => ERR_TRUNCATE,
             Error::InvalidRank { .. } => ERR_RANK,
             Error::InvalidTag(tag) => return crate::comm::refuse_tag(tag.0 as c_int),
-            Error::TooLong { .. } | Error::Layout(_) => ERR_COUNT,
+            Error::TooLong { .. } | Error::Layout(_) | Error::Collective(_) => ERR_COUNT,
             Error::Closed => ERR_COMM,
             Error::StaleHandle | Error::StillActive | Error::NotPersistent => ERR_REQUEST,
             Error::BufferFull { .. } | Error::BufferAttached => ERR_BUFFER,

@@ -28,7 +28,8 @@ static void short_buffers(void) {
         MPI_Scatter(out, count, MPI_INT, in, count, MPI_INT, 0, WORLD),
         MPI_Alltoall(out, count, MPI_INT, in, count, MPI_INT, WORLD),
     };
-    for (int i = 0; i < LENGTH(codes); i++) assert(codes[i] == (rank == 2 ? MPI_ERR_TRUNCATE : MPI_SUCCESS));
+    /* Those to whom it sends too little can tell as well. */
+    for (int i = 0; i < LENGTH(codes); i++) assert(codes[i] == MPI_ERR_TRUNCATE || (rank != 2 && codes[i] == MPI_SUCCESS));
     assert(MPI_Allreduce(NULL, NULL, 0, MPI_DATATYPE_NULL, MPI_SUM, WORLD) == 0);
     assert(MPI_Allreduce(&rank, in, 1, MPI_INT, MPI_SUM, WORLD) == 0 && in[0] == 6);
 }

@@ -11,7 +11,7 @@ use crate::{PML, expect, limited, long, pml};
 
 /// Sandia's library prints this whenever it starts.
 const SANDIAS_NOTICE: &str = "mmunotify";
-const EXAMPLES: [&str; 4] = ["ring", "halo", "task_farm", "remote_table"];
+const EXAMPLES: [&str; 6] = ["ring", "halo", "cg", "sort", "task_farm", "remote_table"];
 
 fn passes_quietly(check: &mut Command) {
     let text = expect(check, 0, &[" passed, 0 failed"]);

@@ -30,18 +30,25 @@ pub(crate) fn a_standard_send_waits_only_once_the_allowance_is_spent<B: Backend>
     if !buffers(t) {
         return t.skip("this fabric buffers nothing");
     }
-    (0..FITS).try_for_each(|n| t.world.send(&[n], right, 0))?;
-    assert_eq!(throttled(t), 0);
-    let over = t.world.isend(vec![FITS], right, 0)?;
+    let mut sent = 0_usize;
+    let over = loop {
+        match t.world.isend(vec![sent], right, 0)? {
+            send if throttled(t) > 0 || sent > FITS => break send,
+            send => send.wait().map(|_| sent += 1)?,
+        }
+    };
+    // Making the trial's communicator has taken a few messages.
+    assert!((FITS - 8..=FITS).contains(&sent), "{sent} messages fitted, of {FITS}");
     let over = over.wait_timeout(Duration::from_millis(20)).expect_err("nothing slowed the sender");
 
-    // The core's own traffic is exempt, and so is a message to any other rank.
-    t.world.barrier()?;
+    // A message to any other rank is not slowed, and a collective still gets through.
     if t.world.size() > 1 {
         t.world.send(&[0_u8], t.rank(), 1)?;
         t.world.recv(&mut [0_u8], t.rank(), 1)?;
     }
     assert_eq!(throttled(t), 1);
+    let mut counts = vec![0; t.world.size() as usize];
+    t.world.allgather(sent, &mut counts)?;
     t.world.barrier()?;
 
     // It is released when there is room, though it has yet to be matched.
@@ -50,7 +57,7 @@ pub(crate) fn a_standard_send_waits_only_once_the_allowance_is_spent<B: Backend>
     (0..FITS / 2).try_for_each(&mut expect)?;
     over.wait()?;
     t.world.barrier()?;
-    (FITS / 2..=FITS).try_for_each(expect)
+    (FITS / 2..=counts[left.index()]).try_for_each(expect)
 }
 
 pub(crate) fn buffering_within_half_the_allowance_never_deadlocks<B: Backend>(

@@ -3,6 +3,7 @@
 mod active;
 mod allowances;
 mod cancel;
+mod collectives;
 mod communicators;
 mod errors;
 mod floods;
@@ -179,6 +180,25 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
                 needs Needs::Allowance(allowances::ALLOWANCE),
             sends_over_the_allowance_keep_their_order_in_every_mode_and_form
                 needs Needs::Allowance(allowances::ALLOWANCE),
+        }
+        collectives {
+            broadcast_gather_and_scatter_work_from_any_root
+                needs Needs::LongFrom(collectives::LONG_FROM),
+            allgather_and_alltoall_put_every_block_in_its_place
+                needs Needs::LongFrom(collectives::LONG_FROM),
+            neighbours_exchange_in_the_order_of_their_lists,
+            reductions_combine_in_rank_order
+                needs Needs::LongFrom(collectives::LONG_FROM),
+            the_usual_operations_give_every_rank_the_same_bits,
+            several_advance_at_once_in_any_wait_and_after_their_communicator_closes
+                needs Needs::LongFrom(collectives::LONG_FROM),
+            persistent_ones_start_in_any_order_on_what_their_buffers_hold,
+            bad_arguments_start_nothing_and_lengths_that_disagree_are_an_error,
+            gathers_to_a_slow_root_stay_within_the_allowance
+                needs Needs::Allowance(allowances::ALLOWANCE),
+            the_raw_tier_has_them_on_its_own_queues_and_among_some_ranks
+                needs Needs::OwnContext,
+            communicators_are_duplicated_in_the_background_and_split_by_host,
         }
         progress {
             a_wait_that_has_gone_to_sleep_wakes_for_its_peer

@@ -28,6 +28,7 @@ pub(super) enum Shape {
 }
 
 const TOO_LONG: Error = Error::Layout("it is longer than memory can be");
+pub(crate) const HAS_GAPS: Error = Error::Layout("a collective's buffers must be contiguous");
 const NESTED: Error = Error::Layout("it is made of parts that are not contiguous themselves");
 
 impl Layout {
@@ -68,6 +69,34 @@ impl Layout {
         Self::shaped(Shape::Strided { start, block, stride }, len)
     }
 
+    /// The elements of an array, with the last index running fastest. Each axis has a length, and a stride in bytes.
+    pub(crate) fn array(
+        first: *mut u8,
+        element: usize,
+        axes: impl DoubleEndedIterator<Item = (usize, isize)>,
+    ) -> Result<Self> {
+        // The longest contiguous block, and the axes outside it from the innermost, joined where they can be.
+        let (mut block, mut outer) = (element, Vec::<(usize, isize)>::new());
+        for (len, stride) in axes.rev().filter(|&(len, _)| len != 1) {
+            match outer.last_mut() {
+                _ if len == 0 => return Ok(Self(Buffer::EMPTY)),
+                None if stride == block as isize => block = block.checked_mul(len).ok_or(TOO_LONG)?,
+                Some((count, step)) if step.checked_mul(*count as isize) == Some(stride) => *count *= len,
+                _ => outer.push((len, stride)),
+            }
+        }
+        match outer[..] {
+            [] => Ok(Self::contiguous(first, block)),
+            [(count, stride)] => Self::strided(first, count, block, stride),
+            _ => Self::pieces((0..outer.iter().map(|&(len, _)| len).product()).map(|index: usize| {
+                let descend = |(start, rest): (*mut u8, usize), &(len, stride): &(usize, isize)| {
+                    (start.wrapping_offset((rest % len) as isize * stride), rest / len)
+                };
+                Buffer::new(outer.iter().fold((first, index), descend).0, block)
+            })),
+        }
+    }
+
     /// What `data` packs. It can only be sent, and `data` counts as its memory.
     pub fn packing(data: &dyn Pack) -> Result<Self> {
         // SAFETY: only the lifetime changes, which the call that takes the buffer answers for.
@@ -93,6 +122,12 @@ impl Layout {
     #[inline(always)]
     pub fn buffer(&self) -> Buffer {
         self.0
+    }
+
+    /// A collective's buffer, which needs no layout since it must be contiguous.
+    #[inline]
+    pub(crate) fn into_buffer(self) -> Result<Buffer> {
+        if self.0.contiguous().is_some() { Ok(self.0) } else { Err(HAS_GAPS) }
     }
 
     /// The buffer, which needs no layout if it is contiguous.

@@ -18,7 +18,7 @@ impl<B: Backend> Engine<B> {
     /// that are still posted; the rest is discarded, which releases its senders, and reported.
     /// Receives that got nothing are cancelled. Requests can still be completed afterwards.
     ///
-    /// Puts and gets are flushed, and every active message is handled, with all those that handlers
+    /// Non-blocking collectives finish first. Puts and gets are flushed, and every active message is handled, with all those that handlers
     /// send meanwhile. The hook is removed first, since it could send after the peers have stopped
     /// listening.
     ///
@@ -28,7 +28,7 @@ impl<B: Backend> Engine<B> {
     pub fn finalize(&mut self, mut fence: impl FnMut(&mut dyn FnMut()) -> Result<()>) -> Result<Report> {
         self.alive()?;
         let _span = tracing::debug_span!("finalize").entered();
-        self.hook.replace(None);
+        self.hooks.remove_all();
         let outcome = self.run_finalize_protocol(&mut fence);
         self.end(outcome.clone().err().unwrap_or(Error::Finalized));
         let report = std::mem::take(&mut self.discarded);
@@ -46,6 +46,7 @@ impl<B: Backend> Engine<B> {
             self.discarded.add(self.slots.requests.slot(request.token()).status);
             self.discard(Message(request))?;
         }
+        self.end_collectives();
         self.flush_peers()?;
         self.close_all_remotes()?;
         self.drain_requests(|kind| matches!(kind, Kind::Send | Kind::Transfer))?;

@@ -88,7 +88,7 @@ impl<B: Backend> Engine<B> {
                     queue.sends.push(UnfinishedSend { dest, tag, bytes, mode });
                 }
                 Kind::Committed => queue.claimed.extend(Unreceived::of(slot.status)),
-                Kind::Transfer => {}
+                Kind::Transfer | Kind::Collective => {}
             }
         }
         for mut message in unexpected.into_iter().map(Status::of).filter_map(Unreceived::of) {

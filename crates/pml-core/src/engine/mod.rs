@@ -1,5 +1,6 @@
 //! The engine: all of an instance's state, behind `&mut self`.
 
+mod collectives;
 mod communicators;
 mod failure;
 mod finalize;
@@ -14,9 +15,13 @@ mod requests;
 use std::collections::VecDeque;
 use std::fmt;
 
+pub use self::collectives::Collective;
+use self::collectives::Collectives;
+pub(crate) use self::collectives::EMBEDDERS_TAGS;
 pub use self::communicators::Queue;
 pub use self::communicators::address::Address;
 use self::communicators::address::Identity;
+use self::communicators::context_ids::Contexts;
 pub use self::communicators::peers::Reach;
 use self::communicators::{Queues, peers::Peers};
 use self::failure::{Failures, liveness::LivenessSocket};
@@ -25,7 +30,8 @@ use self::one_sided::{active::Active, regions::Regions, transfers::Remotes};
 pub use self::one_sided::{regions::Region, transfers::Remote};
 pub use self::point_to_point::Message;
 use self::point_to_point::{buffered::Pool, persistent::PersistentOp, self_cancel::SelfSends};
-pub(crate) use self::progress::{Awaited, Backoff, Driver, Hook, Sleep};
+pub use self::progress::HookId;
+pub(crate) use self::progress::{Awaited, Backoff, Driver, Hooks, Sleep};
 use self::progress::{RawHook, WaitPolicy, Watched};
 pub use self::requests::Completion;
 use self::requests::Extra;
@@ -54,6 +60,8 @@ pub struct Engine<B: Backend> {
     persistent: Vec<PersistentOp>,
     watched: Watched,
     queues: Queues,
+    pub(crate) contexts: Contexts,
+    collectives: Collectives,
     peers: Peers,
     pool: Pool,
     self_sends: SelfSends,
@@ -68,7 +76,7 @@ pub struct Engine<B: Backend> {
     remotes: Remotes,
     /// Finished requests that asked for the completion queue, and their words.
     completions: VecDeque<(Request, u64)>,
-    hook: Hook<RawHook<B>>,
+    pub(crate) hooks: Hooks<RawHook<B>>,
     /// Messages discarded where no caller could be told. `finalize` reports them.
     pub(crate) discarded: Report,
     /// How many have been discarded in all, and how many waits have stalled.
@@ -108,10 +116,12 @@ impl<B: Backend> Engine<B> {
             regions: Regions::default(),
             remotes: Remotes::default(),
             queues: Queues::default(),
+            contexts: Contexts::new(config),
+            collectives: Collectives::new(config.thresholds()),
             peers: Peers::default(),
             pool: Pool::default(),
             completions: VecDeque::new(),
-            hook: Hook::NONE,
+            hooks: Hooks::NONE,
             discarded: Report::default(),
             discards: 0,
             stalls: 0,

@@ -1,6 +1,7 @@
 //! The safe tier: blocking calls borrow their buffers, requests own theirs, and scopes lend them.
 
 mod buffers;
+pub(crate) mod collectives;
 mod communicators;
 mod instance;
 mod one_sided;
@@ -11,10 +12,15 @@ mod sharing;
 #[cfg(doctest)]
 mod soundness;
 
-pub use buffers::{Packed, Pieces, RecvBuffer, SendBuffer, Strided, Uninit, UninitVec};
-pub use communicators::Comm;
+pub use buffers::{
+    Contiguous, Packed, Pieces, RecvBuffer, SendBuffer, Strided, Subarray, SubarrayMut, Uninit, UninitVec,
+};
+use collectives::Collective;
+pub use communicators::{Comm, Duplicating};
 pub use instance::Pml;
 pub use one_sided::{Handling, Region, Remote};
 pub use point_to_point::Message;
-pub use requests::{AnyRequest, Completed, Failed, Persistent, Request, RequestSet, Scope, Scoped};
+pub use requests::{
+    AnyRequest, Completed, Failed, Persistent, Request, RequestSet, Scope, Scoped, ScopedPersistent,
+};
 pub use sharing::{Shared, Sharing, Unshared};

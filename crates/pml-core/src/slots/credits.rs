@@ -9,7 +9,7 @@ use crate::bits::{ANY_SOURCE, MatchBits, Pattern};
 
 use crate::{Limits, Peer};
 
-/// A peer, and whether the traffic is internal. Only the program's traffic costs credits.
+/// A peer, and whether the message is the engine's own, such as a notice. Those cost no credits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Account(u32);
 
@@ -97,7 +97,7 @@ impl Credits {
     #[inline]
     pub(crate) fn sender(&self, queue: u32, bits: MatchBits) -> Account {
         let peer = self.members.get(queue as usize).and_then(|peers| peers.get(bits.source().0 as usize));
-        peer.map_or(Account::NONE, |&peer| Account::new(peer, bits.context().is_internal()))
+        peer.map_or(Account::NONE, |&peer| Account::new(peer, false))
     }
 
     /// The account of the sender that a receive on `queue` names.
@@ -175,9 +175,7 @@ impl Credits {
     #[inline]
     pub(super) fn consume_slow(&mut self, account: Account, queue: u32, bits: MatchBits, len: usize) -> bool {
         let sender = if account == Account::NONE { self.sender(queue, bits) } else { account };
-        let returns_due = sender
-            .peer()
-            .filter(|_| !sender.is_internal() && (sender == account || !self.consume(sender, len)));
+        let returns_due = sender.peer().filter(|_| sender == account || !self.consume(sender, len));
         returns_due.inspect(|&peer| self.returns_due.push(peer)).is_some()
     }
 

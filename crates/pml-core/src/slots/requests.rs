@@ -120,6 +120,8 @@ pub(crate) enum Kind {
     Committed,
     /// A one-sided operation, which cannot be cancelled either.
     Transfer,
+    /// The engine finishes it, and no backend has its token.
+    Collective,
 }
 
 #[derive(Clone, Copy)]

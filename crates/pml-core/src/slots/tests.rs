@@ -175,13 +175,8 @@ fn a_credit_return_is_due_for_each_quarter_however_it_is_received() {
 }
 
 #[test]
-fn internal_traffic_costs_no_credits() {
-    let (mut credits, internal) = (slots().credits, MatchBits::of(Context(1).internal()));
-    let account = credits.sender(QUEUE, internal);
-    assert_eq!((account.peer(), account.is_internal()), (Some(PEERS[1]), true));
-    for named in [account, Account::NONE] {
-        assert!(!credits.consume(named, LEN) && !credits.consume_slow(named, QUEUE, internal, 1 << 20));
-    }
+fn a_notice_is_not_refunded_since_it_costs_no_credits() {
+    let (mut credits, account) = (slots().credits, Account::new(PEERS[1], true));
     spend_all(&mut credits);
     credits.refund(account, LEN);
     assert_eq!(spend_all(&mut credits).0, 0);

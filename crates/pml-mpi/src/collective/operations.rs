@@ -2,29 +2,28 @@
 
 #![forbid(unsafe_code)]
 
-use std::num::Wrapping;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Mul, Sub};
 
-use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use bytemuck::{Pod, Zeroable};
+use pml::collective::{Commutative, Max, Min, Operator, Product, Sum};
+use pml::raw::Reduction;
 
 use super::long_double::LongDouble;
 use crate::abi::*;
 use crate::datatype::Number::{Float, Signed, Unsigned};
-use crate::datatype::{Basic, Datatype, datatype};
+use crate::datatype::{Basic, inspect};
 use crate::failure::{Result, failure};
 
-/// Combines the second's elements into the first's.
-pub(super) type Combine = fn(&mut [u8], &[u8]);
-
-pub(super) fn operation(op: Handle, of: Handle, count: Wide) -> Result<Combine> {
-    let of = if (count, of) == (0, DATATYPE_NULL) { Datatype::default() } else { datatype(of)? };
+pub(super) fn operation(op: Handle, of: Handle, count: Wide) -> Result<Reduction> {
+    let (basic, size) =
+        if (count, of) == (0, DATATYPE_NULL) { (None, 0) } else { inspect(of, |of| (of.basic, of.size()))? };
     // An empty datatype has nothing to combine, so any operation that exists will do.
-    let empty = || (of.size() == 0).then(|| integer::<u8>(op).or(located::<u8, u8>(op))).flatten();
-    let found = of.basic.and_then(|basic| on(basic, op)).or_else(empty);
+    let empty = || (size == 0).then(|| integer::<u8>(op).or(located::<u8, u8>(op))).flatten();
+    let found = basic.and_then(|basic| on(basic, op)).or_else(empty);
     found.ok_or_else(|| failure!(ERR_OP, "that is no predefined operation on this datatype"))
 }
 
-fn on(basic: Basic, op: Handle) -> Option<Combine> {
+fn on(basic: Basic, op: Handle) -> Option<Reduction> {
     match basic {
         Basic::Number(Signed(1)) => integer::<i8>(op),
         Basic::Number(Signed(2)) => integer::<i16>(op),
@@ -35,9 +34,9 @@ fn on(basic: Basic, op: Handle) -> Option<Combine> {
         Basic::Number(Unsigned(2)) => integer::<u16>(op),
         Basic::Number(Unsigned(4)) => integer::<u32>(op),
         Basic::Number(Unsigned(_)) => integer::<u64>(op),
-        Basic::Number(Float(4)) => arithmetic::<f32>(op),
-        Basic::Number(Float(8)) => arithmetic::<f64>(op),
-        Basic::Number(Float(_)) => arithmetic::<LongDouble>(op),
+        Basic::Number(Float(4)) => f32::arithmetic(op),
+        Basic::Number(Float(8)) => f64::arithmetic(op),
+        Basic::Number(Float(_)) => long_double(op),
         Basic::Complex(4) => complex::<f32>(op),
         Basic::Complex(8) => complex::<f64>(op),
         Basic::Complex(_) => complex::<LongDouble>(op),
@@ -57,36 +56,55 @@ fn on(basic: Basic, op: Handle) -> Option<Combine> {
     }
 }
 
-#[inline(always)]
-fn zip<T: Pod>(ours: &mut [u8], theirs: &[u8], combine: impl Fn(T, T) -> T) {
-    for (ours, theirs) in ours.chunks_exact_mut(size_of::<T>()).zip(theirs.chunks_exact(size_of::<T>())) {
-        ours.copy_from_slice(bytes_of(&combine(pod_read_unaligned(ours), pod_read_unaligned(theirs))));
+fn with<T: Pod>(operation: impl Fn(T, T) -> T + Send + Sync + 'static) -> Reduction {
+    Commutative(operation).reduction()
+}
+
+/// The operations that the layer has on `T`.
+trait Arithmetic: Pod {
+    fn arithmetic(op: Handle) -> Option<Reduction>;
+}
+
+impl<T: Pod> Arithmetic for T
+where
+    Sum: Operator<T>,
+    Product: Operator<T>,
+    Min: Operator<T>,
+    Max: Operator<T>,
+{
+    fn arithmetic(op: Handle) -> Option<Reduction> {
+        Some(match op {
+            SUM => Sum.reduction(),
+            PROD => Product.reduction(),
+            MIN => Min.reduction(),
+            MAX => Max.reduction(),
+            _ => return None,
+        })
     }
 }
 
-fn arithmetic<T: Pod + PartialOrd + Add<Output = T> + Mul<Output = T>>(op: Handle) -> Option<Combine> {
+fn long_double(op: Handle) -> Option<Reduction> {
     Some(match op {
-        SUM => |ours, theirs| zip(ours, theirs, T::add),
-        PROD => |ours, theirs| zip(ours, theirs, T::mul),
-        MIN => |ours, theirs| zip(ours, theirs, |a: T, b| if b < a { b } else { a }),
-        MAX => |ours, theirs| zip(ours, theirs, |a: T, b| if b > a { b } else { a }),
+        SUM => with(LongDouble::add),
+        PROD => with(LongDouble::mul),
+        MIN => with(|a: LongDouble, b| if b < a { b } else { a }),
+        MAX => with(|a: LongDouble, b| if b > a { b } else { a }),
         _ => return None,
     })
 }
 
-fn integer<T>(op: Handle) -> Option<Combine>
+fn integer<T>(op: Handle) -> Option<Reduction>
 where
-    T: Pod + PartialOrd + From<bool> + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>,
-    Wrapping<T>: Add<Output = Wrapping<T>> + Mul<Output = Wrapping<T>>,
+    T: Arithmetic + PartialEq + From<bool> + BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>,
 {
     Some(match op {
-        BAND => |ours, theirs| zip(ours, theirs, T::bitand),
-        BOR => |ours, theirs| zip(ours, theirs, T::bitor),
-        BXOR => |ours, theirs| zip(ours, theirs, T::bitxor),
-        LAND => |ours, theirs| zip(ours, theirs, |a: T, b| (is_true(a) && is_true(b)).into()),
-        LOR => |ours, theirs| zip(ours, theirs, |a: T, b| (is_true(a) || is_true(b)).into()),
-        LXOR => |ours, theirs| zip(ours, theirs, |a: T, b| (is_true(a) != is_true(b)).into()),
-        _ => return arithmetic::<Wrapping<T>>(op),
+        BAND => with(T::bitand),
+        BOR => with(T::bitor),
+        BXOR => with(T::bitxor),
+        LAND => with(|a: T, b| (is_true(a) && is_true(b)).into()),
+        LOR => with(|a: T, b| (is_true(a) || is_true(b)).into()),
+        LXOR => with(|a: T, b| (is_true(a) != is_true(b)).into()),
+        _ => return T::arithmetic(op),
     })
 }
 
@@ -94,35 +112,31 @@ fn is_true<T: Pod + PartialEq>(value: T) -> bool {
     value != T::zeroed()
 }
 
-fn complex<T: Pod + Add<Output = T> + Sub<Output = T> + Mul<Output = T>>(op: Handle) -> Option<Combine> {
+fn complex<T: Pod + Add<Output = T> + Sub<Output = T> + Mul<Output = T>>(op: Handle) -> Option<Reduction> {
     Some(match op {
-        SUM => |ours, theirs| zip(ours, theirs, T::add),
-        PROD => |ours, theirs| zip(ours, theirs, |[a, b]: [T; 2], [c, d]| [a * c - b * d, a * d + b * c]),
+        SUM => with(|[a, b]: [T; 2], [c, d]| [a + c, b + d]),
+        PROD => with(|[a, b]: [T; 2], [c, d]| [a * c - b * d, a * d + b * c]),
         _ => return None,
     })
 }
 
-fn located<Value: Pod + PartialOrd, Index: Pod + PartialOrd>(op: Handle) -> Option<Combine> {
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct Located<Value, Index>(Value, Index);
+
+fn located<Value: Pod + PartialOrd, Index: Pod + PartialOrd>(op: Handle) -> Option<Reduction> {
     /// Of equal values, the lower index wins.
-    fn choose<Value: Pod + PartialOrd, Index: Pod + PartialOrd>(
-        ours: &mut [u8],
-        theirs: &[u8],
+    fn choose<Value: Copy + PartialOrd, Index: Copy + PartialOrd>(
+        old: Located<Value, Index>,
+        new: Located<Value, Index>,
         beats: fn(&Value, &Value) -> bool,
-    ) {
-        let size = size_of::<Value>() + size_of::<Index>();
-        let read = |pair: &[u8]| -> (Value, Index) {
-            (pod_read_unaligned(&pair[..size_of::<Value>()]), pod_read_unaligned(&pair[size_of::<Value>()..]))
-        };
-        for (ours, theirs) in ours.chunks_exact_mut(size).zip(theirs.chunks_exact(size)) {
-            let (old, new) = (read(ours), read(theirs));
-            if beats(&new.0, &old.0) || (new.0 == old.0 && new.1 < old.1) {
-                ours.copy_from_slice(theirs);
-            }
-        }
+    ) -> Located<Value, Index> {
+        let (Located(old_value, old_index), Located(value, index)) = (old, new);
+        if beats(&value, &old_value) || (value == old_value && index < old_index) { new } else { old }
     }
     Some(match op {
-        MINLOC => |ours, theirs| choose::<Value, Index>(ours, theirs, Value::lt),
-        MAXLOC => |ours, theirs| choose::<Value, Index>(ours, theirs, Value::gt),
+        MINLOC => with(|old, new| choose::<Value, Index>(old, new, Value::lt)),
+        MAXLOC => with(|old, new| choose::<Value, Index>(old, new, Value::gt)),
         _ => return None,
     })
 }

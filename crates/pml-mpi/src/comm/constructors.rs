@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use pml::{Peer, Tag};
+use pml::raw::{Collective, Reduction};
+use pml::{Peer, Rank, Tag};
 
 use super::endpoint::refuse_rank;
 use super::{Communicator, Entry, Inner, check_tag, comm, max_tag};
@@ -39,12 +40,8 @@ fn split_inner(parent: &Communicator, color: Option<u32>, key: c_int) -> Result<
 
 /// Every inner rank's two numbers.
 fn gather_pairs(parent: &Communicator, ours: [c_int; 2]) -> Result<Vec<[c_int; 2]>> {
-    let (me, size) = (parent.local.start as usize + parent.team.me, parent.peers().len());
-    let everyone = Team { ranks: (0..size as u32).collect(), me, ..parent.team };
-    let mut pairs = vec![[0; 2]; size];
-    let mut gathered = cast_slice(&ours).into();
-    everyone.gather(0, &mut gathered)?;
-    everyone.share(&gathered, None, cast_slice_mut(&mut pairs))?;
+    let mut pairs = vec![[0; 2]; parent.peers().len()];
+    either!(&parent.inner, inner => inner.allgather([ours], &mut pairs))?;
     Ok(pairs)
 }
 
@@ -57,7 +54,7 @@ fn split(parent: &Communicator, color: Option<u32>, key: c_int) -> Result<Option
     let mut members: Vec<u32> =
         (0..wishes.len() as u32).filter(|&rank| wishes[rank as usize][0] == ours).collect();
     members.sort_by_key(|&rank| (rank >= border, wishes[rank as usize][1]));
-    let place = members.iter().position(|&rank| rank == parent.team.ranks[parent.team.me]).unwrap_or(0);
+    let place = members.iter().position(|&rank| rank == parent.team.ranks[parent.team.me].0).unwrap_or(0);
     let new_border = members.partition_point(|&rank| rank < border);
     // A color that only one side has makes nothing.
     let color = color.filter(|_| (1..members.len()).contains(&new_border));
@@ -78,27 +75,21 @@ fn ranks_within(parent: &Communicator, members: &[Peer]) -> Result<Vec<u32>> {
 fn tagged_team(on: Handle, (tag, call): (c_int, u32), ranks: Vec<u32>, me: usize) -> Result<Team> {
     let on = comm(on)?;
     let (tag, first) = (check_tag(tag)?, on.team.tag.0 + 1);
-    Ok(Team { queue: on.team.queue, tag: Tag(first + (2 * tag + call) % (max_tag() - first)), ranks, me })
+    let ranks = ranks.into_iter().map(Rank).collect();
+    Ok(Team { tag: Tag(first + (2 * tag + call) % (max_tag() - first)), ranks, me, ..on.team })
 }
 
 /// Opens a communicator of `members`, who are `team`, and perhaps another that its leader reaches.
 fn assemble(members: &[Peer], team: &Team, other: Option<(&Team, u32)>) -> Result<Inner> {
-    let larger = |ours: &mut [u8], theirs: &[u8]| {
-        let read = bytemuck::pod_read_unaligned::<i64>;
-        let pairs = ours.chunks_mut(8).zip(theirs.chunks(8));
-        pairs
-            .filter(|(ours, theirs)| read(theirs) > read(ours))
-            .for_each(|(ours, theirs)| ours.copy_from_slice(theirs));
-    };
+    let largest = Collective::Reduce { root: Rank(0), with: Reduction::new(i64::max) };
     let all_max = |values: &mut [i64]| {
-        let values: &mut [u8] = cast_slice_mut(values);
-        let mut ours = values.to_vec();
-        team.reduce(0, &mut ours, larger)?;
+        team.run(&largest, None, cast_slice_mut(values))?;
         if let Some((bridge, leader)) = other {
-            bridge.exchange((leader, &ours), (leader, values))?;
-            larger(&mut ours, values);
+            let mut theirs = values.to_vec();
+            bridge.exchange(leader, Some(cast_slice(values)), Some(cast_slice_mut(&mut theirs)))?;
+            values.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours = theirs.max(*ours));
         }
-        team.share(&ours, None, values)
+        team.broadcast(cast_slice_mut(values))
     };
     Ok(either!(map instance()?, pml => pml.assemble(members, all_max)?))
 }
@@ -126,9 +117,9 @@ fn intercomm(
     let other = bridge.as_ref().ok().and_then(Option::as_ref).map(|(bridge, leader)| (bridge, *leader));
     let swap = |ours: &[u32], theirs: &mut [u32]| {
         other.map_or(Ok(()), |(bridge, leader)| {
-            bridge.exchange((leader, cast_slice(ours)), (leader, cast_slice_mut(theirs)))
+            bridge.exchange(leader, Some(cast_slice(ours)), Some(cast_slice_mut(theirs)))
         })?;
-        team.broadcast(0, cast_slice_mut(theirs))
+        team.broadcast(cast_slice_mut(theirs))
     };
     let mut size = [0];
     swap(&[ours.len() as u32], &mut size)?;

@@ -7,18 +7,20 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use pml::raw::Queue;
-use pml::{Dest, Source, Tag, TagFilter};
+use pml::{Dest, Rank, Source, Tag, TagFilter};
 
 use super::Entry;
 use crate::abi::*;
 use crate::failure::{Failure, Result, failure};
-use crate::instance::either;
+
 use crate::state::State;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Endpoint {
     pub(crate) queue: Queue,
     pub(crate) origin: Origin,
+    /// Ours, unless it is an intercommunicator.
+    pub(crate) rank: Option<Rank>,
 }
 
 /// Which communicator a request or a message is on. The default is none.
@@ -29,7 +31,7 @@ pub(crate) struct Origin {
     generation: u32,
     /// The queue's rank of the remote group's first, and that group's size.
     pub(crate) first: u32,
-    size: u32,
+    pub(crate) size: u32,
 }
 
 impl Origin {
@@ -81,8 +83,8 @@ impl State {
         let (made, comm) = (&self.comms.get(handle)?.comm, handle.0 as u32);
         let (first, size) = (made.remote.start, made.remote.len() as u32);
         let origin = Origin { comm, generation: self.freed.next_generation(comm), first, size };
-        self.endpoints
-            .set(handle.0, Some(Endpoint { queue: either!(&made.inner, inner => inner.queue()), origin }));
+        let rank = (!made.is_inter()).then(|| Rank::at(made.team.me));
+        self.endpoints.set(handle.0, Some(Endpoint { queue: made.team.queue, origin, rank }));
         Ok(())
     }
 

@@ -10,7 +10,7 @@ mod queries;
 use std::ops::Range;
 use std::sync::Arc;
 
-use pml::{Comm, Fabric, Peer, Shared};
+use pml::{Comm, Fabric, Peer, Rank, Shared};
 
 pub(crate) use self::endpoint::{Endpoint, Freed, Origin, check_tag, refuse_tag, tag_filter};
 use self::endpoint::{max_tag, set_max_tag};
@@ -76,14 +76,20 @@ impl Entry {
 impl Communicator {
     /// With a `border`, the inner ranks from there on are a second group.
     fn new(inner: Inner, border: Option<u32>) -> Self {
-        let (rank, size, (queue, tag)) =
-            either!(&inner, inner => (inner.rank().0, inner.size(), inner.collective_queue()));
+        let (rank, size, queue, (internal, tag)) =
+            either!(&inner, inner => (inner.rank().0, inner.size(), inner.queue(), inner.collective_queue()));
         let (local, remote) = match border {
             None => (0..size, 0..size),
             Some(border) if rank < border => (0..border, border..size),
             Some(border) => (border..size, 0..border),
         };
-        let team = Team { queue, tag, ranks: local.clone().collect(), me: (rank - local.start) as usize };
+        let team = Team {
+            queue,
+            internal,
+            tag,
+            ranks: local.clone().map(Rank).collect(),
+            me: (rank - local.start) as usize,
+        };
         Self { inner, local, remote, team }
     }
 

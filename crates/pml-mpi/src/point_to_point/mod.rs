@@ -90,8 +90,12 @@ impl<'a> Outgoing<'a> {
 
     #[inline(always)]
     fn start(self, engine: &mut Engine<Fabric>, mode: Mode, lifetime: Lifetime) -> Result<Started> {
-        let Self { endpoint: &Endpoint { queue, ref origin }, payload: Payload { buffer, kept }, dest, tag } =
-            self;
+        let Self {
+            endpoint: &Endpoint { queue, ref origin, .. },
+            payload: Payload { buffer, kept },
+            dest,
+            tag,
+        } = self;
         // SAFETY: the program lends the buffer as MPI says, and the request keeps its description.
         let request = unsafe {
             match lifetime {
@@ -113,7 +117,7 @@ impl<'a> Incoming<'a> {
     #[inline(always)]
     fn start(self, engine: &mut Engine<Fabric>, lifetime: Lifetime) -> Result<Started> {
         let Self {
-            endpoint: &Endpoint { queue, ref origin },
+            endpoint: &Endpoint { queue, ref origin, .. },
             payload: Payload { buffer, kept },
             source,
             tag,

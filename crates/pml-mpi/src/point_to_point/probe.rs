@@ -47,7 +47,7 @@ fn take<const ALONE: bool>(
         #[inline(always)]
         |state, _| state.endpoint(handle).copied(),
     )?;
-    let (source, tag, Endpoint { queue, origin }) = (endpoint.source(source)?, tag_filter(tag), endpoint);
+    let (source, tag, Endpoint { queue, origin, .. }) = (endpoint.source(source)?, tag_filter(tag), endpoint);
     let found = match (ALONE, flag) {
         (true, Some(_)) => instance::engine::<ALONE, _>(
             #[inline(always)]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use pml_core::collective::{Collective, InPlace, Sum};
 use pml_core::{Error, Mode, Rank, RequestSet, Result, Source, Tuning};
 use pml_sim::for_seeds;
 
@@ -94,8 +95,16 @@ fn a_flood_to_a_rank_that_dies_ends() {
 
 #[test]
 fn every_collective_fails_and_none_hangs() {
-    kill_one(1200, |pml, _, shared| match shared.u8(..3) {
+    kill_one(1200, |pml, _, shared| match shared.u8(..7) {
         0 => pml.world().barrier(),
+        3 => pml.world().allreduce(InPlace, &mut vec![0_u64; 1 << shared.u8(..13)], Sum),
+        4 => pml.world().alltoall(InPlace, &mut vec![0_u8; (pml.world().size() as usize) << shared.u8(..11)]),
+        5 => Ok(pml
+            .world()
+            .start(Collective::broadcast(vec![0_u8; 1 << shared.u8(..13)], 0))?
+            .wait()
+            .map(drop)?),
+        6 => pml.world().idup()?.wait().map(drop),
         1 => pml.world().dup()?.barrier(),
         _ => pml.world().split(Some(0), 0)?.unwrap().disconnect().map(drop),
     });

@@ -43,6 +43,11 @@ fn every_rule_holds() {
 }
 
 #[test]
+fn collectives_give_the_serial_result() {
+    run_cases("collectives::", 20);
+}
+
+#[test]
 fn cancelling_loses_nothing() {
     run_cases("cancel::", 30);
 }

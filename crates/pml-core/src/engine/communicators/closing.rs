@@ -2,13 +2,19 @@
 
 #![forbid(unsafe_code)]
 
-use super::{Stage, Traffic};
 use std::sync::Arc;
+
+use super::{QueueState, Stage, Traffic};
 
 use crate::backend::{Backend, Pattern};
 use crate::engine::{Engine, Queue};
-
 use crate::{Report, Result};
+
+impl QueueState {
+    fn close(&mut self) {
+        (self.generation, self.stage) = (self.generation.closed(), Stage::Closing);
+    }
+}
 
 impl<B: Backend> Engine<B> {
     /// Closes a communicator, here alone, and discards and reports the messages that wait in it.
@@ -23,34 +29,34 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Closes a queue, and keeps it until [`release_queue`](Self::release_queue) as well.
-    pub(crate) fn close_and_hold(&mut self, queue: Queue) -> Result<Report> {
+    pub(super) fn close_and_hold(&mut self, queue: Queue) -> Result<Report> {
         self.queue(queue)?;
         self.poll();
         self.alive()?;
         let state = &mut self.queues.states[queue.index as usize];
-        (state.generation, state.stage) = (state.generation.closed(), Stage::Closing);
+        state.close();
         if state.persistent_receives > 0 { Ok(Report::default()) } else { self.purge(queue.index) }
     }
 
-    /// A held queue's messages sent less messages taken, once no request is left on it and what
-    /// waits in it is purged. The sum over its members is what is still on its way.
-    pub(crate) fn final_balance(&mut self, queue: Queue) -> Result<Option<i64>> {
-        let state = &self.queues.states[queue.index as usize];
+    /// A held queue's messages sent less messages taken, with those of its collectives, once no request is left on it
+    /// and what waits in it is purged. The sum over its members is what is still on its way.
+    pub(super) fn final_balance(&mut self, queue: Queue) -> Result<Option<i64>> {
+        let QueueState { persistent_receives, twin, .. } = self.queues.states[queue.index as usize];
         let is_drained = self.slots.requests.references(queue.index) == 1;
         // Our own sends may be waiting for a member that is in the same state to discard them.
-        if is_drained || state.persistent_receives == 0 {
+        if is_drained || persistent_receives == 0 {
             let late = self.purge(queue.index)?;
             self.discarded.absorb(late);
         }
         if !is_drained {
             return Ok(None);
         }
-
         let Traffic { sent, taken, .. } = *self.queues.traffic(queue.index);
-        Ok(Some(sent - taken))
+        let of_collectives = twin.map_or(Ok(Some(0)), |twin| self.final_balance(twin))?;
+        Ok(of_collectives.map(|balance| balance + sent - taken))
     }
 
-    pub(crate) fn release_queue(&mut self, queue: Queue) {
+    pub(super) fn release_queue(&mut self, queue: Queue) {
         self.drop_queue_ref(queue.index);
     }
 
@@ -71,6 +77,12 @@ impl<B: Backend> Engine<B> {
         self.queues.past = self.queues.past.and(std::mem::take(&mut state.traffic));
         self.queues.by_context.remove(&state.incoming.context());
         self.queues.free.push(index);
+        if let Some(twin) = state.twin.take()
+            && let Some(state) = self.queues.open(twin)
+        {
+            state.close();
+            self.drop_queue_ref(twin.index);
+        }
     }
 
     fn purge(&mut self, index: u32) -> Result<Report> {
@@ -80,8 +92,10 @@ impl<B: Backend> Engine<B> {
         }
     }
 
-    /// Stops purging a queue.
-    pub(crate) fn seal(&mut self, queue: Queue) {
-        self.queues.states[queue.index as usize].sealed = true;
+    /// Stops purging a queue, and its internal one.
+    pub(super) fn seal(&mut self, queue: Queue) {
+        let state = &mut self.queues.states[queue.index as usize];
+        state.sealed = true;
+        state.twin.inspect(|&twin| self.seal(twin));
     }
 }

@@ -2,6 +2,8 @@
 
 pub(super) mod address;
 mod closing;
+pub(super) mod context_ids;
+mod context_reuse;
 pub(super) mod peers;
 mod tallies;
 
@@ -14,7 +16,7 @@ use crate::backend::{Backend, MatchBits, Pattern, Peer};
 use crate::bits::{ANY_TAG, MAX_CONTEXT, MAX_TAG};
 use crate::engine::Engine;
 use crate::error::boxed;
-use crate::slots::Account;
+use crate::slots::{Account, NO_QUEUE};
 use crate::{Context, Dest, Error, Limits, Rank, Result, Source, Tag, TagFilter};
 
 /// The name of an open communicator.
@@ -66,10 +68,14 @@ pub(super) struct QueueState {
     /// The instance's limit, which does not bind an internal queue.
     max_tag: Tag,
     peers: Arc<[Peer]>,
-    /// The same for the fast path, with [`DEAD`] for each member that has died. It has none if the queue is
-    /// internal, and while a message is set aside.
+    /// The same for the fast path, with [`DEAD`] for each member that has died. It has none while a message is set
+    /// aside, or if the queue is internal and has had a death.
     fast_peers: Arc<[Peer]>,
     first_dead: Option<Rank>,
+    /// The internal queue that goes with it, once that is open. It closes when this one is freed.
+    twin: Option<Queue>,
+    /// How many collectives have been started on it, and how many persistent ones made.
+    pub(super) collectives: [u32; 2],
     pub(super) traffic: Traffic,
 }
 
@@ -124,11 +130,18 @@ impl QueueState {
 
     fn enable_fast_path(&mut self, known: &Peers) {
         self.fast_peers = match self.first_dead {
-            _ if self.internal => Arc::default(),
             None => self.peers.clone(),
+            Some(_) if self.internal => Arc::default(),
             Some(_) => self.peers.iter().map(|&peer| if known.is_dead(peer) { DEAD } else { peer }).collect(),
         };
     }
+
+    /// Our rank, and how many there are.
+    #[inline]
+    pub(super) fn place(&self) -> (Rank, u32) {
+        (self.outgoing.source(), self.peers.len() as u32)
+    }
+
     /// The route of a send that can take the fast path.
     #[inline(always)]
     pub(super) fn fast_route(&self, dest: Dest, tag: Tag) -> Option<Route> {
@@ -175,7 +188,7 @@ impl QueueState {
                 Ok(Some(Route {
                     peer,
                     bits: self.outgoing.with_tag(tag),
-                    account: Account::new(peer, self.internal),
+                    account: Account::new(peer, false),
                 }))
             }
             Dest::Null => Ok(None),
@@ -261,11 +274,8 @@ impl Queues {
         for index in 0..self.states.len() {
             if let Some(rank) = self.rank_of(index as u32, peer) {
                 let state = &mut self.states[index];
-                state.fast_peers = state
-                    .fast_peers
-                    .iter()
-                    .map(|&member| if member == peer { DEAD } else { member })
-                    .collect();
+                let kept = state.fast_peers.iter().filter(|_| !state.internal);
+                state.fast_peers = kept.map(|&member| if member == peer { DEAD } else { member }).collect();
                 self.failed_contexts
                     .extend((state.internal && state.first_dead.is_none()).then(|| state.incoming.context()));
                 state.first_dead.get_or_insert(rank);
@@ -287,6 +297,14 @@ impl Queues {
 
     pub(super) fn persistent_receives(&mut self, index: u32) -> &mut u32 {
         &mut self.states[index as usize].persistent_receives
+    }
+
+    pub(super) fn is_internal(&self, index: u32) -> bool {
+        self.states.get(index as usize).is_some_and(|state| state.internal)
+    }
+
+    pub(super) fn index_of(&self, context: Context) -> u32 {
+        self.by_context.get(&context).copied().unwrap_or(NO_QUEUE)
     }
 
     pub(super) fn first_dead(&self, index: u32) -> Option<Rank> {
@@ -331,13 +349,25 @@ impl<B: Backend> Engine<B> {
         self.open_any_queue(context, rank, peers.into())
     }
 
+    /// The queue that carries an open queue's collectives.
+    #[inline]
+    pub(crate) fn internal_queue(&mut self, queue: Queue) -> Result<Queue, Box<Error>> {
+        self.queue(queue)?.twin.map_or_else(|| self.open_twin(queue), Ok)
+    }
+
+    #[cold]
+    fn open_twin(&mut self, queue: Queue) -> Result<Queue, Box<Error>> {
+        let state = &self.queues.states[queue.index as usize];
+        let (context, rank, peers) = (state.incoming.context(), state.outgoing.source(), state.peers.clone());
+        if state.internal || peers.get(rank.0 as usize).copied() != self.peers.ours.or(Some(DEAD)) {
+            return Err(Error::Collective("its queue must be an intracommunicator".into()).into());
+        }
+        let twin = self.open_any_queue(context.internal(), rank, peers)?;
+        Ok(*self.queues.states[queue.index as usize].twin.insert(twin))
+    }
+
     /// Also opens internal contexts.
-    pub(crate) fn open_any_queue(
-        &mut self,
-        context: Context,
-        rank: Rank,
-        peers: Arc<[Peer]>,
-    ) -> Result<Queue> {
+    fn open_any_queue(&mut self, context: Context, rank: Rank, peers: Arc<[Peer]>) -> Result<Queue> {
         self.alive()?;
         let highest = rank.max(Rank(u32::try_from(peers.len().saturating_sub(1)).unwrap_or(u32::MAX)));
         let Limits { max_tag, max_rank, max_context, .. } = self.limits;
@@ -368,6 +398,8 @@ impl<B: Backend> Engine<B> {
             peers: peers.clone(),
             fast_peers: Arc::default(),
             first_dead,
+            twin: None,
+            collectives: [0; 2],
             traffic: Traffic::default(),
         };
         let index = queues.free.pop().unwrap_or(queues.states.len() as u32);
@@ -383,7 +415,7 @@ impl<B: Backend> Engine<B> {
         Ok(Queue { index, generation: queues.states[index as usize].generation })
     }
 
-    pub(crate) fn uses_context(&self, context: Context) -> bool {
+    pub(super) fn uses_context(&self, context: Context) -> bool {
         self.queues.by_context.contains_key(&context)
     }
 

@@ -22,14 +22,14 @@ fn key(sender: MatchBits, receiver: Rank) -> u64 {
 
 impl<B: Backend> Engine<B> {
     /// Fails once a member has died.
-    pub(crate) fn send_tally(&mut self, queue: Queue, rank: Rank, tally: i64) -> Result<()> {
+    pub(super) fn send_tally(&mut self, queue: Queue, rank: Rank, tally: i64) -> Result<()> {
         let route = self.queue(queue)?.route(Dest::Rank(rank), Tag(0))?.expect("a rank has a route");
         self.check_destination(queue.index, route)?;
         self.send_notice(route.peer, Subject::Tally, [key(route.bits, rank), tally as u64])
     }
 
     /// A member's tally, if it has come. Fails once a member has died.
-    pub(crate) fn take_tally(&mut self, queue: Queue, rank: Rank) -> Result<Option<i64>> {
+    pub(super) fn take_tally(&mut self, queue: Queue, rank: Rank) -> Result<Option<i64>> {
         if self.receive_notices(Subject::Tally) {
             self.poll();
         }

@@ -7,7 +7,7 @@ use crate::engine::communicators::Route;
 use crate::engine::failure::pidfd::Detector;
 use crate::engine::notices::Subject;
 use crate::engine::{Awaited, Engine, Queue, Request};
-use crate::slots::{Account, Kind, NO_QUEUE, State};
+use crate::slots::{Account, Kind, State};
 use crate::{Error, Peer, Rank, Result, Source};
 
 impl<B: Backend> Engine<B> {
@@ -65,7 +65,8 @@ impl<B: Backend> Engine<B> {
                 if let Some(subject) = Subject::of(bits) {
                     self.receive_notices(subject);
                 } else {
-                    self.discard_all(NO_QUEUE, Pattern { bits, ignore: 0 })?;
+                    // Its queue names the sender, who is owed the credits.
+                    self.discard_all(self.queues.index_of(context), Pattern { bits, ignore: 0 })?;
                 }
             }
         }

@@ -89,7 +89,7 @@ impl<B: Backend> Engine<B> {
         for (queue, account) in awaited {
             peers.extend(account.peer().or_else(|| self.first_living(queue)));
             // Any member that is dead fails a collective, and the peer that we wait for may have given up on it.
-            if self.failures.are_survived && account.is_internal() {
+            if self.failures.are_survived && self.queues.is_internal(queue) {
                 peers.extend(self.queues.peers(queue));
             }
         }

@@ -85,8 +85,14 @@ impl<B: Backend> Engine<B> {
     }
 
     fn can_leak(&mut self, request: Request) -> bool {
-        match self.extras.get(request.index()).map_or(&Owner::Caller, |extra| &extra.owner) {
-            Owner::Caller | Owner::Completions(_) | Owner::Nobody | Owner::FreedWithData { .. } => false,
+        // A collective's steps use the buffers of its request.
+        let index = self.collectives.starter_of(request).map_or(request.index(), |(_, token)| token.index());
+        match self.extras.get(index).map_or(&Owner::Caller, |extra| &extra.owner) {
+            Owner::Caller
+            | Owner::Completions(_)
+            | Owner::Collective(_)
+            | Owner::Nobody
+            | Owner::FreedWithData { .. } => false,
             Owner::Pool(lease) => self.pool.owns(lease),
             Owner::Dropped { .. }
             | Owner::Fragment(_)
@@ -98,7 +104,9 @@ impl<B: Backend> Engine<B> {
     }
 
     fn leak(&mut self, request: Request) {
-        match std::mem::replace(&mut self.extra(request.token()).owner, Owner::Nobody) {
+        let starter = self.collectives.starter_of(request).inspect(|&(run, _)| self.collectives.leak(run));
+        let token = starter.map_or(request.token(), |(_, token)| token);
+        match std::mem::replace(&mut self.extra(token).owner, Owner::Nobody) {
             Owner::Pool(lease) => self.pool.leak(lease),
             owner => std::mem::forget(owner),
         }

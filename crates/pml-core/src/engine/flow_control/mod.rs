@@ -24,7 +24,7 @@
 //! Every send leaves at once and in order, so a receive can always reach its message, and a program that is correct
 //! with synchronous sends is unaffected. One that relies on a little buffering could hang if a credit return came
 //! late: its send would wait for a match that comes only after its next send. The bounce copy prevents that, since
-//! the credit return releases the send whenever it comes. Internal traffic is exempt, so a credit return itself
+//! the credit return releases the send whenever it comes. Notices are exempt, so a credit return itself
 //! never waits for credits.
 
 mod bounce;
@@ -62,8 +62,7 @@ impl<B: Backend> Engine<B> {
     pub(super) fn charge_send(&mut self, queue: u32, route: Route, len: usize) -> Result<bool, Box<Error>> {
         let mut is_charged = !self.failures.any() || self.check_destination(queue, route).is_ok();
         // SAFETY: a route's peer is, or was, a member of a queue.
-        is_charged = is_charged
-            && (route.account.is_internal() || unsafe { self.slots.credits.try_charge(route.peer, len) });
+        is_charged = is_charged && unsafe { self.slots.credits.try_charge(route.peer, len) };
         if is_charged { Ok(true) } else { self.charge_or_name_failure(queue, route, len) }
     }
 

@@ -1,6 +1,7 @@
 //! Persistent requests: checked once, started many times.
 
 use crate::backend::{Backend, Buffer, Pattern, Posted, RecvOp};
+use crate::engine::collectives::RunId;
 use crate::engine::communicators::Route;
 use crate::engine::{Engine, Queue, Request};
 use crate::error::boxed;
@@ -12,6 +13,7 @@ use crate::{Dest, Error, Mode, Result, Source, Status, Tag, TagFilter};
 pub(in crate::engine) enum PersistentOp {
     Send(Buffer, Route, Mode),
     Recv(Buffer, Pattern, Account),
+    Collective(RunId),
     /// The null process: finishes at once, with this status.
     Null(Status),
 }
@@ -58,7 +60,12 @@ impl<B: Backend> Engine<B> {
         Ok(self.make_persistent(Kind::Recv, queue, operation))
     }
 
-    fn make_persistent(&mut self, kind: Kind, queue: Queue, operation: PersistentOp) -> Request {
+    pub(in crate::engine) fn make_persistent(
+        &mut self,
+        kind: Kind,
+        queue: Queue,
+        operation: PersistentOp,
+    ) -> Request {
         let request = self.slots.requests.take(kind, State::Inactive, queue.index, 0);
         self.slots.requests.slot(request.token()).is_persistent = true;
         *self.queues.persistent_receives(queue.index) += u32::from(kind == Kind::Recv);
@@ -97,6 +104,11 @@ impl<B: Backend> Engine<B> {
                     .map_err(|error| boxed(|| error))?;
                 self.queues.traffic(queue).taken += 1;
                 self.make_pending(request, queue).describe_recv(pattern, buffer.len(), account);
+                Ok(())
+            }
+            PersistentOp::Collective(run) => {
+                self.make_pending(request, queue);
+                self.restart(request, run);
                 Ok(())
             }
             PersistentOp::Null(status) => {

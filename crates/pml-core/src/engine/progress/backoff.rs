@@ -55,8 +55,9 @@ impl WaitPolicy {
         self.fast_polls = if self.hooked { 0 } else { self.burst };
     }
 
-    pub(crate) fn set_hooked(&mut self) {
-        (self.hooked, self.fast_polls) = (true, 0);
+    pub(crate) fn set_hooked(&mut self, hooked: bool) {
+        self.hooked = hooked;
+        self.set_crowded(self.crowded);
     }
 
     /// How often a wait for one request glances between two idle turns.

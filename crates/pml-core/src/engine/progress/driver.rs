@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::backoff::Next;
-use super::hook::TakenHook;
+use super::hook::Suspension;
 use crate::backend::Backend;
-use crate::engine::{Awaited, Backoff, Engine, Hook, Request, Sleep};
+use crate::engine::{Awaited, Backoff, Engine, Hooks, Request, Sleep};
 use crate::{Activity, Result, Status};
 
 /// Whoever drives an engine's progress. The raw tier does so from inside the engine. The safe tiers do so from
@@ -16,7 +16,7 @@ pub(crate) trait Driver: Sized {
 
     fn with_engine<R>(&mut self, action: impl FnOnce(&mut Engine<Self::Backend>) -> R) -> R;
 
-    fn with_hook<R>(&mut self, action: impl FnOnce(&mut Hook<Self::HookFn>) -> R) -> R;
+    fn with_hooks<R>(&mut self, action: impl FnOnce(&mut Hooks<Self::HookFn>) -> R) -> R;
 
     /// Makes one turn of progress, runs the hook, and asks `ready`.
     fn step<T>(
@@ -146,7 +146,7 @@ pub(crate) trait Driver: Sized {
 
     /// Waits out a request whose buffer is about to go. The hook may have panicked, so it does not run.
     fn wait_without_hook(&mut self, request: Request) {
-        self.with_hook_out(|driver, _| driver.wait_until_finished(request, None));
+        Suspension::new(self).driver.wait_until_finished(request, None);
     }
 
     /// Wait-any and test-any: makes progress, and gives the index of the first active request that has finished. If
@@ -172,8 +172,8 @@ pub(crate) trait Driver: Sized {
         }
     }
 
-    /// Lends the hook to `body`. Meanwhile no call runs it.
-    fn with_hook_out<R>(&mut self, body: impl FnOnce(&mut Self, Option<&mut Self::HookFn>) -> R) -> R {
-        TakenHook::from(self).lend(body)
+    /// Has `call` run each hook, unless one is running already.
+    fn run_hooks(&mut self, call: impl Fn(&mut Self, &mut Self::HookFn) -> Activity) -> Activity {
+        Suspension::new(self).run_each(call)
     }
 }

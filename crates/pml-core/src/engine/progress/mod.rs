@@ -11,7 +11,8 @@ pub(crate) use self::awaited::Awaited;
 pub(super) use self::awaited::Watched;
 pub(crate) use self::backoff::{Backoff, Sleep, WaitPolicy};
 pub(crate) use self::driver::Driver;
-pub(crate) use self::hook::Hook;
+pub use self::hook::HookId;
+pub(crate) use self::hook::Hooks;
 use crate::backend::{Armed, Backend, Events};
 use crate::engine::Engine;
 use crate::{Activity, Result};
@@ -38,8 +39,8 @@ impl<B: Backend> Engine<B> {
     /// before the panic leaves that call.
     #[doc(alias = "progress_callback")]
     pub fn set_hook(&mut self, hook: impl FnMut(&mut Self) -> Activity + Send + 'static) {
-        self.hook.replace(Some(Box::new(hook)));
-        self.policy.set_hooked();
+        self.hooks.replace(Box::new(hook));
+        self.policy.set_hooked(true);
     }
 
     /// One turn: the backend, the deferred work, the hook and the timers.
@@ -53,12 +54,12 @@ impl<B: Backend> Engine<B> {
     #[inline]
     pub(super) fn poll_and_run_hook(&mut self) -> Activity {
         let activity = self.poll_if_open();
-        if self.hook.is_set() { self.run_hook().or(activity) } else { activity }
+        if self.hooks.any() { self.run_hook().or(activity) } else { activity }
     }
 
     #[inline(never)]
     fn run_hook(&mut self) -> Activity {
-        self.with_hook_out(|engine, hook| hook.map_or(Activity::Idle, |hook| hook(engine)))
+        self.run_hooks(|engine, hook| hook(engine))
     }
 
     /// Progress without the hook or the handlers, for the middle of a call.
@@ -116,8 +117,8 @@ impl<B: Backend> Driver for Engine<B> {
         action(self)
     }
 
-    fn with_hook<R>(&mut self, action: impl FnOnce(&mut Hook<RawHook<B>>) -> R) -> R {
-        action(&mut self.hook)
+    fn with_hooks<R>(&mut self, action: impl FnOnce(&mut Hooks<RawHook<B>>) -> R) -> R {
+        action(&mut self.hooks)
     }
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use crate::backend::{Backend, Token};
+use crate::engine::point_to_point::persistent::PersistentOp;
 use crate::engine::requests::Owner;
 use crate::engine::{Engine, Request};
 use crate::slots::{Deferred, Kind, NO_QUEUE, State};
@@ -60,8 +61,9 @@ impl<B: Backend> Engine<B> {
     #[inline(never)]
     fn run_each_deferred(&mut self) {
         let mut has_active_messages = false;
+        let were_held = std::mem::replace(&mut self.collectives.are_held, true);
         // Handling one completion may finish another request.
-        while !self.slots.deferred.is_empty() {
+        loop {
             let mut deferred = std::mem::take(&mut self.slots.deferred);
             for work in deferred.drain(..) {
                 match work {
@@ -73,8 +75,13 @@ impl<B: Backend> Engine<B> {
             }
             if self.slots.deferred.is_empty() {
                 self.slots.deferred = deferred;
+                match (!were_held).then(|| self.collectives.ready.pop_front()).flatten() {
+                    Some(run) => self.resume(run),
+                    None => break,
+                }
             }
         }
+        self.collectives.are_held = were_held;
         if has_active_messages {
             self.run_handlers();
         }
@@ -115,6 +122,10 @@ impl<B: Backend> Engine<B> {
         match self.extra(token).owner {
             Owner::Caller => {}
             Owner::Completions(word) => self.completions.push_back((self.slots.requests.handle(token), word)),
+            Owner::Collective(run) => {
+                self.extra(token).owner = Owner::Caller;
+                self.collectives.ready.push_back(run);
+            }
             Owner::BounceCopy(_) | Owner::NoticeRecv(..) => self.release(token),
             _ => {
                 self.log_unseen_result(token);
@@ -177,12 +188,16 @@ impl<B: Backend> Engine<B> {
             Owner::NoticeSend(notice) => self.spare_notices.push(notice),
             Owner::Caller
             | Owner::Completions(_)
+            | Owner::Collective(_)
             | Owner::Nobody
             | Owner::FreedWithData { .. }
             | Owner::Dropped { .. } => {}
         }
         if slot.is_persistent {
             *self.queues.persistent_receives(slot.queue) -= u32::from(slot.kind == Kind::Recv);
+            if let PersistentOp::Collective(run) = self.persistent[token.index()] {
+                self.collectives.free(run);
+            }
         }
         // One that is pending here has failed to start.
         if slot.is_persistent || slot.state == State::Pending {

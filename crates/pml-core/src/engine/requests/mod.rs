@@ -11,6 +11,7 @@ pub use completion::Completion;
 
 use crate::backend::{Backend, Token};
 use crate::data::Fragment;
+use crate::engine::collectives::RunId;
 use crate::engine::flow_control::BounceCopy;
 use crate::engine::notices::{Notice, Subject};
 use crate::engine::point_to_point::buffered::Lease;
@@ -41,6 +42,8 @@ pub(super) enum Owner {
     Remote(Remote),
     /// It sends flow control's copy of a throttled message.
     BounceCopy(BounceCopy),
+    /// It is a step that a collective waits for.
+    Collective(RunId),
     /// It receives a peer's notice.
     NoticeRecv(Subject, Box<Notice>),
     /// It sends a notice of ours.

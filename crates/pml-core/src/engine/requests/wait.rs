@@ -191,6 +191,10 @@ impl<B: Backend> Engine<B> {
             Kind::Send if self.can_withdraw(request) => self.withdraw(request),
             Kind::Send => self.backend.cancel_send(request.token()),
             Kind::Recv => self.backend.cancel_recv(request.token()),
+            Kind::Collective => {
+                self.cancel_collective(request);
+                Ok(())
+            }
             Kind::Committed | Kind::Transfer => Ok(()),
         }
     }

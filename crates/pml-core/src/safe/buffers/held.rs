@@ -50,11 +50,16 @@ unsafe impl<T: Sync> Sync for Held<T> {}
 
 impl Held<()> {
     pub(in crate::safe) fn nothing() -> Self {
-        Self::new((), true, |()| Layout::pieces([]), None)
+        Self::undescribed((), true)
     }
 }
 
 impl<T> Held<T> {
+    /// For an operation that finds its memory by itself.
+    pub(in crate::safe) fn undescribed(buffers: T, movable: bool) -> Self {
+        Self::new(buffers, movable, |_| Layout::pieces([]), None)
+    }
+
     #[inline]
     pub(in crate::safe) fn for_send(buffer: T) -> Self
     where

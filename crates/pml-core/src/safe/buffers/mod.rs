@@ -1,19 +1,24 @@
 //! What the safe tier sends from and receives into.
 
 mod held;
+#[cfg(feature = "ndarray")]
+mod ndarrays;
 mod plain;
 mod scattered;
+mod subarray;
 mod uninit;
 
 pub(super) use held::{Held, commit_recv};
 pub use scattered::{Packed, Pieces, Strided};
+pub use subarray::{Subarray, SubarrayMut};
 pub use uninit::{Uninit, UninitVec};
 
 use crate::Result;
 use crate::data::Layout;
 
-/// Memory that can be sent: a slice, array or `Vec` of plain data, a [`Strided`], [`Pieces`] or
-/// [`Packed`], or a reference, `Box` or `Arc` to one of those.
+/// Memory that can be sent: a number, a string, a slice, array or `Vec` of plain data, a [`Strided`], [`Subarray`],
+/// [`Pieces`] or [`Packed`], or a reference, `Box` or `Arc` to one of those. With the feature `ndarray`, that crate's
+/// arrays and views too.
 ///
 /// # Safety
 ///
@@ -53,4 +58,15 @@ pub unsafe trait RecvBuffer {
     /// That many bytes of the last layout must have been written, and be whole elements.
     #[inline]
     unsafe fn received(&mut self, _bytes: usize) {}
+}
+
+/// A buffer of a collective: a number, a slice, array or `Vec` of plain data, or a reference, `Box` or `Arc` to one of
+/// those. An `ndarray` must be in standard layout. This trait is sealed.
+pub trait Contiguous: SendBuffer + sealed::Sealed {
+    /// What it holds.
+    type Item: bytemuck::Pod;
+}
+
+mod sealed {
+    pub trait Sealed {}
 }

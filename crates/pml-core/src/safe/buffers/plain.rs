@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::{NoUninit, Pod};
 
-use super::{RecvBuffer, SendBuffer};
+use super::{Contiguous, RecvBuffer, SendBuffer, sealed::Sealed};
 use crate::Result;
 use crate::data::Layout;
 
@@ -32,10 +32,65 @@ macro_rules! slices {
                 Ok(Layout::of(&mut self[..]))
             }
         }
+
+        impl<T: Pod $(, const $length: usize)?> Sealed for $slice {}
+        impl<T: Pod $(, const $length: usize)?> Contiguous for $slice {
+            type Item = T;
+        }
     )*};
 }
 
 slices!([T]: false, [T; N] where N: false, Vec<T>: true);
+
+macro_rules! numbers {
+    ($($number:ty)*) => {$(
+        // SAFETY: as for an array of one.
+        unsafe impl SendBuffer for $number {
+            const ELEMENT: usize = size_of::<Self>();
+            const MOVABLE: bool = false;
+
+            #[inline(always)]
+            fn layout(&self) -> Result<Layout> {
+                std::array::from_ref(self).layout()
+            }
+        }
+
+        // SAFETY: as above.
+        unsafe impl RecvBuffer for $number {
+            const ELEMENT: usize = size_of::<Self>();
+            const MOVABLE: bool = false;
+
+            #[inline(always)]
+            fn layout_mut(&mut self) -> Result<Layout> {
+                std::array::from_mut(self).layout_mut()
+            }
+        }
+
+        impl Sealed for $number {}
+        impl Contiguous for $number {
+            type Item = Self;
+        }
+    )*};
+}
+
+numbers!(i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize f32 f64);
+
+macro_rules! strings {
+    ($($string:ty: $movable:literal),*) => {$(
+        // SAFETY: as for its bytes.
+        unsafe impl SendBuffer for $string {
+            const ELEMENT: usize = 1;
+            const MOVABLE: bool = $movable;
+
+            #[inline(always)]
+            fn layout(&self) -> Result<Layout> {
+                self.as_bytes().layout()
+            }
+        }
+    )*};
+}
+
+strings!(str: false, String: true);
 
 macro_rules! pointers {
     (shared: $($shared:ty),*; unique: $($unique:ty),*) => {
@@ -48,6 +103,11 @@ macro_rules! pointers {
             fn layout(&self) -> Result<Layout> {
                 D::layout(self)
             }
+        }
+
+        impl<D: Contiguous + ?Sized> Sealed for $shared {}
+        impl<D: Contiguous + ?Sized> Contiguous for $shared {
+            type Item = D::Item;
         })*
 
         // SAFETY: as above, and the pointer is the only way to the buffer.

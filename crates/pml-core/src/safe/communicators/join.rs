@@ -3,12 +3,13 @@
 #![forbid(unsafe_code)]
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use crate::backend::Backend;
 use crate::bootstrap::Bootstrap;
 use crate::engine::{Awaited, Driver, Engine};
 use crate::raw::Address;
-use crate::safe::{Comm, Pml, Shared, Sharing};
+use crate::safe::{Collective, Comm, Pml, Shared, Sharing};
 use crate::{Context, Error, Peer, Rank, Report, Result};
 
 impl<B: Backend, S: Sharing> Pml<B, S> {
@@ -29,8 +30,8 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         let ours = self.address();
         let rank = members.iter().position(|member| *member == ours);
         let rank = rank.ok_or_else(not_a_member)?;
-        let peers = self.world.handle.enter(|instance| match instance.contexts.is_embedders(context) {
-            true => instance.engine.add_peers(members),
+        let peers = self.world.handle.engine(|engine| match engine.contexts.is_embedders(context) {
+            true => engine.add_peers(members),
             false => Err(Error::ContextNotReserved(context)),
         })?;
         Comm::open(self.world.handle.clone(), context, Rank(rank as u32), peers.into())
@@ -49,8 +50,14 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     ) -> Result<Comm<B, S>> {
         let ours = self.world.peers()[self.world.rank().0 as usize];
         let rank = members.iter().position(|&member| member == ours).ok_or_else(not_a_member)?;
-        let context = self.world.agree_through(|mut values| all_max(&mut values).map(|()| values))?;
-        Comm::open(self.world.handle.clone(), context.id, Rank(rank as u32), members.into())
+        let handle = &self.world.handle;
+        let mut agreement = handle.engine(Engine::begin_agreement);
+        while !agreement.is_reached {
+            all_max(&mut agreement.ballot)
+                .inspect_err(|_| handle.engine(|engine| engine.contexts.release(agreement.proposal())))?;
+            handle.engine(|engine| engine.next_round(&mut agreement))?;
+        }
+        Comm::open(handle.clone(), agreement.proposal(), Rank::at(rank), members.into())
     }
 }
 
@@ -127,9 +134,16 @@ impl<B: Backend> Bootstrap for CommBootstrap<B> {
 
     fn fence(&mut self, progress: &mut dyn FnMut()) -> Result<()> {
         // Once all have entered, none needs the other fabric to move.
-        self.comm.barrier_while(progress)?;
+        let mut barrier = self.comm.start(Collective::barrier())?;
+        loop {
+            match barrier.wait_timeout(Duration::from_micros(200)) {
+                Ok(passed) => break passed.map(drop)?,
+                Err(pending) => barrier = pending,
+            }
+            progress();
+        }
         for (rank, bytes) in
-            (0..).map(Rank).zip(self.comm.allgather_bytes(&std::mem::take(&mut self.unsent))?)
+            (0..).map(Rank).zip(self.comm.allgather_lists(&std::mem::take(&mut self.unsent))?)
         {
             let mut rest = &bytes[..];
             while let Some((key, value)) = next_entry(&mut rest) {

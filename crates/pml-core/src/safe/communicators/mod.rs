@@ -1,30 +1,31 @@
-//! A communicator's life: opening, duplicating, splitting and closing.
+//! A communicator's life: opening, cloning and closing.
 
-mod collective;
-pub(super) mod context_ids;
-mod context_reuse;
+mod derive;
 mod join;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use self::derive::Duplicating;
 use crate::backend::{Backend, Peer};
 use crate::engine::Queue;
-use crate::safe::communicators::context_reuse::ClosedContext;
-use crate::safe::instance::handle::{Handle, Instance};
+use crate::safe::instance::handle::Handle;
 use crate::safe::{Sharing, Unshared};
 use crate::{Context, Rank, Report, Result};
 
-/// A group of ranks and a private message queue among them. Dropping it closes it.
+/// A group of ranks and a private message queue among them. Its clones are the same communicator, and
+/// dropping the last closes it.
 #[doc(alias("MPI_Comm", "communicator"))]
 pub struct Comm<B: Backend, S: Sharing = Unshared> {
     pub(super) handle: Handle<B, S>,
     pub(super) queue: Queue,
-    /// Carries barriers and the agreement on contexts.
+    /// Carries its collectives.
     pub(super) internal: Queue,
     context: Context,
     rank: Rank,
     peers: Arc<[Peer]>,
+    /// Counts the clones. The world has none, since no handle closes it.
+    clones: Option<Arc<()>>,
 }
 
 impl<B: Backend, S: Sharing> Comm<B, S> {
@@ -34,15 +35,20 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         rank: Rank,
         peers: Arc<[Peer]>,
     ) -> Result<Self> {
-        let queue = handle.engine(|engine| engine.open_any_queue(context, rank, peers.clone()))?;
-        let internal =
-            handle.engine(|engine| engine.open_any_queue(context.internal(), rank, peers.clone()))?;
-        Ok(Self { handle, queue, internal, context, rank, peers })
-    }
-
-    /// Another handle to the world, which no handle closes.
-    pub(super) fn alias(&self) -> Self {
-        Self { handle: self.handle.clone(), peers: self.peers.clone(), ..*self }
+        let (queue, internal) = handle.engine(|engine| -> Result<_> {
+            engine.contexts.release(context);
+            let queue = engine.open_queue(context, rank, peers.clone())?;
+            Ok((queue, engine.internal_queue(queue)?))
+        })?;
+        Ok(Self {
+            handle,
+            queue,
+            internal,
+            context,
+            rank,
+            peers,
+            clones: (context != Context::WORLD).then(Arc::default),
+        })
     }
 
     /// This process's rank.
@@ -50,6 +56,12 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     #[doc(alias = "MPI_Comm_rank")]
     pub fn rank(&self) -> Rank {
         self.rank
+    }
+
+    /// Whether this process has that rank, as in `world.is_rank(0)`.
+    #[inline]
+    pub fn is_rank(&self, rank: impl Into<Rank>) -> bool {
+        self.rank == rank.into()
     }
 
     /// How many ranks there are.
@@ -82,62 +94,32 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
             .engine(|engine| ranks.filter(|&(_, &peer)| engine.is_dead(peer)).map(|(rank, _)| rank).collect())
     }
 
-    /// A new communicator of the same ranks. Every rank must call it.
-    #[doc(alias = "MPI_Comm_dup")]
-    pub fn dup(&self) -> Result<Self> {
-        let context = self.agree_on_context()?;
-        Self::open(self.handle.clone(), context.id, self.rank, self.peers.clone())
-    }
-
-    /// One new communicator for each `color`, its ranks ordered by `key` and then as they are here.
-    /// Every rank must call it; one whose color is `None` joins none.
-    #[doc(alias = "MPI_Comm_split")]
-    pub fn split(&self, color: Option<u32>, key: i32) -> Result<Option<Self>> {
-        let color = color.map_or(-1, i64::from);
-        let wishes = self.allgather(&[[color, key.into()]])?;
-        // The groups are disjoint, so they can all have the same context.
-        let context = self.agree_on_context()?;
-        let mut members: Vec<usize> =
-            (0..wishes.len()).filter(|&rank| color >= 0 && wishes[rank][0] == color).collect();
-        members.sort_by_key(|&rank| wishes[rank][1]);
-        let Some(rank) = members.iter().position(|&rank| rank == self.rank.0 as usize) else {
-            return Ok(None);
-        };
-        let peers = members.iter().map(|&rank| self.peers[rank]).collect();
-        Self::open(self.handle.clone(), context.id, Rank(rank as u32), peers).map(Some)
-    }
-
-    /// Closes the communicator without waiting for the other ranks, and reports the messages that
+    /// Closes the communicator, for its clones too, without waiting for the other ranks, and reports the messages that
     /// were waiting in it. Its requests go on. What arrives later and is never received is in the
     /// report of [`Pml::finalize`](super::Pml::finalize). The world stays open until then.
     #[doc(alias = "MPI_Comm_free")]
     pub fn close(self) -> Result<Report> {
-        self.handle.enter(self.closing())
+        let close = |_| self.handle.engine(|engine| engine.close_for_reuse(self.queue));
+        self.clones.as_ref().map_or(Ok(Report::default()), close)
     }
+}
 
-    fn closing(&self) -> impl FnOnce(&mut Instance<B>) -> Result<Report> + Send + use<B, S> {
-        let (context, queue) = (self.context, self.queue);
-        let mut closed = ClosedContext::new(queue, self.internal, self.rank, self.size());
-        move |instance| {
-            if context == Context::WORLD {
-                return Ok(Report::default());
-            }
-            let report = instance.engine.close_and_hold(queue)?;
-            closed.needs_another_wave = instance.contexts.is_embedders(context);
-            instance.contexts.start_reuse(closed, &mut instance.engine);
-            Ok(report)
-        }
+impl<B: Backend, S: Sharing> Clone for Comm<B, S> {
+    fn clone(&self) -> Self {
+        Self { handle: self.handle.clone(), peers: self.peers.clone(), clones: self.clones.clone(), ..*self }
     }
 }
 
 impl<B: Backend, S: Sharing> Drop for Comm<B, S> {
     fn drop(&mut self) {
-        let close = self.closing();
-        self.handle.enter_or_defer(|instance| {
-            // An error means that it is closed already.
-            let report = close(instance).unwrap_or_default();
-            instance.engine.discarded.absorb(report);
-        });
+        if self.clones.take().and_then(Arc::into_inner).is_some() {
+            let queue = self.queue;
+            self.handle.enter_or_defer(move |instance| {
+                // An error means that it is closed already.
+                let report = instance.engine.close_for_reuse(queue).unwrap_or_default();
+                instance.engine.discarded.absorb(report);
+            });
+        }
     }
 }
 

@@ -3,8 +3,7 @@
 use crate::Error;
 use crate::backend::Backend;
 use crate::bootstrap::Job;
-use crate::engine::{Awaited, Engine, Hook};
-use crate::safe::communicators::context_ids::Contexts;
+use crate::engine::{Awaited, Engine, Hooks};
 use crate::safe::progress::SafeHook;
 use crate::safe::progress::sleepers::Sleepers;
 use crate::safe::{Shared, Sharing, Unshared};
@@ -13,9 +12,8 @@ use crate::unwind::on_panic;
 /// Everything that an instance owns.
 pub(in crate::safe) struct Instance<B: Backend> {
     pub(in crate::safe) engine: Engine<B>,
-    pub(in crate::safe) contexts: Contexts,
     pub(in crate::safe) job: Job,
-    pub(in crate::safe) hook: Hook<SafeHook>,
+    pub(in crate::safe) hooks: Hooks<SafeHook>,
     pub(in crate::safe) sleepers: Sleepers<Awaited>,
 }
 

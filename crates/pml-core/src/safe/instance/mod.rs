@@ -1,22 +1,22 @@
 //! One rank's instance of the messaging layer.
 
 pub(super) mod handle;
+mod hooks;
 mod raw_tier;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use crate::backend::{Backend, Description};
 use crate::bootstrap::Job;
-use crate::engine::{Awaited, Driver, Hook};
+use crate::engine::{Awaited, Driver, Hooks};
 use crate::raw::{Address, Engine};
-use crate::safe::communicators::context_ids::Contexts;
 use crate::safe::instance::handle::{Handle, Instance};
-use crate::safe::progress::SafeHook;
 use crate::safe::progress::sleepers::Sleepers;
-use crate::safe::{Comm, Failed, Shared, Sharing, Unshared};
-use crate::{Activity, Context, CoreConfig, Dump, Limits, Report, Result};
+use crate::safe::{Comm, Failed, Sharing, Unshared};
+use crate::{Activity, Context, CoreConfig, Dump, Error, Limits, Report, Result};
 
 /// One rank's instance: an engine, and the world of ranks that it was started with.
 ///
@@ -42,8 +42,15 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         }
         engine.set_crowded(is_crowded);
         // The wire-up, or modex.
-        let addresses: Vec<Address> =
-            job.exchange(engine.address().as_bytes())?.into_iter().map(Address::from_bytes).collect();
+        let thresholds = rustc_hash::FxBuildHasher.hash_one(config.thresholds()).to_ne_bytes();
+        let address = |(rank, bytes): (usize, Vec<u8>)| match bytes.strip_suffix(&thresholds) {
+            Some(address) => Ok(Address::from_bytes(address.to_vec())),
+            None => Err(Error::Disagreement(format!(
+                "rank {rank} has other thresholds for collectives in [core] than this one"
+            ))),
+        };
+        let published = job.exchange(&[engine.address().as_bytes(), &thresholds].concat())?;
+        let addresses = published.into_iter().enumerate().map(address).collect::<Result<Vec<Address>>>()?;
         let peers: Arc<[_]> = engine.add_peers(&addresses)?.into();
         // Nobody may send to a rank that does not know it yet.
         job.bootstrap.fence(&mut || drop(engine.progress()))?;
@@ -52,10 +59,8 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         let (clock, longest_sleep) = (engine.policy.clock, engine.policy.longest_sleep);
         let handle = Handle::new(Instance {
             engine,
-
-            contexts: Contexts::new(config),
             job,
-            hook: Hook::NONE,
+            hooks: Hooks::NONE,
             sleepers: Sleepers::new(clock, longest_sleep),
         });
         Ok(Self { world: Comm::open(handle, Context::WORLD, rank, peers)?, abort })
@@ -64,7 +69,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     /// The communicator of all the job's ranks.
     #[doc(alias = "MPI_COMM_WORLD")]
     pub fn world(&self) -> Comm<B, S> {
-        self.world.alias()
+        self.world.clone()
     }
 
     /// What the fabric says of itself.
@@ -102,13 +107,6 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     /// What waits on each communicator: receives, sends and unexpected messages. It consumes nothing.
     pub fn dump(&self) -> Dump {
         self.world.handle.engine(Engine::dump)
-    }
-
-    fn replace_hook(&self, hook: SafeHook) {
-        let _earlier = self.world.handle.enter(|instance| {
-            instance.engine.policy.set_hooked();
-            instance.hook.replace(Some(hook))
-        });
     }
 
     /// Gives buffered sends `buffer` to copy into. A message takes exactly its length.
@@ -161,33 +159,12 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     }
 }
 
-impl<B: Backend> Pml<B, Unshared> {
-    /// Has `hook` run in every turn of progress, and so in every wait, test and probe that has to
-    /// wait. It may use the whole API, and keeps waiters awake by returning `Busy`. It is not
-    /// entered again from its own calls. It replaces any earlier hook.
-    ///
-    /// If it panics, the call that ran it unwinds and the hook stays installed. A blocking send or
-    /// receive is first cancelled and waited out. A collective is left half done.
-    #[doc(alias = "progress_callback")]
-    pub fn set_hook(&self, hook: impl FnMut() -> Activity + 'static) {
-        self.replace_hook(Box::new(hook));
-    }
-}
-
-impl<B: Backend> Pml<B, Shared> {
-    /// As for an unshared instance. Any thread that makes progress runs it, one at a time.
-    #[doc(alias = "progress_callback")]
-    pub fn set_hook(&self, hook: impl FnMut() -> Activity + Send + 'static) {
-        self.replace_hook(Box::new(hook));
-    }
-}
-
 impl<B: Backend, S: Sharing> Drop for Pml<B, S> {
     fn drop(&mut self) {
         // Their handles would keep the instance alive for ever.
         self.world
             .handle
-            .enter_or_defer(|instance| (instance.hook.replace(None), instance.engine.take_handlers()));
+            .enter_or_defer(|instance| (instance.hooks.remove_all(), instance.engine.take_handlers()));
     }
 }
 

@@ -1,7 +1,7 @@
 //! Using the raw tier on an instance, which gives it communicators and threads.
 
 use crate::backend::Backend;
-use crate::engine::{Driver, Engine, Queue, Request};
+use crate::engine::{Driver, EMBEDDERS_TAGS, Engine, Queue, Request};
 use crate::safe::{Comm, Pml, Sharing};
 use crate::{Result, Status, Tag};
 
@@ -58,6 +58,6 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     /// that an embedder's collectives may use on it. They must use no wildcard tag, and receive every
     /// message before the communicator is closed.
     pub fn collective_queue(&self) -> (Queue, Tag) {
-        (self.internal, Tag(16))
+        (self.internal, EMBEDDERS_TAGS)
     }
 }

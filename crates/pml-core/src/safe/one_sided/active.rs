@@ -97,6 +97,19 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     }
 }
 
+impl<B: Backend> Pml<B> {
+    /// [`set_handler`](Self::set_handler) for a handler that is not `Send`, such as one that holds an `Rc`.
+    pub fn set_local_handler(
+        &self,
+        id: u8,
+        handler: impl FnMut(&mut Handling<'_, B>, ActiveMessage<'_>) + 'static,
+    ) {
+        // The raw tier can take even this instance's engine to another thread. The handler then panics.
+        let mut handler = send_wrapper::SendWrapper::new(handler);
+        self.set_handler(id, move |handling, message| (*handler)(handling, message));
+    }
+}
+
 /// What a handler may do with its instance. None of it waits.
 pub struct Handling<'a, B: Backend>(&'a mut Engine<B>);
 

@@ -3,10 +3,9 @@
 use bytemuck::Pod;
 
 use crate::backend::{Backend, Buffer};
-use crate::engine::Queue;
 use crate::safe::buffers::commit_recv;
 use crate::safe::{Comm, RecvBuffer, SendBuffer, Sharing};
-use crate::{Dest, Mode, Result, Source, Status, Tag, TagFilter};
+use crate::{Dest, Error, Mode, Result, Source, Status, Tag, TagFilter};
 
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Sends `data`, and returns when it may be reused.
@@ -74,6 +73,21 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         self.handle.guard(request).wait()
     }
 
+    /// Receives one value. An empty message is an error, but from the null process it gives zeros.
+    pub fn recv_value<T: Pod>(
+        &self,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Result<(Status, T)> {
+        let mut value = [T::zeroed()];
+        match self.recv(&mut value, source, tag)? {
+            status if status.bytes() < size_of::<T>() && !status.is_null() => {
+                Err(Error::PartialElement { status, element: size_of::<T>() })
+            }
+            status => Ok((status, value[0])),
+        }
+    }
+
     /// Receives a message of unknown length, and allocates just what it needs. One of more than
     /// `most` elements is consumed and fails as [`Truncated`](crate::Error::Truncated). To decide
     /// first, use [`mprobe`](Self::mprobe).
@@ -93,24 +107,12 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         (data, dest, send_tag): (&T, impl Into<Dest>, impl Into<Tag>),
         (buffer, source, recv_tag): (&mut U, impl Into<Source>, impl Into<TagFilter>),
     ) -> Result<Status> {
-        self.sendrecv_on(
-            self.queue,
-            (data, dest.into(), send_tag.into()),
-            (buffer, source.into(), recv_tag.into()),
-        )
-    }
-
-    pub(in crate::safe) fn sendrecv_on<T: SendBuffer + ?Sized, U: RecvBuffer + ?Sized>(
-        &self,
-        queue: Queue,
-        (data, dest, send_tag): (&T, Dest, Tag),
-        (buffer, source, recv_tag): (&mut U, Source, TagFilter),
-    ) -> Result<Status> {
         let (from, into) = (data.layout()?, buffer.layout_mut()?);
-        let (outgoing, incoming) = ((from.buffer(), dest, send_tag), (into.buffer(), source, recv_tag));
+        let (outgoing, incoming) =
+            ((from.buffer(), dest.into(), send_tag.into()), (into.buffer(), source.into(), recv_tag.into()));
         // SAFETY: `guard` sees to it that both end within the borrows.
         let (send, recv) =
-            self.handle.engine(|engine| unsafe { engine.start_sendrecv(queue, outgoing, incoming) })?;
+            self.handle.engine(|engine| unsafe { engine.start_sendrecv(self.queue, outgoing, incoming) })?;
         let (send, recv) = (send.map(|send| self.handle.guard(send)), self.handle.guard(recv));
         let (sent, received) = (send.map(|send| send.wait()).transpose(), recv.wait());
         // SAFETY: that is the receive's status.

@@ -3,5 +3,7 @@
 mod blocking;
 mod nonblocking;
 mod probe;
+#[cfg(feature = "serde")]
+mod serialized;
 
 pub use probe::Message;

@@ -67,12 +67,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         dest: impl Into<Dest>,
         tag: impl Into<Tag>,
     ) -> Result<Persistent<T, B, S>, Failed<T>> {
-        let (dest, tag, data) = (dest.into(), tag.into(), Held::for_send(data));
-        // SAFETY: the operation holds the buffer, and lends it out only while it is inactive.
-        Operation::start(&self.handle, data, |engine, data| unsafe {
-            engine.send_init(self.queue, data, dest, tag, mode)
-        })
-        .map(Persistent::new)
+        Ok(Persistent::new(self.init_send(mode, data, dest.into(), tag.into())?, None))
     }
 
     /// Makes a persistent receive.
@@ -83,12 +78,32 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         source: impl Into<Source>,
         tag: impl Into<TagFilter>,
     ) -> Result<Persistent<T, B, S>, Failed<T>> {
-        let (source, tag, buffer) = (source.into(), tag.into(), Held::for_recv(buffer));
+        Ok(Persistent::new(self.init_recv(buffer, source.into(), tag.into())?, None))
+    }
+
+    pub(in crate::safe) fn init_send<T: SendBuffer>(
+        &self,
+        mode: Mode,
+        data: T,
+        dest: Dest,
+        tag: Tag,
+    ) -> Result<Operation<T, B, S>, Failed<T>> {
         // SAFETY: the operation holds the buffer, and lends it out only while it is inactive.
-        Operation::start(&self.handle, buffer, |engine, buffer| unsafe {
+        Operation::start(&self.handle, Held::for_send(data), |engine, data| unsafe {
+            engine.send_init(self.queue, data, dest, tag, mode)
+        })
+    }
+
+    pub(in crate::safe) fn init_recv<T: RecvBuffer>(
+        &self,
+        buffer: T,
+        source: Source,
+        tag: TagFilter,
+    ) -> Result<Operation<T, B, S>, Failed<T>> {
+        // SAFETY: as above.
+        Operation::start(&self.handle, Held::for_recv(buffer), |engine, buffer| unsafe {
             engine.recv_init(self.queue, buffer, source, tag)
         })
-        .map(Persistent::new)
     }
 
     /// # Safety

@@ -11,7 +11,7 @@ pub(super) mod sleepers;
 mod waker_thread;
 
 use crate::backend::{Armed, Backend};
-use crate::engine::{Awaited, Driver, Engine, Hook, Request, Sleep};
+use crate::engine::{Awaited, Driver, Engine, Hooks, Request, Sleep};
 use crate::safe::Sharing;
 use crate::safe::instance::handle::{Handle, Instance};
 use crate::safe::progress::sleepers::WaitEntry;
@@ -73,7 +73,7 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
         if activity == Activity::Busy {
             wake_all(self.enter(Instance::take_ready));
         }
-        self.driver().with_hook_out(|_, hook| hook.map_or(Activity::Idle, |hook| hook())).or(activity)
+        self.driver().run_hooks(|_, hook| hook()).or(activity)
     }
 }
 
@@ -86,8 +86,8 @@ impl<B: Backend, S: Sharing> Driver for SafeDriver<'_, B, S> {
         self.handle.engine(action)
     }
 
-    fn with_hook<R>(&mut self, action: impl FnOnce(&mut Hook<SafeHook>) -> R) -> R {
-        self.handle.enter(|instance| action(&mut instance.hook))
+    fn with_hooks<R>(&mut self, action: impl FnOnce(&mut Hooks<SafeHook>) -> R) -> R {
+        self.handle.enter(|instance| action(&mut instance.hooks))
     }
 
     #[inline(always)]
@@ -99,7 +99,7 @@ impl<B: Backend, S: Sharing> Driver for SafeDriver<'_, B, S> {
             let activity = instance.engine.turn();
             // Where the user's code runs, `ready` comes last: what it takes must not be lost to a
             // panic, and what the hook's own calls finish must be seen before we sleep.
-            if instance.hook.is_set() || (activity == Activity::Busy && instance.sleepers.any()) {
+            if instance.hooks.any() || (activity == Activity::Busy && instance.sleepers.any()) {
                 (activity, None, Some(ready))
             } else {
                 (activity, ready(&mut instance.engine), None)
@@ -126,9 +126,9 @@ impl<B: Backend, S: Sharing> Driver for SafeDriver<'_, B, S> {
     }
 
     fn background(&mut self, awaited: impl FnOnce() -> Awaited) {
-        self.handle.enter(|instance| {
-            instance.contexts.advance_reuse(&mut instance.engine);
-            instance.engine.fail_hopeless_wildcards(awaited);
+        self.handle.engine(|engine| {
+            engine.advance_reuse();
+            engine.fail_hopeless_wildcards(awaited);
         });
     }
 }

@@ -49,7 +49,7 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
     /// Parks `waker`, or wakes it at once if there is work.
     fn park(&self, entry: &mut Option<Box<WaitEntry<Awaited>>>, awaited: Awaited, waker: Waker) {
         let (mut ready, parked) = self.enter(|instance| {
-            instance.contexts.advance_reuse(&mut instance.engine);
+            instance.engine.advance_reuse();
             let ready = instance.take_ready();
             let armed = if instance.engine.is_ready(&awaited) { Armed::Busy } else { instance.engine.arm() };
             let key = instance.engine.watch(&awaited);

@@ -5,7 +5,7 @@ mod persistent;
 mod scope;
 mod set;
 
-pub use self::persistent::Persistent;
+pub use self::persistent::{Persistent, ScopedPersistent};
 pub use self::scope::{Scope, Scoped};
 pub use self::set::{AnyRequest, RequestSet};
 use std::fmt;
@@ -43,8 +43,8 @@ impl<T> fmt::Debug for Failed<T> {
     }
 }
 
-/// A send, receive, put or get that is under way, and owns its buffer `T`. Wait for it, or `.await` it on
-/// any executor.
+/// A send, receive, collective, put or get that is under way, and owns its buffer `T`. Wait for it, or `.await` it
+/// on any executor.
 ///
 /// Dropping it cancels a receive and lets a send go on; the instance keeps the buffer for as long
 /// as the fabric needs it, and then drops it inside one of its calls. So, like a handler, the buffer's

@@ -35,27 +35,29 @@ impl<T, B: Backend, S: Sharing> Operation<T, B, S> {
     #[inline(always)]
     pub(in crate::safe) fn start_outside(
         handle: &Handle<B, S>,
-        mut buffer: Held<T>,
+        buffer: Held<T>,
         start: impl FnOnce(Buffer) -> Result<raw::Request, Box<Error>>,
     ) -> Result<Self, Failed<T>> {
-        // SAFETY: nothing has been started on the buffer, nor is if this fails.
-        unsafe {
-            let error = match buffer.describe() {
-                Ok(memory) => match start(memory) {
-                    Ok(raw) => {
-                        return Ok(Self {
-                            handle: handle.clone(),
-                            raw,
-                            buffer,
-                            status_taken: false,
-                            entry: None,
-                        });
-                    }
-                    Err(error) => *error,
-                },
-                Err(error) => error,
-            };
-            Err(Failed { error, buffer: buffer.into_inner() })
+        // SAFETY: nothing has been started on the buffer.
+        Self::start_on_held(
+            handle,
+            buffer,
+            #[inline(always)]
+            |buffer| start(unsafe { buffer.describe() }?),
+        )
+    }
+
+    /// If `start` fails, it must have started nothing.
+    #[inline(always)]
+    pub(in crate::safe) fn start_on_held(
+        handle: &Handle<B, S>,
+        mut buffer: Held<T>,
+        start: impl FnOnce(&mut Held<T>) -> Result<raw::Request, Box<Error>>,
+    ) -> Result<Self, Failed<T>> {
+        match start(&mut buffer) {
+            Ok(raw) => Ok(Self { handle: handle.clone(), raw, buffer, status_taken: false, entry: None }),
+            // SAFETY: the fabric does not have it.
+            Err(error) => Err(Failed { error: *error, buffer: unsafe { buffer.into_inner() } }),
         }
     }
 

@@ -1,14 +1,19 @@
 //! Non-blocking operations on borrowed buffers.
 
+#![expect(clippy::type_complexity, reason = "a collective's request holds a pair of buffers")]
+
 use std::cell::{OnceCell, RefCell};
 use std::fmt;
 use std::time::Duration;
 
 use crate::backend::Backend;
 use crate::engine::Driver;
+use crate::safe::collectives::{Collective, Data, memory};
 use crate::safe::instance::handle::Handle;
 use crate::safe::requests::operation::{Live, Operation};
-use crate::safe::{Comm, Completed, Failed, Message, RecvBuffer, SendBuffer, Sharing, Unshared};
+use crate::safe::{
+    Comm, Completed, Contiguous, Failed, Message, RecvBuffer, ScopedPersistent, SendBuffer, Sharing, Unshared,
+};
 use crate::{Dest, Error, Mode, Result, Source, Status, Tag, TagFilter, raw};
 
 impl<B: Backend, S: Sharing> Comm<B, S> {
@@ -19,6 +24,14 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     /// has not seen. If it fails or panics, they are cancelled first. A send that the fabric cannot
     /// withdraw must still finish, which may mean waiting for its receiver.
     pub fn scope<'env, R>(&'env self, body: impl FnOnce(&Scope<'env, B, S>) -> Result<R>) -> Result<R> {
+        self.try_scope(body)
+    }
+
+    /// The same, for a `body` with an error type of its own.
+    pub fn try_scope<'env, R, E: From<Error>>(
+        &'env self,
+        body: impl FnOnce(&Scope<'env, B, S>) -> Result<R, E>,
+    ) -> Result<R, E> {
         let scope = Scope {
             comm: self,
             started: RefCell::default(),
@@ -38,7 +51,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
                 handle.engine(|engine| engine.try_complete(request)).map(|result| unseen(&handle, result));
             scope.note(result.and_then(Result::err).filter(|error| *error != Error::StaleHandle));
         }
-        scope.unseen.get().cloned().map_or(Ok(value), Err)
+        scope.unseen.get().cloned().map_or(Ok(value), |error| Err(error.into()))
     }
 }
 
@@ -107,9 +120,83 @@ impl<'env, B: Backend, S: Sharing> Scope<'env, B, S> {
         unsafe { message.start_recv(buffer) }.map(|started| self.track(started))
     }
 
+    /// As [`Comm::start`].
+    pub fn start<D, R>(
+        &self,
+        collective: Collective<D, R>,
+    ) -> Result<Scoped<'_, (D, R), B, S>, Failed<(D, R)>>
+    where
+        D: Data<R::Item> + 'env,
+        R: Contiguous + RecvBuffer + 'env,
+    {
+        // SAFETY: as for `isend_as`.
+        unsafe { self.comm.begin(collective, raw::Engine::icollective) }.map(|started| self.track(started))
+    }
+
+    /// As [`Comm::init`].
+    pub fn init<D, R>(
+        &self,
+        collective: Collective<D, R>,
+    ) -> Result<ScopedPersistent<'_, (D, R), B, S>, Failed<(D, R)>>
+    where
+        D: Data<R::Item> + 'env,
+        R: Contiguous + RecvBuffer + 'env,
+    {
+        // SAFETY: the scope waits for its last start, and keeps it until then.
+        let operation = unsafe { self.comm.begin(collective, raw::Engine::collective_init) }?;
+        Ok(ScopedPersistent::new(self.list(operation), Some(memory), self))
+    }
+
+    /// Makes a persistent send of whatever `data` holds at each start.
+    #[doc(alias = "MPI_Send_init")]
+    pub fn send_init<T: SendBuffer + 'env>(
+        &self,
+        data: T,
+        dest: impl Into<Dest>,
+        tag: impl Into<Tag>,
+    ) -> Result<ScopedPersistent<'_, T, B, S>, Failed<T>> {
+        self.send_init_as(Mode::Standard, data, dest, tag)
+    }
+
+    /// Makes a persistent send in `mode`.
+    pub fn send_init_as<T: SendBuffer + 'env>(
+        &self,
+        mode: Mode,
+        data: T,
+        dest: impl Into<Dest>,
+        tag: impl Into<Tag>,
+    ) -> Result<ScopedPersistent<'_, T, B, S>, Failed<T>> {
+        let operation = self.comm.init_send(mode, data, dest.into(), tag.into())?;
+        Ok(ScopedPersistent::new(self.list(operation), None, self))
+    }
+
+    /// Makes a persistent receive.
+    #[doc(alias = "MPI_Recv_init")]
+    pub fn recv_init<T: RecvBuffer + 'env>(
+        &self,
+        buffer: T,
+        source: impl Into<Source>,
+        tag: impl Into<TagFilter>,
+    ) -> Result<ScopedPersistent<'_, T, B, S>, Failed<T>> {
+        let operation = self.comm.init_recv(buffer, source.into(), tag.into())?;
+        Ok(ScopedPersistent::new(self.list(operation), None, self))
+    }
+
     fn track<T: 'env>(&self, operation: Operation<T, B, S>) -> Scoped<'_, T, B, S> {
-        self.started.borrow_mut().push((operation.handle.clone(), operation.raw));
+        let (handle, raw) = (operation.handle.clone(), operation.raw);
         let request = Scoped { operation: Live(Some(operation)), scope: self };
+        self.remember(handle, raw);
+        request
+    }
+
+    /// For one that is inactive, and so may be dropped by a panic in here.
+    fn list<T>(&self, operation: Operation<T, B, S>) -> Live<T, B, S> {
+        self.remember(operation.handle.clone(), operation.raw);
+        Live(Some(operation))
+    }
+
+    fn remember(&self, handle: Handle<B, S>, request: raw::Request) {
+        self.started.borrow_mut().push((handle, request));
         // A loop inside one scope must not grow the lists for ever.
         let mut started = self.started.borrow_mut();
         if started.len() == started.capacity() {
@@ -119,7 +206,6 @@ impl<'env, B: Backend, S: Sharing> Scope<'env, B, S> {
             let len = started.len();
             started.reserve(len);
         }
-        request
     }
 
     /// Completes those that have finished.
@@ -157,8 +243,10 @@ impl<T, B: Backend, S: Sharing> DroppedRequest for Live<T, B, S> {
     }
 
     fn complete(&mut self) -> Result<()> {
-        let (seen, handle) = (self.get().status_taken, self.get().handle.clone());
+        let (seen, handle, raw) = (self.get().status_taken, self.get().handle.clone(), self.get().raw);
         let result = self.wait().map(|(status, _)| status).map_err(Error::from);
+        // Only a persistent one is not stale by now.
+        _ = handle.engine(|engine| engine.free(raw));
         if seen { Ok(()) } else { unseen(&handle, result) }
     }
 
@@ -172,7 +260,7 @@ impl<T, B: Backend, S: Sharing> DroppedRequest for Live<T, B, S> {
 }
 
 /// The scope, without its own lifetime in the request's type.
-trait Adopter<T> {
+pub(super) trait Adopter<T> {
     fn adopt_dropped(&self, request: T);
 }
 
@@ -182,7 +270,7 @@ impl<'env, T: DroppedRequest + 'env, B: Backend, S: Sharing> Adopter<T> for Scop
     }
 }
 
-/// A send or receive in a [`Scope`]. If it is dropped it goes on, and the scope waits for it.
+/// A send, receive or collective in a [`Scope`]. If it is dropped it goes on, and the scope waits for it.
 pub struct Scoped<'scope, T, B: Backend, S: Sharing = Unshared> {
     pub(super) operation: Live<T, B, S>,
     scope: &'scope dyn Adopter<Live<T, B, S>>,

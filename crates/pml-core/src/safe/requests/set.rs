@@ -10,7 +10,7 @@ use crate::backend::{Backend, Clock};
 use crate::engine::{Awaited, Driver};
 use crate::safe::instance::handle::Handle;
 use crate::safe::requests::operation::Live;
-use crate::safe::{Completed, Persistent, Request, Scoped, Sharing};
+use crate::safe::{Completed, Persistent, Request, Scoped, ScopedPersistent, Sharing};
 use crate::{Result, Status, raw};
 
 /// Several requests, completed together. This trait is sealed.
@@ -63,7 +63,8 @@ pub trait RequestSet: Members {
     }
 }
 
-/// A [`Request`], [`Scoped`] or [`Persistent`], whatever its buffer. This trait is sealed.
+/// A [`Request`], [`Scoped`] or [`Persistent`], whatever its buffer, or a reference or a `Box` to one.
+/// This trait is sealed.
 ///
 /// Once a set has reported one, its own `wait` returns at once, with the buffer.
 ///
@@ -261,37 +262,50 @@ macro_rules! one_shot {
 one_shot!(Request<T, B, S>, 0, Send + 'static);
 one_shot!(Scoped<'_, T, B, S>, operation, Sized);
 
-impl<T: Send + 'static, B: Backend, S: Sharing> AnyRequest for Persistent<T, B, S> {}
+macro_rules! persistent {
+    ($request:ty, $($bounds:tt)*) => {
+        impl<T: $($bounds)*, B: Backend, S: Sharing> AnyRequest for $request {}
 
-impl<T: Send + 'static, B: Backend, S: Sharing> Member for Persistent<T, B, S> {
-    fn raw(&self) -> (&dyn AnyInstance, raw::Request) {
-        self.operation.raw()
-    }
+        impl<T: $($bounds)*, B: Backend, S: Sharing> Member for $request {
+            fn raw(&self) -> (&dyn AnyInstance, raw::Request) {
+                self.operation.raw()
+            }
 
-    fn is_active_member(&self) -> bool {
-        self.is_active()
-    }
+            fn is_active_member(&self) -> bool {
+                self.is_active()
+            }
 
-    fn wait_for_status(&mut self) -> Result<Status> {
-        self.wait()
-    }
+            fn wait_for_status(&mut self) -> Result<Status> {
+                self.wait()
+            }
+        }
+    };
 }
 
-impl<R: AnyRequest + ?Sized> AnyRequest for &mut R {}
+persistent!(Persistent<T, B, S>, Send + 'static);
+persistent!(ScopedPersistent<'_, T, B, S>, Sized);
 
-impl<R: AnyRequest + ?Sized> Member for &mut R {
-    fn raw(&self) -> (&dyn AnyInstance, raw::Request) {
-        R::raw(self)
-    }
+macro_rules! pointers {
+    ($($pointer:ty),*) => {$(
+        impl<R: AnyRequest + ?Sized> AnyRequest for $pointer {}
 
-    fn is_active_member(&self) -> bool {
-        R::is_active_member(self)
-    }
+        impl<R: AnyRequest + ?Sized> Member for $pointer {
+            fn raw(&self) -> (&dyn AnyInstance, raw::Request) {
+                R::raw(self)
+            }
 
-    fn wait_for_status(&mut self) -> Result<Status> {
-        R::wait_for_status(self)
-    }
+            fn is_active_member(&self) -> bool {
+                R::is_active_member(self)
+            }
+
+            fn wait_for_status(&mut self) -> Result<Status> {
+                R::wait_for_status(self)
+            }
+        }
+    )*};
 }
+
+pointers!(&mut R, Box<R>);
 
 impl<R: AnyRequest> RequestSet for [R] {}
 

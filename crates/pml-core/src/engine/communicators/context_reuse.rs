@@ -53,17 +53,24 @@ pub(super) struct ClosedContext {
     rank: u32,
     size: u32,
     stage: Stage,
-    pub(super) needs_another_wave: bool,
+    needs_another_wave: bool,
 }
 
 impl ClosedContext {
-    pub(in crate::safe) fn new(closed: Queue, internal: Queue, rank: Rank, size: u32) -> Self {
-        Self { closed, internal, rank: rank.0, size, stage: Stage::Draining, needs_another_wave: false }
+    pub(super) fn new([closed, internal]: [Queue; 2], (rank, size): (Rank, u32), is_embedders: bool) -> Self {
+        Self {
+            closed,
+            internal,
+            rank: rank.0,
+            size,
+            stage: Stage::Draining,
+            needs_another_wave: is_embedders,
+        }
     }
 
     /// Goes as far as it can without waiting for another rank, and returns itself if there is more
     /// to do. After an error the id is never used again, which is safe.
-    pub(in crate::safe) fn step<B: Backend>(mut self, engine: &mut Engine<B>) -> Option<Self> {
+    pub(super) fn step<B: Backend>(mut self, engine: &mut Engine<B>) -> Option<Self> {
         match self.count(engine) {
             Ok(Some(0)) => {}
             Ok(_) => return Some(self),
@@ -71,11 +78,9 @@ impl ClosedContext {
         }
         engine.seal(self.closed);
         if std::mem::take(&mut self.needs_another_wave) {
-            engine.seal(self.internal);
             return self.step(engine);
         }
         engine.release_queue(self.closed);
-        engine.close_queue(self.internal).ok()?;
         None
     }
 

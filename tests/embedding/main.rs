@@ -1,5 +1,7 @@
 //! What an embedder brings, in real processes, through the waker thread that embedders test with.
 
+mod programs;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::thread;

@@ -1,0 +1,91 @@
+//! All-to-all, by Bruck's algorithm or pairwise, and the exchange with neighbours.
+
+use crate::planner::{Planner, WINDOW, doublings, segments_of_bytes};
+use crate::{Area, Blocks, NOBODY};
+
+/// Among fewer ranks, one round of all the messages beats several rounds of few.
+const FEWEST_FOR_BRUCK: u32 = 16;
+
+impl Planner<'_> {
+    pub(crate) fn alltoall(&mut self, sent: Blocks<'_>, received: Blocks<'_>) {
+        match (if self.in_place { received } else { sent }, received) {
+            (Blocks::Even(each), Blocks::Even(_))
+                if each < self.thresholds.long_alltoall && self.size >= FEWEST_FOR_BRUCK =>
+            {
+                self.bruck_alltoall(each, received);
+            }
+            _ if self.in_place => self.swap_pairwise(received),
+            _ => self.send_pairwise(sent, received),
+        }
+    }
+
+    /// A block makes its way in hops of the powers of two that add up to its distance.
+    fn bruck_alltoall(&mut self, each: usize, received: Blocks<'_>) {
+        let (size, bytes) = (self.size, |blocks: u32| blocks as usize * each);
+        let (ours, by_distance) = (self.input().span(0..bytes(size)), self.reserve(bytes(size)));
+        let (before, after) = (bytes(self.rank), bytes(size - self.rank));
+        self.copy(ours.part(before..ours.len), by_distance.part(0..after));
+        self.copy(ours.part(0..before), by_distance.part(after..ours.len));
+
+        let (leaving, arriving) = (self.reserve(bytes(size / 2)), self.reserve(bytes(size / 2)));
+        for hop in doublings(size) {
+            // Each run of blocks whose distance has this bit, and its place in the message.
+            let runs = (hop..size).step_by(2 * hop as usize).zip((0..).step_by(hop as usize)).map(
+                |(first, place)| {
+                    let count = hop.min(size - first);
+                    (by_distance.part(bytes(first)..bytes(first + count)), bytes(place)..bytes(place + count))
+                },
+            );
+            let len = runs.clone().map(|(run, _)| run.len).sum();
+            runs.clone().for_each(|(run, place)| self.copy(run, leaving.part(place)));
+            self.sendrecv((self.above(hop), leaving.part(0..len)), (self.below(hop), arriving.part(0..len)));
+            runs.for_each(|(run, place)| self.copy(arriving.part(place), run));
+        }
+        for distance in 0..size {
+            let into = Area::Output.span(received.at(self.below(distance)));
+            self.copy(by_distance.part(Blocks::Even(each).at(distance)), into);
+        }
+    }
+
+    /// All ranks send the same distance at once, so none is everyone's target.
+    fn send_pairwise(&mut self, sent: Blocks<'_>, received: Blocks<'_>) {
+        for first in (1..self.size).step_by(WINDOW as usize) {
+            self.wait();
+            let distances = first..self.size.min(first + WINDOW);
+            for distance in distances.clone() {
+                self.recv(self.below(distance), Area::Output.span(received.at(self.below(distance))));
+            }
+            for distance in distances {
+                self.send(self.above(distance), Area::Input.span(sent.at(self.above(distance))));
+            }
+        }
+        self.copy(Area::Input.span(sent.at(self.rank)), Area::Output.span(received.at(self.rank)));
+    }
+
+    /// In each turn, the ranks that have a certain sum swap their blocks.
+    fn swap_pairwise(&mut self, blocks: Blocks<'_>) {
+        let (rank, size) = (self.rank, self.size);
+        for partner in (0..size).map(|sum| (sum + size - rank) % size).filter(|&partner| partner != rank) {
+            let block = Area::Output.span(blocks.at(partner));
+            for ours in segments_of_bytes(block.len, self.thresholds.segment).map(|bytes| block.part(bytes)) {
+                let theirs = self.spare(ours.len);
+                self.sendrecv((partner, ours), (partner, theirs));
+                self.copy(theirs, ours);
+            }
+        }
+    }
+
+    /// All in one round: the ranks' lists have no common order in which to take turns.
+    pub(crate) fn neighbours(
+        &mut self,
+        (destinations, sent): (&[u32], Blocks<'_>),
+        (sources, received): (&[u32], Blocks<'_>),
+    ) {
+        for (index, &source) in (0..).zip(sources).filter(|&(_, &rank)| rank != NOBODY) {
+            self.recv(source, Area::Output.span(received.at(index)));
+        }
+        for (index, &dest) in (0..).zip(destinations).filter(|&(_, &rank)| rank != NOBODY) {
+            self.send(dest, Area::Input.span(sent.at(index)));
+        }
+    }
+}

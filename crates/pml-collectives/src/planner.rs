@@ -1,0 +1,201 @@
+//! Writing a schedule: the steps, and the arithmetic that all algorithms share.
+
+use std::ops::Range;
+
+use crate::{Area, Call, Operation, Schedule, Span, Step, Thresholds};
+
+/// How many ranks a linear algorithm deals with in one round.
+pub(crate) const WINDOW: u32 = 32;
+
+impl Schedule {
+    /// Becomes the schedule of `call`, in the memory that it has.
+    #[inline]
+    pub fn plan(&mut self, call: &Call<'_>, thresholds: &Thresholds) {
+        self.steps.clear();
+        self.scratch = 0;
+        let &Call { rank, size, in_place, operation } = call;
+        let mut planner =
+            Planner { schedule: self, rank, size, in_place, thresholds, reserved: 0, is_busy: false };
+        match operation {
+            Operation::Barrier => planner.barrier(),
+            Operation::Broadcast { root, len } => planner.broadcast(root, len),
+            Operation::Gather { root, len, blocks } => planner.gather(root, len, blocks),
+            Operation::Scatter { root, len, blocks } => planner.scatter(root, len, blocks),
+            Operation::Allgather { len, blocks } => planner.allgather(len, blocks),
+            Operation::Alltoall { sent, received } => planner.alltoall(sent, received),
+            Operation::Neighbours { destinations, sent, sources, received } => {
+                planner.neighbours((destinations, sent), (sources, received));
+            }
+            Operation::Reduce { root, len, elements } => planner.reduce(root, len, elements),
+            Operation::Allreduce { len, elements } => {
+                planner.allreduce(elements, planner.input().span(0..len), Area::Output.span(0..len))
+            }
+            Operation::ReduceScatter { blocks, elements } => planner.reduce_scatter(blocks, elements),
+            Operation::Scan { len, elements } => planner.scan(len, elements),
+            Operation::ExclusiveScan { len, elements } => planner.exclusive_scan(len, elements),
+        }
+        planner.wait();
+    }
+}
+
+pub(crate) struct Planner<'a> {
+    schedule: &'a mut Schedule,
+    pub(crate) rank: u32,
+    pub(crate) size: u32,
+    pub(crate) in_place: bool,
+    pub(crate) thresholds: &'a Thresholds,
+    /// How much scratch memory is spoken for.
+    reserved: usize,
+    /// Whether anything has been started since the last wait.
+    is_busy: bool,
+}
+
+impl Planner<'_> {
+    #[inline]
+    pub(crate) fn send(&mut self, dest: u32, data: Span) {
+        self.is_busy = true;
+        self.schedule.steps.push(Step::Send { dest, data });
+    }
+
+    #[inline]
+    pub(crate) fn recv(&mut self, source: u32, into: Span) {
+        self.is_busy = true;
+        self.write(into, Step::Recv { source, into });
+    }
+
+    #[inline]
+    pub(crate) fn wait(&mut self) {
+        if std::mem::take(&mut self.is_busy) {
+            self.schedule.steps.push(Step::Wait);
+        }
+    }
+
+    /// A whole round. The receive comes first, so that the fabric finds it posted.
+    #[inline]
+    pub(crate) fn sendrecv(&mut self, (dest, data): (u32, Span), (source, into): (u32, Span)) {
+        self.recv(source, into);
+        self.send(dest, data);
+        self.wait();
+    }
+
+    #[inline]
+    pub(crate) fn copy(&mut self, data: Span, into: Span) {
+        if data != into {
+            self.write(into, Step::Copy { data, into });
+        }
+    }
+
+    #[inline]
+    pub(crate) fn combine(&mut self, left: Span, right: Span, into: Span) {
+        self.write(into, Step::Reduce { left, right, into });
+    }
+
+    /// Ends a round in which `source`'s partial result comes, and combines that with `ours` in rank order.
+    #[inline]
+    pub(crate) fn recv_and_combine(
+        &mut self,
+        source: u32,
+        ours: Span,
+        into: Span,
+        send: Option<(u32, Span)>,
+    ) {
+        let theirs = if ours == into { self.spare(into.len) } else { into };
+        self.recv(source, theirs);
+        if let Some((dest, data)) = send {
+            self.send(dest, data);
+        }
+        self.wait();
+        if source < self.rank { self.combine(theirs, ours, into) } else { self.combine(ours, theirs, into) }
+    }
+
+    #[inline]
+    fn write(&mut self, into: Span, step: Step) {
+        if into.area == Area::Scratch {
+            self.schedule.scratch = self.schedule.scratch.max(into.start + into.len);
+        }
+        self.schedule.steps.push(step);
+    }
+
+    /// Scratch memory that is good until the next call of this, or of [`reserve`](Self::reserve).
+    #[inline]
+    pub(crate) fn spare(&self, len: usize) -> Span {
+        Area::Scratch.span(self.reserved..self.reserved + len)
+    }
+
+    /// Scratch memory that is good until [`release`](Self::release). It costs nothing unless it is written.
+    pub(crate) fn reserve(&mut self, len: usize) -> Span {
+        let span = self.spare(len);
+        self.reserved += len;
+        span
+    }
+
+    pub(crate) fn release(&mut self) {
+        self.wait();
+        self.reserved = 0;
+    }
+
+    /// Where this rank's data is at the start.
+    #[inline]
+    pub(crate) fn input(&self) -> Area {
+        if self.in_place { Area::Output } else { Area::Input }
+    }
+
+    /// The rank this far above ours, round the ring. The distance is at most the size.
+    #[inline]
+    pub(crate) fn above(&self, distance: u32) -> u32 {
+        (self.rank + distance).checked_sub(self.size).unwrap_or(self.rank + distance)
+    }
+
+    #[inline]
+    pub(crate) fn below(&self, distance: u32) -> u32 {
+        self.above(self.size - distance)
+    }
+
+    /// Dissemination: after each round, a rank has heard from twice as many.
+    fn barrier(&mut self) {
+        let nothing = Area::Output.span(0..0);
+        for distance in doublings(self.size) {
+            self.sendrecv((self.above(distance), nothing), (self.below(distance), nothing));
+        }
+    }
+}
+
+/// The powers of two below `size`.
+#[inline]
+pub(crate) fn doublings(size: u32) -> impl Iterator<Item = u32> {
+    (0..size.next_power_of_two().trailing_zeros()).map(|round| 1 << round)
+}
+
+/// One of `count` nearly equal parts of `len` bytes, in whole elements.
+#[inline]
+pub(crate) fn cut(len: usize, element: usize, index: usize, count: usize) -> Range<usize> {
+    if count == 1 {
+        return 0..len;
+    }
+    let (each, longer) = (len / element / count, len / element % count);
+    let start = |index: usize| (index * each + index.min(longer)) * element;
+    start(index)..start(index + 1)
+}
+
+/// The segments of data that is only moved. They begin on words, which copies faster.
+pub(crate) fn segments_of_bytes(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let word = size_of::<u64>();
+    segments(len.next_multiple_of(word), word, most).map(move |bytes| bytes.start..bytes.end.min(len))
+}
+
+/// How many parts keep each within `most` bytes, or one element. Several are never all full, so ranks that disagree
+/// on the length see that in the first.
+#[inline]
+pub(crate) fn count_segments(len: usize, element: usize, most: usize) -> usize {
+    if len <= most { 1 } else { (len / element / (most / element).max(1) + 1).min(len / element) }
+}
+
+#[inline]
+pub(crate) fn segments(
+    len: usize,
+    element: usize,
+    most: usize,
+) -> impl ExactSizeIterator<Item = Range<usize>> {
+    let count = count_segments(len, element, most);
+    (0..count).map(move |index| cut(len, element, index, count))
+}

@@ -1,0 +1,262 @@
+//! A collective's arguments, and their check. Whatever passes it has a schedule that stays within its buffers.
+
+#![forbid(unsafe_code)]
+
+use std::ops::Range;
+
+use pml_collectives::{Blocks, Call, Elements, NOBODY, Operation, Schedule, Thresholds};
+
+use crate::data::{Buffer, Reduction};
+use crate::{Error, Rank, Result};
+
+/// Where each rank's block lies in a buffer, in bytes, as in MPI's `v` forms. With `None`, the buffer is cut into
+/// equal blocks. Every rank must give the same one of the two.
+type Places = Option<Vec<Range<usize>>>;
+
+/// What a collective does with each rank's `data` and `buffer`. Both must be contiguous.
+///
+/// With no `data`, the buffer serves as both, as with `MPI_IN_PLACE`. A rank that is not the root then has just its own
+/// block there. Of a rank that only sends or only receives, the other buffer and the places are ignored.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant explains its fields")]
+pub enum Collective {
+    /// Nobody leaves before all have entered.
+    Barrier,
+    /// The root's buffer becomes everyone's.
+    Broadcast { root: Rank },
+    /// Each rank's data becomes its block of the root's buffer.
+    Gather { root: Rank, blocks: Places },
+    /// Each block of the root's data becomes its rank's buffer.
+    Scatter { root: Rank, blocks: Places },
+    /// Each rank's data becomes its block of everyone's buffer.
+    Allgather { blocks: Places },
+    /// Each block of the data goes to its rank. In place, `received` describes both.
+    Alltoall { sent: Places, received: Places },
+    /// The same, with a block for each entry of two lists. A rank may be listed twice, and `None` is the null process.
+    /// It has no form in place.
+    Neighbours { destinations: Vec<Option<Rank>>, sent: Places, sources: Vec<Option<Rank>>, received: Places },
+    /// All ranks' data is combined, element by element, into the root's buffer.
+    Reduce { root: Rank, with: Reduction },
+    /// The same, into everyone's.
+    Allreduce { with: Reduction },
+    /// The same, and each rank gets one block: in place, at the front of its buffer. The blocks must follow one another.
+    ReduceScatter { blocks: Places, with: Reduction },
+    /// Each rank gets the combination of the data of the ranks up to itself.
+    Scan { with: Reduction },
+    /// The same without its own. Rank 0's buffer is left alone.
+    ExclusiveScan { with: Reduction },
+}
+
+/// One rank's part in a collective.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub(super) rank: u32,
+    pub(super) size: u32,
+    /// The lengths of its two buffers, which are the same one if it is in place.
+    pub(super) input: usize,
+    pub(super) output: usize,
+    pub(super) in_place: bool,
+}
+
+impl Collective {
+    #[inline]
+    pub(super) fn reduction(&self) -> Option<&Reduction> {
+        match self {
+            Self::Reduce { with, .. }
+            | Self::Allreduce { with }
+            | Self::ReduceScatter { with, .. }
+            | Self::Scan { with }
+            | Self::ExclusiveScan { with } => Some(with),
+            _ => None,
+        }
+    }
+
+    /// Refuses equal blocks that would cut an element of `element` bytes in two.
+    #[inline]
+    pub(crate) fn check_elements(
+        &self,
+        (rank, size): (Rank, u32),
+        (data, buffer): (Option<Buffer>, Buffer),
+        element: usize,
+    ) -> Result<(), Box<Error>> {
+        let (input, output, size) = (data.unwrap_or(buffer).len(), buffer.len(), size as usize);
+        let whole = |places: &Places, len: usize, count: usize| match len.checked_rem(element * count) {
+            Some(1..) if places.is_none() => {
+                Err(refuse(format!("{} elements cannot be cut into {count} equal blocks", len / element)))
+            }
+            _ => Ok(()),
+        };
+        match self {
+            Self::Gather { root, blocks } if *root == rank => whole(blocks, output, size),
+            Self::Scatter { root, blocks } if *root == rank => whole(blocks, input, size),
+            Self::Allgather { blocks } => whole(blocks, output, size),
+            Self::Alltoall { sent, received } => whole(sent, input, size).and(whole(received, output, size)),
+            Self::Neighbours { destinations, sent, sources, received } => {
+                whole(sent, input, destinations.len()).and(whole(received, output, sources.len()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks the call, and writes its schedule.
+    #[inline]
+    pub(super) fn plan(
+        &self,
+        part: Part,
+        thresholds: &Thresholds,
+        schedule: &mut Schedule,
+    ) -> Result<(), Box<Error>> {
+        let Part { rank, size, input, output, in_place } = part;
+        let neighbours: [Vec<u32>; 2];
+        let operation = match self {
+            Self::Barrier => Operation::Barrier,
+            &Self::Broadcast { root } => Operation::Broadcast { root: part.member(root)?, len: output },
+            Self::Gather { root, blocks } if root.0 == rank => {
+                Operation::Gather { root: rank, len: input, blocks: written(blocks, size, output)? }
+            }
+            Self::Gather { root, blocks } => {
+                Operation::Gather { root: part.member(*root)?, len: input, blocks: unknown(blocks) }
+            }
+            Self::Scatter { root, blocks } if root.0 == rank => {
+                Operation::Scatter { root: rank, len: output, blocks: within(blocks, size, input)? }
+            }
+            Self::Scatter { root, blocks } => {
+                Operation::Scatter { root: part.member(*root)?, len: output, blocks: unknown(blocks) }
+            }
+            Self::Allgather { blocks } => {
+                Operation::Allgather { len: input, blocks: written(blocks, size, output)? }
+            }
+            Self::Alltoall { sent, received } => Operation::Alltoall {
+                sent: within(if in_place { received } else { sent }, size, input)?,
+                received: written(received, size, output)?,
+            },
+            Self::Neighbours { .. } if in_place => {
+                return Err(refuse("a neighbour exchange cannot be in place".into()));
+            }
+            Self::Neighbours { destinations, sent, sources, received } => {
+                neighbours = [part.members(destinations)?, part.members(sources)?];
+                let [destinations, sources] = &neighbours;
+                let sent = within(sent, destinations.len() as u32, input)?;
+                Operation::Neighbours {
+                    destinations,
+                    sent,
+                    sources,
+                    received: written(received, sources.len() as u32, output)?,
+                }
+            }
+            Self::Reduce { root, with } => {
+                let result = if root.0 == rank { output } else { input };
+                Operation::Reduce {
+                    root: part.member(*root)?,
+                    len: input,
+                    elements: combined(input, with, result)?,
+                }
+            }
+            Self::Allreduce { with } => {
+                Operation::Allreduce { len: input, elements: combined(input, with, output)? }
+            }
+            Self::Scan { with } => Operation::Scan { len: input, elements: combined(input, with, output)? },
+            Self::ExclusiveScan { with } => {
+                Operation::ExclusiveScan { len: input, elements: combined(input, with, output)? }
+            }
+            Self::ReduceScatter { blocks, with } => {
+                part.reduce_scatter(within(blocks, size, input)?, with)?
+            }
+        };
+        schedule.plan(&Call { rank, size, in_place, operation }, thresholds);
+        Ok(())
+    }
+}
+
+impl Part {
+    #[inline]
+    pub(super) fn of(rank: u32, size: u32, data: Option<Buffer>, buffer: Buffer) -> Self {
+        Self {
+            rank,
+            size,
+            input: data.unwrap_or(buffer).len(),
+            output: buffer.len(),
+            in_place: data.is_none(),
+        }
+    }
+
+    #[inline]
+    fn member(self, rank: Rank) -> Result<u32, Box<Error>> {
+        if rank.0 < self.size { Ok(rank.0) } else { Err(Error::InvalidRank { rank, size: self.size }.into()) }
+    }
+
+    fn members(self, ranks: &[Option<Rank>]) -> Result<Vec<u32>, Box<Error>> {
+        ranks.iter().map(|rank| rank.map_or(Ok(NOBODY), |rank| self.member(rank))).collect()
+    }
+
+    fn reduce_scatter<'a>(self, blocks: Blocks<'a>, with: &Reduction) -> Result<Operation<'a>, Box<Error>> {
+        let mut end = 0;
+        for block in (0..self.size).map(|rank| blocks.at(rank)) {
+            combined(block.len(), with, block.len())?;
+            if std::mem::replace(&mut end, block.end) != block.start {
+                return Err(refuse("the blocks of a reduce-scatter must follow one another".into()));
+            }
+        }
+        let ours = blocks.at(self.rank).len();
+        let elements = combined(ours, with, if self.in_place { ours } else { self.output })?;
+        Ok(Operation::ReduceScatter { blocks, elements })
+    }
+}
+
+#[cold]
+pub(super) fn refuse(problem: String) -> Box<Error> {
+    Box::new(Error::Collective(problem))
+}
+
+/// The blocks of a rank that is not the root.
+fn unknown(places: &Places) -> Blocks<'static> {
+    if places.is_some() { Blocks::Listed(&[]) } else { Blocks::Even(0) }
+}
+
+/// `count` blocks in a buffer of `len` bytes.
+#[inline]
+fn within(places: &Places, count: u32, len: usize) -> Result<Blocks<'_>, Box<Error>> {
+    let count = count as usize;
+    let Some(places) = places else {
+        return match len.checked_div(count).unwrap_or(0) {
+            each if each * count == len => Ok(Blocks::Even(each)),
+            _ => Err(refuse(format!("{len} bytes cannot be cut into {count} equal blocks"))),
+        };
+    };
+    match places.iter().find(|place| place.start > place.end || place.end > len) {
+        _ if places.len() != count => {
+            Err(refuse(format!("there are {} blocks for {count} ranks", places.len())))
+        }
+        Some(place) => Err(refuse(format!("the block at bytes {place:?} is not within a buffer of {len}"))),
+        None => Ok(Blocks::Listed(places)),
+    }
+}
+
+/// The same for blocks that are received.
+#[inline]
+fn written(places: &Places, count: u32, len: usize) -> Result<Blocks<'_>, Box<Error>> {
+    let is_ordered = |places: &[Range<usize>]| places.is_sorted_by(|one, next| one.end <= next.start);
+    if let Some(places) = places.as_ref().filter(|places| !is_ordered(places)) {
+        let mut sorted: Vec<Range<usize>> =
+            places.iter().filter(|place| !place.is_empty()).cloned().collect();
+        sorted.sort_unstable_by_key(|place| place.start);
+        if !is_ordered(&sorted) {
+            return Err(refuse("the blocks of a receive overlap".into()));
+        }
+    }
+    within(places, count, len)
+}
+
+/// The elements of `len` bytes that are combined into a buffer of `result`.
+#[inline]
+fn combined(len: usize, with: &Reduction, result: usize) -> Result<Elements, Box<Error>> {
+    let size = with.elements.size;
+    // A division takes as long as all the other checks together.
+    let rest = if size.is_power_of_two() { len & (size - 1) } else { len % size };
+    match (rest, result == len) {
+        (0, true) => Ok(with.elements),
+        (0, false) => Err(refuse(format!("a result of {len} bytes cannot go into a buffer of {result}"))),
+        _ => Err(refuse(format!("{len} bytes are no whole number of {size}-byte elements"))),
+    }
+}

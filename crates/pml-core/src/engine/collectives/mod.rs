@@ -1,0 +1,347 @@
+//! Collectives: one executor for the schedules of `pml-collectives`.
+//!
+//! # A run's states
+//!
+//! ```text
+//!   planned ──start──▶ advancing ──its last step──▶ over ──▶ free, or planned again if it is persistent
+//!                       │     ▲
+//!     a step must wait  ▼     │  the deferred work is done
+//!                    parked ─▶ ready
+//! ```
+//!
+//! # Who may touch what
+//!
+//! A run sends and receives as a program does, on its communicator's internal queue and under a tag of its own. So it
+//! takes the fast path, is flow-controlled, and fails when any member dies. Nobody else has those requests' handles.
+//! A parked run is the [`Owner`](super::requests::Owner) of the one that it waits for, whose completion makes it ready.
+//!
+//! The program's request is one that no backend knows. It holds the communicator open, and the run finishes it.
+//!
+//! # Why that is sound
+//!
+//! A run is over only when all that it has started has finished, so its memory is then nobody's. It advances in one
+//! place at a time: it is parked only on leaving, and ready runs wait until no deferred work is left, even further up
+//! the stack. An engine that ends fails the program's request like any other, and no run advances again.
+
+mod call;
+mod executor;
+mod run;
+
+use std::collections::VecDeque;
+use std::ops::{Index, IndexMut};
+
+use pml_collectives::Thresholds;
+
+pub use self::call::Collective;
+use self::call::{Part, refuse};
+use self::run::Run;
+use crate::backend::{Backend, Buffer, Token};
+use crate::data::Reduction;
+use crate::engine::point_to_point::persistent::PersistentOp;
+use crate::engine::{Awaited, Driver, Engine, Queue, Request};
+use crate::slots::{Kind, State};
+use crate::{Error, Rank, Result, Status, Tag};
+
+/// On an internal queue, collectives take this many tags in rotation. Persistent ones take as many again, since ranks
+/// may start those in different orders. The rest are the embedder's.
+const TAGS: u32 = 1 << 22;
+pub(crate) const EMBEDDERS_TAGS: Tag = Tag(2 * TAGS);
+
+/// How many runs keep their memory between collectives.
+const KEPT_RUNS: usize = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct RunId(u32);
+
+pub(super) struct Collectives {
+    thresholds: Thresholds,
+    runs: Vec<Run>,
+    free: Vec<RunId>,
+    pub(super) ready: VecDeque<RunId>,
+    /// Whether a call further up the stack will resume them.
+    pub(super) are_held: bool,
+}
+
+impl Collectives {
+    pub(super) fn new(thresholds: Thresholds) -> Self {
+        Self { thresholds, runs: Vec::new(), free: Vec::new(), ready: VecDeque::new(), are_held: false }
+    }
+
+    #[inline]
+    fn take(&mut self, queue: Queue) -> RunId {
+        self.free.pop().unwrap_or_else(|| {
+            self.runs.push(Run::new(queue));
+            RunId(self.runs.len() as u32 - 1)
+        })
+    }
+
+    #[inline]
+    pub(super) fn free(&mut self, id: RunId) {
+        let kept = if self.free.len() < KEPT_RUNS { self.thresholds.segment.saturating_mul(2) } else { 0 };
+        self[id].clear(kept);
+        self.free.push(id);
+    }
+
+    fn find(&self, is_wanted: impl Fn(&Run) -> bool) -> Option<RunId> {
+        self.runs.iter().position(is_wanted).map(|index| RunId(index as u32))
+    }
+
+    /// The run that has started `request`, and the program's request for that run.
+    pub(super) fn starter_of(&self, request: Request) -> Option<(RunId, Token)> {
+        let id = self.find(|run| run.started.iter().any(|started| started.request == request))?;
+        Some((id, self[id].token?))
+    }
+
+    pub(super) fn leak(&mut self, id: RunId) {
+        self[id].leak();
+    }
+}
+
+impl Index<RunId> for Collectives {
+    type Output = Run;
+
+    #[inline]
+    fn index(&self, id: RunId) -> &Run {
+        &self.runs[id.0 as usize]
+    }
+}
+
+impl IndexMut<RunId> for Collectives {
+    #[inline]
+    fn index_mut(&mut self, id: RunId) -> &mut Run {
+        &mut self.runs[id.0 as usize]
+    }
+}
+
+/// Who takes part, and under which tag.
+#[derive(Clone, Copy)]
+enum Among<'a> {
+    All { is_persistent: bool },
+    Some(&'a [Rank], Tag),
+}
+
+const ALL: Among<'_> = Among::All { is_persistent: false };
+
+impl<B: Backend> Engine<B> {
+    /// Plays this rank's part in a collective of all the queue's ranks, which must start theirs in the same order.
+    /// That uses a second context that goes with the queue's, and which no receive of the program's can see.
+    ///
+    /// If the arguments are bad, nothing has happened. A rank that gets a message of another length than it expects plays
+    /// on to the end, and then fails as [`Error::Mismatch`].
+    ///
+    /// # Safety
+    ///
+    /// Throughout the call, `data` must be readable and unchanged, and `buffer` initialised, writable and otherwise unused.
+    #[inline]
+    pub unsafe fn collective(
+        &mut self,
+        queue: Queue,
+        what: &Collective,
+        data: Option<Buffer>,
+        buffer: Buffer,
+    ) -> Result<()> {
+        // SAFETY: it has finished before this returns.
+        match unsafe { self.start_blocking_collective(queue, what, (data, buffer), || true) }? {
+            Some(request) => self.finish_blocking(request).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Starts a [`collective`](Self::collective), which then advances in every call that makes progress. Several may be
+    /// under way on one queue. Cancelling its request leaves it half done, so the other ranks may never finish theirs.
+    ///
+    /// # Safety
+    ///
+    /// As for `collective`, until it has finished, even if it is freed.
+    pub unsafe fn icollective(
+        &mut self,
+        queue: Queue,
+        what: &Collective,
+        data: Option<Buffer>,
+        buffer: Buffer,
+    ) -> Result<Request> {
+        let id = self.plan(queue, ALL, what, (data, buffer))?;
+        Ok(self.launch(queue, id, false))
+    }
+
+    /// The same among some of the queue's ranks, such as one group of an intercommunicator. The ranks in `what` are then
+    /// places in `members`. `tag` is one of those that [`collective_queue`](crate::Comm::collective_queue) leaves to the
+    /// embedder, and nothing else may be under way with it among these ranks.
+    ///
+    /// # Safety
+    ///
+    /// As for [`icollective`](Self::icollective).
+    pub unsafe fn icollective_among(
+        &mut self,
+        (queue, members, tag): (Queue, &[Rank], Tag),
+        what: &Collective,
+        data: Option<Buffer>,
+        buffer: Buffer,
+    ) -> Result<Request> {
+        let id = self.plan(queue, Among::Some(members, tag), what, (data, buffer))?;
+        Ok(self.launch(queue, id, false))
+    }
+
+    /// Makes an inactive persistent collective. The ranks must make theirs in the same order, and may start them in any.
+    ///
+    /// # Safety
+    ///
+    /// As for [`icollective`](Self::icollective), from each start.
+    pub unsafe fn collective_init(
+        &mut self,
+        queue: Queue,
+        what: &Collective,
+        data: Option<Buffer>,
+        buffer: Buffer,
+    ) -> Result<Request> {
+        let id = self.plan(queue, Among::All { is_persistent: true }, what, (data, buffer))?;
+        let request = self.make_persistent(Kind::Collective, queue, PersistentOp::Collective(id));
+        self.slots.requests.slot(request.token()).capacity = usize::MAX;
+        Ok(request)
+    }
+
+    /// Starts a persistent collective on buffers that may have moved.
+    ///
+    /// # Safety
+    ///
+    /// As for [`icollective`](Self::icollective).
+    pub(crate) unsafe fn restart_collective(
+        &mut self,
+        request: Request,
+        (data, buffer): (Option<Buffer>, Buffer),
+    ) -> Result<()> {
+        self.check_startable(request)?;
+        if let PersistentOp::Collective(id) = self.persistent[request.index()] {
+            if self.collectives[id].lengths() != [data.unwrap_or(buffer).len(), buffer.len()] {
+                return Err(*refuse("the buffers of a persistent one must keep their lengths".into()));
+            }
+            self.collectives[id].bind(data, buffer)?;
+        }
+        self.start(request)
+    }
+
+    /// Starts a collective, and makes a request only if it does not finish within a wait's first polls. It polls only
+    /// while it `may`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`icollective`](Self::icollective).
+    #[inline]
+    pub(crate) unsafe fn start_blocking_collective(
+        &mut self,
+        queue: Queue,
+        what: &Collective,
+        memory: (Option<Buffer>, Buffer),
+        may: impl Fn() -> bool,
+    ) -> Result<Option<Request>, Box<Error>> {
+        let id = self.plan(queue, ALL, what, memory)?;
+        while let Some(awaited) = self.advance(id) {
+            match self.wait_fast(awaited, &may) {
+                Some(status) => self.note_result(id, Ok(status)),
+                None if self.ended.is_some() => {}
+                None => return Ok(Some(self.launch(queue, id, true))),
+            }
+        }
+        self.alive()?;
+        let result = self.conclude(id);
+        self.collectives.free(id);
+        result.map(|_| None)
+    }
+
+    /// Starts to agree on a context id with the queue's ranks. The id is reserved, and is the length in the status.
+    pub(crate) fn start_agreement(&mut self, queue: Queue, is_blocking: bool) -> Result<Request> {
+        self.queue(queue)?;
+        let mut agreement = Box::new(self.begin_agreement());
+        let all_max = Collective::Allreduce { with: Reduction::new(i64::max) };
+        let planned = self.plan(queue, ALL, &all_max, (None, agreement.ballot()));
+        let id = planned.inspect_err(|_| self.contexts.release(agreement.proposal()))?;
+        self.collectives[id].agreement = Some(agreement);
+        Ok(self.launch(queue, id, is_blocking))
+    }
+
+    #[inline]
+    fn plan(
+        &mut self,
+        queue: Queue,
+        among: Among<'_>,
+        what: &Collective,
+        (data, buffer): (Option<Buffer>, Buffer),
+    ) -> Result<RunId, Box<Error>> {
+        let internal = self.internal_queue(queue)?;
+        let state = self.queue(queue)?;
+        let (ours, all) = state.place();
+        let (rank, size, members, tag) = match among {
+            Among::All { is_persistent } => {
+                let number = state.collectives[usize::from(is_persistent)] % TAGS;
+                (ours.0, all, &[][..], Tag(u32::from(is_persistent) * TAGS + number))
+            }
+            Among::Some(_, tag) if tag < EMBEDDERS_TAGS => {
+                return Err(refuse(format!("tag {tag} is not the embedder's")));
+            }
+            Among::Some(members, tag) => {
+                let place = members.iter().position(|&member| member == ours);
+                let place = place.ok_or_else(|| refuse("this rank is not among its members".into()))?;
+                (place as u32, members.len() as u32, members, tag)
+            }
+        };
+        let (id, thresholds) = (self.collectives.take(internal), self.collectives.thresholds);
+        let run = &mut self.collectives[id];
+        (run.queue, run.tag, run.rank, run.next) = (internal, tag, ours, 0);
+        members.clone_into(&mut run.members);
+        run.reduction = what.reduction().cloned();
+        what.plan(Part::of(rank, size, data, buffer), &thresholds, &mut run.schedule)
+            .and_then(|()| run.bind(data, buffer))
+            .inspect_err(|_| self.collectives.free(id))?;
+        if let Among::All { is_persistent } = among {
+            let count = &mut self.queue(queue)?.collectives[usize::from(is_persistent)];
+            *count = count.wrapping_add(1);
+        }
+        Ok(id)
+    }
+
+    /// Gives a run its request.
+    fn launch(&mut self, queue: Queue, id: RunId, is_blocking: bool) -> Request {
+        self.collectives[id].is_blocking = is_blocking;
+        // Its status has no length to check.
+        let request = self.slots.requests.take(Kind::Collective, State::Pending, queue.index, usize::MAX);
+        self.slots.requests.slot(request.token()).status = Status::EMPTY;
+        self.run_for(request, id);
+        request
+    }
+
+    /// Follows a persistent request's becoming pending.
+    #[inline(never)]
+    pub(super) fn restart(&mut self, request: Request, id: RunId) {
+        (self.collectives[id].next, self.collectives[id].is_blocking) = (0, false);
+        self.run_for(request, id);
+    }
+
+    fn run_for(&mut self, request: Request, id: RunId) {
+        self.collectives[id].token = Some(request.token());
+        self.resume(id);
+        // If it has finished, its completion handling must come before any wait.
+        if !self.slots.deferred.is_empty() {
+            self.poll();
+        }
+    }
+
+    pub(super) fn cancel_collective(&mut self, request: Request) {
+        if let Some(id) = self.collectives.find(|run| run.token == Some(request.token())) {
+            self.abandon_run(id);
+        }
+    }
+
+    /// Finalizing would discard the messages of their later rounds. So it waits for those that have a request, and cancels
+    /// those in which another thread is blocked.
+    pub(super) fn end_collectives(&mut self) {
+        for id in (0..self.collectives.runs.len() as u32).map(RunId) {
+            match self.collectives[id] {
+                Run { token: None, .. } => {}
+                Run { is_blocking: true, .. } => self.abandon_run(id),
+                Run { token: Some(token), .. } => {
+                    self.block_until(Awaited::Request(self.slots.requests.handle(token)))
+                }
+            }
+        }
+    }
+}
