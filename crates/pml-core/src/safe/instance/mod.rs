@@ -138,7 +138,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
 
     /// Ends the instance, together with every other rank. Whatever was sent is delivered to the
     /// receives that are still posted, and the rest is reported. Requests that outlive the instance
-    /// can still be waited for; other handles give [`Error::Finalized`](crate::Error::Finalized).
+    /// can still be waited for; other handles give [`Error::Finalized`].
     ///
     /// Puts, gets and active messages all finish first. The hook does not run meanwhile.
     /// If other ranks rely on it, pass a barrier first.
