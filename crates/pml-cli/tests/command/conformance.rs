@@ -49,9 +49,14 @@ pub(crate) fn trials() -> Vec<Trial> {
             if name == "ucx-latest" && !long() {
                 check.env("UCX_MEM_MMAP_HOOK_MODE", "reloc");
             }
-            // The usual run has five ranks once on each backend, and four on TCP between hosts.
-            let is_due =
-                long() || !matches!((&*name, ranks), ("portals4" | "ucx-tcp", 5) | ("ucx-latest-tcp", _));
+            // The usual run has five ranks on shared memory and on Portals, and four on UCX between hosts.
+            let is_rare = matches!(
+                (&*name, ranks),
+                ("portals4" | "ucx" | "ucx-tcp", 5)
+                    | ("portals4-tiny", 2)
+                    | ("portals4-no-short" | "portals4-sleepy" | "ucx-latest-tcp", _)
+            );
+            let is_due = long() || !is_rare;
             let trial =
                 test(format!("conformance::{name}::{ranks}_ranks"), move || passes_quietly(&mut check));
             trials.push(needing("--long", is_due, needing(what, present, trial)));
