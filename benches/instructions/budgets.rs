@@ -19,6 +19,7 @@ pub(crate) const BUDGETS: &[(&str, [u64; 3])] = &[
     ("C: Mprobe, Mrecv", [770, 2115, 1140]),
     ("C: MPI_THREAD_MULTIPLE, one thread", [695, 840, 1085]),
     ("C: Waitany, for each pending request", [32, 32, 32]),
+    ("C: Allreduce on one rank", [500, 500, 500]),
     ("C: Comm_dup, Comm_free", [6400, 7250, 6600]),
     ("C: the same after 1,000 others and 2,000 requests", [6900, 7750, 7100]),
     ("raw: irecv, send, wait", [280, 420, 660]),

@@ -6,11 +6,12 @@ use std::ptr::null_mut;
 use libloading::Library;
 
 use crate::abi::{
-    ANY_SOURCE, COMM_NULL, COMM_WORLD, Handle, REQUEST_NULL, Status, THREAD_MULTIPLE, THREAD_SINGLE,
+    ANY_SOURCE, COMM_NULL, COMM_WORLD, Handle, REQUEST_NULL, SUM, Status, THREAD_MULTIPLE, THREAD_SINGLE,
 };
 use crate::{Result, count, count_parts};
 
 const BYTE: Handle = Handle(0x247);
+const INT64: Handle = Handle(0x258);
 
 const TAG: c_int = 7;
 const IGNORE: *mut Status = null_mut();
@@ -57,6 +58,7 @@ functions! {
     Request_free(*mut Handle);
     Type_contiguous(c_int, Handle, *mut Handle);
     Type_commit(*mut Handle);
+    Allreduce(*const u64, *mut u64, c_int, Handle, Handle, Handle);
     Comm_dup(Handle, *mut Handle);
     Comm_free(*mut Handle);
 }
@@ -143,6 +145,9 @@ pub(crate) fn play(path: &str) -> Result {
         (mpi.Request_free)(requests);
         (mpi.Request_free)(requests.add(1));
 
+        count_message("C: Allreduce on one rank", words, || {
+            _ = (mpi.Allreduce)(sent, received, 1, INT64, SUM, COMM_WORLD)
+        });
         free_communicators(&mpi, "C: Comm_dup, Comm_free");
         wait_for_any(&mpi);
         let mut others = [COMM_NULL; 1000];

@@ -22,7 +22,7 @@ use crate::Shm;
 use crate::link::{LinkId, Outgoing, push_whole};
 use crate::operations::{Operation, Rendezvous, Role};
 use crate::recv::Receive;
-use crate::send::copy_here;
+
 use crate::wire::{self, Id};
 
 /// Half of a shorter copy is over before a sender could begin.
@@ -50,7 +50,7 @@ impl Shm {
         if link == LinkId::LOOPBACK {
             let data = self.operations.get(send.token()).expect("a send waits for its message").buffer;
             // SAFETY: the caller's promise, and the send is unfinished.
-            unsafe { copy_here(data, buffer) };
+            unsafe { data.copy_to(buffer) };
         } else if !buffer.is_empty() {
             let role = Role::Receive(Rendezvous { envelope, send, address, filled: 0 });
             self.track(token, Operation { link, buffer, role });

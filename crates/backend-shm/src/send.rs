@@ -9,7 +9,7 @@ use shmem::{Frame, INLINE, copy_any};
 use crate::Shm;
 use crate::link::{LinkId, Outgoing, push_whole};
 use crate::operations::{Operation, Role};
-use crate::recv::{deliver_expected, store};
+use crate::recv::deliver_expected;
 use crate::unexpected::{Body, Message};
 use crate::wire::{self, Id};
 
@@ -54,30 +54,6 @@ impl Terms {
 #[inline(always)]
 fn message_frame(bits: MatchBits, data: Buffer, send: Id) -> Frame {
     Frame { key: bits.get(), len: data.len(), ..send.frame(wire::MESSAGE) }
-}
-
-/// Copies a message between two buffers of this process, as far as it fits.
-///
-/// # Safety
-///
-/// They must be those of an unfinished send and receive.
-pub(crate) unsafe fn copy_here(from: Buffer, to: Buffer) {
-    let len = from.len().min(to.len());
-    // SAFETY: the caller's promise.
-    unsafe {
-        match (from.contiguous(), to.contiguous()) {
-            _ if len == 0 => {}
-            (Some(start), _) => store(to, 0, start, len),
-            (None, Some(start)) => _ = from.pack(0, std::slice::from_raw_parts_mut(start, len)),
-            (None, None) => {
-                let mut piece = [0; 4 << 10];
-                for offset in (0..len).step_by(piece.len()) {
-                    let packed = from.pack(offset, &mut piece);
-                    to.unpack(offset, &piece[..packed]);
-                }
-            }
-        }
-    }
 }
 
 impl Shm {
@@ -135,7 +111,7 @@ impl Shm {
         let (envelope, link) = (Envelope::new(bits, data.len()), LinkId::LOOPBACK);
         if let Some(receive) = self.match_arrival(envelope) {
             // SAFETY: the caller's promise, and that of whoever posted the receive.
-            unsafe { copy_here(data, receive.buffer) };
+            unsafe { data.copy_to(receive.buffer) };
             self.report_receive(receive.token, envelope);
             return Posted::Done;
         }
@@ -146,7 +122,7 @@ impl Shm {
         } else {
             // SAFETY: the caller's promise, and the room is for the whole message.
             self.keep(envelope, link, terms.waiter(), |room| unsafe {
-                copy_here(data, Buffer::new(room, data.len()))
+                data.copy_to(Buffer::new(room, data.len()))
             });
             if !terms.is_synchronous {
                 return Posted::Done;

@@ -10,7 +10,9 @@ impl Planner<'_> {
     pub(crate) fn alltoall(&mut self, sent: Blocks<'_>, received: Blocks<'_>) {
         match (if self.in_place { received } else { sent }, received) {
             (Blocks::Even(each), Blocks::Even(_))
-                if each < self.thresholds.long_alltoall && self.size >= FEWEST_FOR_BRUCK =>
+                if each < self.thresholds.long_alltoall
+                    && self.size >= FEWEST_FOR_BRUCK
+                    && !self.prefers_star() =>
             {
                 self.bruck_alltoall(each, received);
             }
@@ -52,11 +54,22 @@ impl Planner<'_> {
         for first in (1..self.size).step_by(WINDOW as usize) {
             self.wait();
             let distances = first..self.size.min(first + WINDOW);
+            let send = |planner: &mut Self| {
+                for distance in distances.clone() {
+                    let dest = planner.above(distance);
+                    planner.send(dest, Area::Input.span(sent.at(dest)));
+                }
+            };
+            // As in a sendrecv.
+            let is_short = matches!(sent, Blocks::Even(each) if self.is_short(each));
+            if is_short {
+                send(self);
+            }
             for distance in distances.clone() {
                 self.recv(self.below(distance), Area::Output.span(received.at(self.below(distance))));
             }
-            for distance in distances {
-                self.send(self.above(distance), Area::Input.span(sent.at(self.above(distance))));
+            if !is_short {
+                send(self);
             }
         }
         self.copy(Area::Input.span(sent.at(self.rank)), Area::Output.span(received.at(self.rank)));

@@ -78,7 +78,7 @@ impl Blocks<'_> {
 }
 
 /// What a reduction combines. Its operation must be associative.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Elements {
     /// The length of one, which is not zero. Data is cut only between them.
     pub size: usize,
@@ -99,6 +99,9 @@ pub struct Thresholds {
     pub long_alltoall: usize,
     /// Long data moves in segments of at most this length, or of one element. It is not zero.
     pub segment: usize,
+    /// Whether the ranks take turns on too few cores. A round then costs each a trip through the scheduler, and a message
+    /// next to nothing, so algorithms with fewer rounds are chosen. They give the same bits.
+    pub is_crowded: bool,
 }
 
 impl Default for Thresholds {
@@ -109,6 +112,7 @@ impl Default for Thresholds {
             long_block: 4 << 10,
             long_alltoall: 256,
             segment: 512 << 10,
+            is_crowded: false,
         }
     }
 }

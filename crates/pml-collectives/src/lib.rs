@@ -10,6 +10,7 @@
 
 mod all_to_all;
 mod allgather;
+mod between;
 mod call;
 mod planner;
 mod reduce;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Area, Call, Operation, Schedule, Span, Step, Thresholds};
+use crate::{Area, Blocks, Call, Operation, Schedule, Span, Step, Thresholds};
 
 /// How many ranks a linear algorithm deals with in one round.
 pub(crate) const WINDOW: u32 = 32;
@@ -11,12 +11,8 @@ impl Schedule {
     /// Becomes the schedule of `call`, in the memory that it has.
     #[inline]
     pub fn plan(&mut self, call: &Call<'_>, thresholds: &Thresholds) {
-        self.steps.clear();
-        self.scratch = 0;
-        let &Call { rank, size, in_place, operation } = call;
-        let mut planner =
-            Planner { schedule: self, rank, size, in_place, thresholds, reserved: 0, is_busy: false };
-        match operation {
+        let mut planner = Planner::new(self, call, thresholds);
+        match call.operation {
             Operation::Barrier => planner.barrier(),
             Operation::Broadcast { root, len } => planner.broadcast(root, len),
             Operation::Gather { root, len, blocks } => planner.gather(root, len, blocks),
@@ -50,7 +46,15 @@ pub(crate) struct Planner<'a> {
     is_busy: bool,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    #[inline]
+    pub(crate) fn new(schedule: &'a mut Schedule, call: &Call<'_>, thresholds: &'a Thresholds) -> Self {
+        schedule.steps.clear();
+        schedule.scratch = 0;
+        let &Call { rank, size, in_place, .. } = call;
+        Self { schedule, rank, size, in_place, thresholds, reserved: 0, is_busy: false }
+    }
+
     #[inline]
     pub(crate) fn send(&mut self, dest: u32, data: Span) {
         self.is_busy = true;
@@ -70,12 +74,29 @@ impl Planner<'_> {
         }
     }
 
-    /// A whole round. The receive comes first, so that the fabric finds it posted.
+    /// A whole round. Short data leaves first, and the receive is posted while it travels. For long data it is the
+    /// other way round, so that the fabric finds the receive posted.
     #[inline]
     pub(crate) fn sendrecv(&mut self, (dest, data): (u32, Span), (source, into): (u32, Span)) {
-        self.recv(source, into);
-        self.send(dest, data);
+        if self.is_short(data.len) {
+            self.send(dest, data);
+            self.recv(source, into);
+        } else {
+            self.recv(source, into);
+            self.send(dest, data);
+        }
         self.wait();
+    }
+
+    #[inline]
+    pub(crate) fn is_short(&self, block: usize) -> bool {
+        block < self.thresholds.long_block
+    }
+
+    /// Whether one rank should deal with all the others at once.
+    #[inline]
+    pub(crate) fn prefers_star(&self) -> bool {
+        self.thresholds.is_crowded && (3..=WINDOW).contains(&self.size)
     }
 
     #[inline]
@@ -100,9 +121,9 @@ impl Planner<'_> {
         send: Option<(u32, Span)>,
     ) {
         let theirs = if ours == into { self.spare(into.len) } else { into };
-        self.recv(source, theirs);
-        if let Some((dest, data)) = send {
-            self.send(dest, data);
+        match send {
+            Some(send) => self.sendrecv(send, (source, theirs)),
+            None => self.recv(source, theirs),
         }
         self.wait();
         if source < self.rank { self.combine(theirs, ours, into) } else { self.combine(ours, theirs, into) }
@@ -151,9 +172,47 @@ impl Planner<'_> {
         self.above(self.size - distance)
     }
 
+    /// Has `start` deal with each of `count` ranks, and waits after each window of them.
+    pub(crate) fn in_windows(&mut self, count: u32, start: impl Fn(&mut Self, u32)) {
+        for index in 0..count {
+            start(self, index);
+            if (index + 1) % WINDOW == 0 {
+                self.wait();
+            }
+        }
+    }
+
+    /// Rank 0 gets everyone's data side by side in scratch memory, has `make` the result of it, and sends that to all.
+    pub(crate) fn star(
+        &mut self,
+        ours: Span,
+        result: Span,
+        make: impl FnOnce(&mut Self, &dyn Fn(u32) -> Span),
+    ) {
+        if self.rank > 0 {
+            self.send(0, ours);
+            if ours.len > 0 && ours == result {
+                self.wait();
+            }
+            self.recv(0, result);
+            return self.wait();
+        }
+        let all = self.reserve(ours.len * self.size as usize);
+        let block = |rank: u32| all.part(Blocks::Even(ours.len).at(rank));
+        (1..self.size).for_each(|rank| self.recv(rank, block(rank)));
+        self.copy(ours, block(0));
+        self.wait();
+        make(self, &block);
+        (1..self.size).for_each(|rank| self.send(rank, result));
+        self.wait();
+    }
+
     /// Dissemination: after each round, a rank has heard from twice as many.
     fn barrier(&mut self) {
         let nothing = Area::Output.span(0..0);
+        if self.prefers_star() {
+            return self.star(nothing, nothing, |_, _| {});
+        }
         for distance in doublings(self.size) {
             self.sendrecv((self.above(distance), nothing), (self.below(distance), nothing));
         }

@@ -52,7 +52,7 @@ impl Planner<'_> {
         }
     }
 
-    fn reduce_by_tree(&mut self, root: u32, mut ours: Span, result: Span) {
+    pub(crate) fn reduce_by_tree(&mut self, root: u32, mut ours: Span, result: Span) {
         self.tree(root).upwards(|edge| match edge {
             Edge::Child(child, _) => {
                 self.recv_and_combine(child, std::mem::replace(&mut ours, result), result, None)
@@ -68,12 +68,17 @@ impl Planner<'_> {
     pub(crate) fn allreduce(&mut self, elements: Elements, ours: Span, result: Span) {
         let (len, size, limits) = (ours.len, self.size as usize, self.thresholds);
         let is_long = len >= limits.long_reduction;
+        if !is_long && self.prefers_star() && len * size <= limits.segment {
+            return self.star(ours, result, |planner, block| planner.combine_as_hypercube(block, result));
+        }
         // The ring has many more rounds, but spares the pairs their two transfers of all the data.
         let is_ring =
             is_long && elements.commute && !size.is_power_of_two() && len / size >= limits.long_block;
         // In a ring, each rank has a segment on its way.
         let most = if is_ring {
             limits.segment.max(elements.size) / elements.size * elements.size * size
+        } else if limits.is_crowded {
+            limits.segment.saturating_mul(2)
         } else {
             limits.segment
         };
@@ -125,6 +130,20 @@ impl Planner<'_> {
             }
             planner.copy(ours, result);
         });
+    }
+
+    /// What recursive doubling comes to, worked out by one rank that has all the blocks.
+    fn combine_as_hypercube(&mut self, block: impl Fn(u32) -> Span, result: Span) {
+        let cube = Hypercube::new(self.size, None);
+        let pairs = (0..cube.pairs).map(|place| (2 * place, 2 * place + 1));
+        let partners = doublings(cube.places).flat_map(|distance| {
+            let places = (0..cube.places).step_by(2 * distance as usize);
+            places.map(move |place| (cube.player_at(place), cube.player_at(place + distance)))
+        });
+        for (lower, upper) in pairs.chain(partners) {
+            self.combine(block(lower), block(upper), block(lower));
+        }
+        self.copy(block(0), result);
     }
 
     fn rabenseifner(&mut self, root: Option<u32>, elements: Elements, ours: Span, result: Span) {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::planner::{Planner, WINDOW, segments_of_bytes};
+use crate::planner::{Planner, segments_of_bytes};
 use crate::tree::{Edge, Tree};
 use crate::{Area, Blocks, Span};
 
@@ -15,10 +15,15 @@ impl Planner<'_> {
     }
 
     pub(crate) fn broadcast(&mut self, root: u32, len: usize) {
-        if len >= self.thresholds.long_broadcast && self.size > FEW {
-            return self.pipelined_broadcast(root, len);
+        let data = Area::Output.span(0..len);
+        match self.prefers_star() {
+            true if self.rank == root => self.for_each_other(|planner, rank| planner.send(rank, data)),
+            true => self.recv(root, data),
+            false if len >= self.thresholds.long_broadcast && self.size > FEW => {
+                self.pipelined_broadcast(root, len)
+            }
+            false => self.hand_down(root, |_| data),
         }
-        self.hand_down(root, |_| Area::Output.span(0..len));
     }
 
     /// Down the binomial tree. Each edge carries the `part` for its subtree.
@@ -97,7 +102,7 @@ impl Planner<'_> {
     ) -> Option<impl Fn(Range<u32>) -> Span + use<>> {
         let Blocks::Even(at_root) = blocks else { return None };
         let each = if self.rank == root { at_root } else { ours.len };
-        (each < self.thresholds.long_block && self.size > FEW).then(|| {
+        (self.is_short(each) && self.size > FEW && !self.prefers_star()).then(|| {
             let subtree = self.tree(root).subtree();
             let held = match subtree.len() {
                 count if self.rank == root => all.span(0..count * each),
@@ -110,11 +115,6 @@ impl Planner<'_> {
     }
 
     fn for_each_other(&mut self, start: impl Fn(&mut Self, u32)) {
-        for distance in 1..self.size {
-            start(self, self.above(distance));
-            if distance % WINDOW == 0 {
-                self.wait();
-            }
-        }
+        self.in_windows(self.size - 1, |planner, index| start(planner, planner.above(index + 1)));
     }
 }

@@ -61,7 +61,7 @@ impl CoreConfig {
 
     pub(crate) fn thresholds(&self) -> Thresholds {
         let Self { long_broadcast, long_reduction, long_block, long_alltoall, segment, .. } = *self;
-        Thresholds { long_broadcast, long_reduction, long_block, long_alltoall, segment }
+        Thresholds { long_broadcast, long_reduction, long_block, long_alltoall, segment, is_crowded: false }
     }
 
     pub(crate) fn allowance(&self) -> usize {
@@ -77,7 +77,7 @@ impl CoreConfig {
 
 impl Default for CoreConfig {
     fn default() -> Self {
-        let Thresholds { long_broadcast, long_reduction, long_block, long_alltoall, segment } =
+        let Thresholds { long_broadcast, long_reduction, long_block, long_alltoall, segment, .. } =
             Thresholds::default();
         Self {
             requests_initial: 256,

@@ -16,7 +16,7 @@ static void half_a_sendrecv(void) {
     assert(in[0] == 0 && in[1] == size);
 }
 
-/* Rank 2 has both a parent and a child in the tree, and too little room for what they send. */
+/* Rank 2 has less data than the others, and too little room for theirs. */
 static void short_buffers(void) {
     int count = rank == 2 ? 1 : 2;
     int codes[] = {
@@ -28,8 +28,10 @@ static void short_buffers(void) {
         MPI_Scatter(out, count, MPI_INT, in, count, MPI_INT, 0, WORLD),
         MPI_Alltoall(out, count, MPI_INT, in, count, MPI_INT, WORLD),
     };
-    /* Those to whom it sends too little can tell as well. */
-    for (int i = 0; i < LENGTH(codes); i++) assert(codes[i] == MPI_ERR_TRUNCATE || (rank != 2 && codes[i] == MPI_SUCCESS));
+    /* Who can tell depends on the algorithm, but somebody always can. */
+    for (int i = 0; i < LENGTH(codes); i++) assert(codes[i] == MPI_ERR_TRUNCATE || codes[i] == MPI_SUCCESS);
+    MPI_Allreduce(MPI_IN_PLACE, codes, LENGTH(codes), MPI_INT, MPI_MAX, WORLD);
+    for (int i = 0; i < LENGTH(codes); i++) assert(codes[i] == MPI_ERR_TRUNCATE);
     assert(MPI_Allreduce(NULL, NULL, 0, MPI_DATATYPE_NULL, MPI_SUM, WORLD) == 0);
     assert(MPI_Allreduce(&rank, in, 1, MPI_INT, MPI_SUM, WORLD) == 0 && in[0] == 6);
 }

@@ -181,6 +181,13 @@ fn ranks_that_disagree_all_fail_and_name_both_choices() {
     assert_eq!(text.matches("rank 0 asks for portals4 (embedded), and rank 2 for ucx").count(), 3, "{text}");
 }
 
+fn ranks_whose_collectives_would_differ_are_refused() {
+    let mut command = shell("3", r#"[ $PMI_RANK = 2 ] && export PML_CONFIG="$1"; "$0" 2>&1 || true"#);
+    command.arg(std::env::current_exe().unwrap()).arg(config_file("segment", "core.segment = 4096"));
+    let text = expect(command.env("PML_TEST_ROLE", "hello"), 1, &[]);
+    assert!(text.contains("has other thresholds for collectives in [core]"), "{text}");
+}
+
 fn a_fabric_that_one_rank_lacks_fails_them_all() {
     let (good, bad) = (
         config_file("fits", "portals4.provider = 'embedded'"),
@@ -231,6 +238,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_configuration_that_only_one_process_could_read_is_refused,
         no_rank_or_child_of_one_outlives_the_launcher,
         ranks_that_disagree_all_fail_and_name_both_choices,
+        ranks_whose_collectives_would_differ_are_refused,
         a_fabric_that_one_rank_lacks_fails_them_all,
         auto_logs_what_it_chose_and_why,
         no_launcher_is_a_world_of_one_and_a_foreign_one_is_an_error,

@@ -1,8 +1,9 @@
 //! Runs all ranks' schedules in memory, as strictly as any fabric may: a send waits for its receive.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 
 use pml_collectives::{Area, Schedule, Span, Step};
+use rustc_hash::FxHashMap;
 
 /// One element. Every length in these tests is a multiple of its size.
 pub(crate) type Word = u64;
@@ -11,6 +12,8 @@ pub(crate) const WORD: usize = size_of::<Word>();
 pub(crate) struct Rank {
     schedule: Schedule,
     next: usize,
+    /// The rank that the schedule calls 0. The others follow round the ring.
+    pub(crate) first: u32,
     /// By area. Scratch memory is `None` until it has been written.
     memory: [Vec<Option<Word>>; 3],
     /// What is unfinished, and whether it is a receive.
@@ -25,7 +28,7 @@ impl Rank {
     pub(crate) fn new(schedule: Schedule, input: &[Word], output: &[Word]) -> Self {
         let [input, output] = [input, output].map(|words| words.iter().copied().map(Some).collect());
         let memory = [input, output, vec![None; schedule.scratch() / WORD]];
-        Self { schedule, next: 0, memory, started: Vec::new() }
+        Self { schedule, next: 0, first: 0, memory, started: Vec::new() }
     }
 
     fn words(&mut self, span: Span) -> &mut [Option<Word>] {
@@ -70,8 +73,9 @@ impl Rank {
 /// Gives each rank's output.
 pub(crate) fn run(mut ranks: Vec<Rank>, combine: fn(Word, Word) -> Word) -> Vec<Vec<Word>> {
     // By sender and receiver: the sends, and the receives, that wait for each other.
-    let mut channels: HashMap<(u32, u32), [VecDeque<Span>; 2]> = HashMap::new();
-    let mut runnable: Vec<u32> = (0..ranks.len() as u32).collect();
+    let mut channels: FxHashMap<(u32, u32), [VecDeque<Span>; 2]> = FxHashMap::default();
+    let size = ranks.len() as u32;
+    let mut runnable: Vec<u32> = (0..size).collect();
     while let Some(ours) = runnable.pop() {
         while let rank = &mut ranks[ours as usize]
             && let Some(&step) = rank.schedule.steps().get(rank.next)
@@ -79,8 +83,8 @@ pub(crate) fn run(mut ranks: Vec<Rank>, combine: fn(Word, Word) -> Word) -> Vec<
         {
             rank.next += 1;
             let (pair, span, is_recv) = match step {
-                Step::Send { dest, data } => ((ours, dest), data, false),
-                Step::Recv { source, into } => ((source, ours), into, true),
+                Step::Send { dest, data } => ((ours, (rank.first + dest) % size), data, false),
+                Step::Recv { source, into } => (((rank.first + source) % size, ours), into, true),
                 Step::Wait => continue,
                 Step::Copy { data, into } => {
                     let words = rank.read(data);

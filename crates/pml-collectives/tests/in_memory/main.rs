@@ -1,5 +1,6 @@
 //! Every algorithm against a serial result, at 1 to 130 ranks.
 
+mod between;
 mod machine;
 mod scale;
 
@@ -29,19 +30,23 @@ fn compose(first: Word, second: Word) -> Word {
     Word::from(a.wrapping_mul(c)) << 32 | Word::from(b.wrapping_mul(c).wrapping_add(d))
 }
 
-/// With all data short; with all long; and with all long and cut into segments of one word.
+/// With all data short; with all long; and with all long and cut into segments of one word. Sizes that could make a star
+/// also take turns on few cores.
 fn for_each_trial(play: impl Fn(&mut Trial)) {
-    let from = |long, segment| Thresholds {
+    let from = |long, segment, is_crowded| Thresholds {
         long_broadcast: long,
         long_reduction: long,
         long_block: long,
         long_alltoall: long,
         segment,
+        is_crowded,
     };
+    let all = [false, true]
+        .map(|crowded| [from(1 << 30, 1 << 30, crowded), from(0, 1 << 30, crowded), from(0, WORD, crowded)]);
     for size in 1..=130 {
-        for (seed, thresholds) in (0..).zip([from(1 << 30, 1 << 30), from(0, 1 << 30), from(0, WORD)]) {
+        for (seed, &thresholds) in (0..).zip(&all.as_flattened()[..if size < 35 { 6 } else { 3 }]) {
             for in_place in [false, true] {
-                let mut random = Rng::with_seed(u64::from(size) * 8 + seed * 2 + u64::from(in_place));
+                let mut random = Rng::with_seed(u64::from(size) * 16 + seed * 2 + u64::from(in_place));
                 let (root, each) = (random.u32(..size), [0, 1, 1, 2, 3][random.usize(..5)]);
                 println!("{size} ranks, root {root}, {each} words, in place: {in_place}, {thresholds:?}");
                 let elements = Elements { size: WORD, commute: false };
@@ -161,7 +166,7 @@ fn after_a_barrier_every_rank_has_heard_from_every_other() {
                     &Call { rank, size, in_place: true, operation: Operation::Barrier },
                     &Thresholds::default(),
                 );
-                if let Some(&[Step::Recv { source, .. }, ..]) =
+                if let Some(&[.., Step::Recv { source, .. }]) =
                     schedule.steps().split(|&step| step == Step::Wait).nth(round)
                 {
                     heard[rank as usize].extend(&before[source as usize]);
@@ -325,26 +330,35 @@ fn reduce_and_scans() {
 
 #[test]
 fn allreduce_gives_all_the_same_bits_even_if_rounding_depends_on_the_order() {
-    fn add_floats(left: Word, right: Word) -> Word {
-        let [left, right] = [left, right].map(|word| f32::from_bits(word as u32 & 0x3fff_ffff));
-        (left + right).to_bits().into()
+    /// Any other grouping, or order, gives another result.
+    fn round(left: Word, right: Word) -> Word {
+        left.wrapping_mul(3).rotate_left(7) ^ right
     }
     for_each_trial(|t| {
-        for (combine, commute, is_exact) in [
-            (compose as fn(_, _) -> _, false, true),
-            (Word::wrapping_add, true, true),
-            (add_floats, true, false),
-        ] {
+        for (combine, commute, is_exact) in
+            [(compose as fn(_, _) -> _, false, true), (Word::wrapping_add, true, true), (round, true, false)]
+        {
             let (count, elements) = (
                 if commute && t.size % 16 == 3 { t.size as usize + 1 } else { t.vector_len() },
                 Elements { size: WORD, commute },
             );
             let data = t.each_ranks_data(|_| count);
             t.combine = combine;
-            let outputs = t.run(|rank| {
-                let (input, output) = t.buffers(&data[rank as usize], count);
-                (Operation::Allreduce { len: count * WORD, elements }, input, output)
-            });
+            let run = |t: &Trial| {
+                t.run(|rank| {
+                    let (input, output) = t.buffers(&data[rank as usize], count);
+                    (Operation::Allreduce { len: count * WORD, elements }, input, output)
+                })
+            };
+            let outputs = run(t);
+            if t.thresholds.is_crowded {
+                let thresholds = Thresholds { is_crowded: false, ..t.thresholds };
+                assert_eq!(
+                    outputs,
+                    run(&Trial { thresholds, random: Rng::new(), ..*t }),
+                    "the cores' number has changed it"
+                );
+            }
             let expected = if is_exact { t.prefixes(&data).pop().unwrap() } else { outputs[0].clone() };
             assert!(outputs.iter().all(|output| *output == expected));
         }

@@ -304,7 +304,15 @@ pub(crate) fn bad_arguments_start_nothing_and_lengths_that_disagree_are_an_error
         assert!(world.allreduce_value(u8::from(gathered.is_err()), Max)? > 0);
         assert_eq!(room[2 * count..], [0, 0]);
     }
-    assert_eq!(world.allreduce_value(1, Sum)?, size);
+    // Each of these differs from another in one thing that its schedule depends on.
+    for round in 0..2 * size {
+        assert_eq!(world.allreduce_value(1, Sum)?, size);
+        assert_eq!(world.allreduce_value(1_u64, Sum)?, size.into());
+        let (root, mut ours) = (round % size, [rank]);
+        world.broadcast(&mut ours, root)?;
+        world.scan(InPlace, &mut ours, Sum)?;
+        assert_eq!(ours, [root * (rank + 1)]);
+    }
     Ok(())
 }
 
@@ -345,6 +353,43 @@ pub(crate) fn the_raw_tier_has_them_on_its_own_queues_and_among_some_ranks<B: Ba
     })?;
     assert_eq!((Some(ours), first), (combined(0..size, |rank| words(rank, 0, 3), compose), [alike[0].0]));
     assert!(t.pml().dump().queues.iter().all(|queue| queue.context != Context(1)));
+    Ok(())
+}
+
+pub(crate) fn buffers_with_gaps_and_two_groups_work_on_the_raw_tier<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    let (rank, size, with) = (t.rank(), t.world.size(), raw::Reduction::new(compose));
+    let spaced = |words: &[u64]| -> Words { words.iter().flat_map(|&word| [word, 7]).collect() };
+    let layout = |words: &mut Words| raw::Layout::strided(words.as_mut_ptr().cast(), words.len() / 2, 8, 16);
+    let check = |what: raw::Collective, data: Words, expected: Words| -> Result<()> {
+        let (mut data, mut buffer) = (spaced(&data), spaced(&vec![0; expected.len()]));
+        let (sent, received) = (layout(&mut data)?, layout(&mut buffer)?);
+        // SAFETY: the buffers and their layouts outlive the call.
+        t.raw(|engine, queue| unsafe {
+            engine.collective(queue, &what, Some(sent.buffer()), received.buffer())
+        })?;
+        assert!(buffer == spaced(&expected), "{what:?}");
+        Ok(())
+    };
+    for len in lengths(t) {
+        let data = |rank: u32| words(rank, 0, len);
+        let allreduce = raw::Collective::Allreduce { with: with.clone() };
+        let allgather = raw::Collective::Allgather { blocks: None };
+        let border = size / 2;
+        let between = |what: &raw::Collective| raw::Collective::Between {
+            border: Rank(border),
+            what: what.clone().into(),
+        };
+        let reduced = |ranks: Range<u32>| combined(ranks, data, compose).unwrap_or_default();
+        if border > 0 {
+            let others = if rank < border { border..size } else { 0..border };
+            check(between(&allreduce), data(rank), reduced(others.clone()))?;
+            check(between(&allgather), data(rank), others.flat_map(data).collect())?;
+        }
+        check(allreduce, data(rank), reduced(0..size))?;
+        check(allgather, data(rank), (0..size).flat_map(data).collect())?;
+    }
     Ok(())
 }
 

@@ -199,6 +199,8 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             the_raw_tier_has_them_on_its_own_queues_and_among_some_ranks
                 needs Needs::OwnContext,
             communicators_are_duplicated_in_the_background_and_split_by_host,
+            buffers_with_gaps_and_two_groups_work_on_the_raw_tier
+                needs Needs::LongFrom(collectives::LONG_FROM),
         }
         progress {
             a_wait_that_has_gone_to_sleep_wakes_for_its_peer

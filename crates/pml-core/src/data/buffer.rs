@@ -121,6 +121,47 @@ impl Buffer {
         len
     }
 
+    /// Copies the message into `other`, as far as it fits. They may overlap if `other` is the earlier part of the same message.
+    ///
+    /// # Safety
+    ///
+    /// As for [`pack`](Self::pack) on this one, and for [`unpack`](Self::unpack) on the other.
+    #[inline]
+    pub unsafe fn copy_to(self, other: Self) {
+        let len = self.len().min(other.len());
+        // SAFETY: the caller's promise, and `len` is within both.
+        unsafe {
+            match (self.contiguous(), other.contiguous()) {
+                _ if len == 0 => {}
+                (Some(from), Some(to)) => from.copy_to(to, len),
+                _ => self.copy_with_gaps(other, len),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn copy_with_gaps(self, other: Self, len: usize) {
+        let mut piece = [0; 4 << 10];
+        for offset in (0..len).step_by(piece.len()) {
+            // SAFETY: as for `copy_to`.
+            unsafe {
+                let packed = self.pack(offset, &mut piece);
+                other.unpack(offset, &piece[..packed]);
+            }
+        }
+    }
+
+    /// Whether it can be sent, and whether it can be received into.
+    ///
+    /// # Safety
+    ///
+    /// Its layout must be alive.
+    pub(crate) unsafe fn directions(self) -> (bool, bool) {
+        // SAFETY: the caller's promise.
+        let shape = self.shape().map(|shape| unsafe { &*shape });
+        (!matches!(shape, Some(Shape::Unpack(_))), !matches!(shape, Some(Shape::Pack(_))))
+    }
+
     #[inline(always)]
     pub(crate) fn of<T>(elements: *mut [T]) -> Self {
         let word = elements.len() * size_of::<T>();

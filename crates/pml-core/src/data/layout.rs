@@ -1,6 +1,7 @@
 //! Memory that is not contiguous.
 
 use std::mem::transmute;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::{Buffer, Pack, Unpack};
@@ -25,10 +26,14 @@ pub(super) enum Shape {
     },
     Pack(*const dyn Pack),
     Unpack(*mut dyn Unpack),
+    /// One object as both.
+    Either(*const dyn Pack, *mut dyn Unpack),
+    /// Some bytes of another message.
+    Part(Buffer, Range<usize>),
 }
 
 const TOO_LONG: Error = Error::Layout("it is longer than memory can be");
-pub(crate) const HAS_GAPS: Error = Error::Layout("a collective's buffers must be contiguous");
+
 const NESTED: Error = Error::Layout("it is made of parts that are not contiguous themselves");
 
 impl Layout {
@@ -110,6 +115,29 @@ impl Layout {
         Self::shaped(Shape::Unpack(unsafe { transmute::<&mut dyn Unpack, *mut dyn Unpack>(data) }), len)
     }
 
+    /// Both of those at once, as [a collective's buffer](crate::raw::Collective) must be. Its length is the packed one.
+    pub fn packing_and_unpacking<T: Pack + Unpack + 'static>(data: &mut T) -> Result<Self> {
+        let (len, data) = (data.packed_len(), std::ptr::from_mut(data));
+        Self::shaped(Shape::Either(data, data), len)
+    }
+
+    /// Some `bytes` of a message.
+    ///
+    /// # Safety
+    ///
+    /// They must be within it, and its layout must outlive this one.
+    pub(crate) unsafe fn part(whole: Buffer, bytes: Range<usize>) -> Self {
+        // SAFETY: the caller's promise.
+        match unsafe { whole.run_at(bytes.start) }
+            .filter(|run| run.len() >= bytes.len())
+            .and_then(Buffer::contiguous)
+        {
+            Some(start) => Self::contiguous(start, bytes.len()),
+            None => Self::shaped(Shape::Part(whole, bytes.clone()), bytes.len())
+                .expect("it is no longer than the whole"),
+        }
+    }
+
     fn shaped(shape: Shape, len: usize) -> Result<Self> {
         match isize::try_from(len) {
             Ok(0) => Ok(Self(Buffer::EMPTY)),
@@ -124,10 +152,10 @@ impl Layout {
         self.0
     }
 
-    /// A collective's buffer, which needs no layout since it must be contiguous.
+    /// The buffer of a safe collective, which keeps no layout.
     #[inline]
     pub(crate) fn into_buffer(self) -> Result<Buffer> {
-        if self.0.contiguous().is_some() { Ok(self.0) } else { Err(HAS_GAPS) }
+        self.0.contiguous().map(|_| self.0).ok_or(Error::Layout("a collective's buffers must be contiguous"))
     }
 
     /// The buffer, which needs no layout if it is contiguous.
@@ -163,7 +191,12 @@ impl Shape {
                 block,
                 offset % block,
             ),
-            Self::Pack(_) | Self::Unpack(_) => return None,
+            Self::Part(whole, ref bytes) => {
+                // SAFETY: the whole outlives its part.
+                let run = unsafe { whole.run_at(bytes.start + offset) }?;
+                (run.contiguous()?, run.len().min(bytes.len().checked_sub(offset)?), 0)
+            }
+            Self::Pack(_) | Self::Unpack(_) | Self::Either(..) => return None,
         };
         Some(Buffer::new(start.wrapping_add(skip), len - skip))
     }
@@ -176,7 +209,8 @@ impl Shape {
         unsafe {
             match *self {
                 _ if packed.is_empty() => {}
-                Self::Pack(data) => {
+                Self::Part(whole, ref bytes) => _ = whole.pack(bytes.start + offset, packed),
+                Self::Pack(data) | Self::Either(data, _) => {
                     // It is safe code, and may read what it is to fill: a fabric's memory, never written.
                     packed.as_mut_ptr().write_bytes(0, packed.len());
                     or_abort(|| (*data).pack(offset, packed));
@@ -196,7 +230,8 @@ impl Shape {
         unsafe {
             match *self {
                 _ if packed.is_empty() => {}
-                Self::Unpack(data) => or_abort(|| (*data).unpack(offset, packed)),
+                Self::Part(whole, ref bytes) => _ = whole.unpack(bytes.start + offset, packed),
+                Self::Unpack(data) | Self::Either(_, data) => or_abort(|| (*data).unpack(offset, packed)),
                 _ => self.walk(offset, packed.len(), |memory, at, len| {
                     memory.copy_from_nonoverlapping(packed.as_ptr().add(at), len)
                 }),
@@ -233,7 +268,7 @@ impl Shape {
                     _ => blocks(next, block, stride, done..len, visit),
                 }
             }
-            Self::Pack(_) | Self::Unpack(_) => {}
+            _ => {}
         }
     }
 }
@@ -243,7 +278,7 @@ fn blocks(
     mut memory: *mut u8,
     block: usize,
     stride: isize,
-    mut left: std::ops::Range<usize>,
+    mut left: Range<usize>,
     mut visit: impl FnMut(*mut u8, usize, usize),
 ) {
     while left.len() >= block {
@@ -309,6 +344,9 @@ mod tests {
                 &places,
             );
         }
+        let whole = Layout::strided(at(1), 9, 3, 7).unwrap();
+        // SAFETY: those bytes are within it.
+        assert_covers(unsafe { Layout::part(whole.buffer(), 4..10) }, memory, &[9, 10, 15, 16, 17, 22]);
         let pieces = [90..95, 7..7, 10..11, 100..130, 0..3];
         let layout = Layout::pieces(pieces.iter().map(|piece| Buffer::new(at(piece.start), piece.len())));
         assert_covers(layout.unwrap(), memory, &pieces.into_iter().flatten().collect::<Vec<usize>>());

@@ -11,7 +11,7 @@ pub use buffer::Buffer;
 pub use descriptor::{Access, Descriptor};
 pub use fragment::{ACTIVE_PREFIX, ActiveMessage, Fragment};
 pub(crate) use fragment::{Fragments, MAX_HEADER, Prefix};
-pub(crate) use layout::HAS_GAPS;
+
 pub use layout::Layout;
 pub use pack::{Pack, Unpack};
 pub(crate) use reduction::Operands;

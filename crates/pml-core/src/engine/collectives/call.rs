@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::mem::{Discriminant, discriminant};
 use std::ops::Range;
 
 use pml_collectives::{Blocks, Call, Elements, NOBODY, Operation, Schedule, Thresholds};
@@ -13,7 +14,8 @@ use crate::{Error, Rank, Result};
 /// equal blocks. Every rank must give the same one of the two.
 type Places = Option<Vec<Range<usize>>>;
 
-/// What a collective does with each rank's `data` and `buffer`. Both must be contiguous.
+/// What a collective does with each rank's `data` and `buffer`. Either may have a [`Layout`](crate::raw::Layout), and
+/// offsets and lengths then count the message's bytes. The buffer's must be one that can be both sent and received into.
 ///
 /// With no `data`, the buffer serves as both, as with `MPI_IN_PLACE`. A rank that is not the root then has just its own
 /// block there. Of a rank that only sends or only receives, the other buffer and the places are ignored.
@@ -46,10 +48,25 @@ pub enum Collective {
     Scan { with: Reduction },
     /// The same without its own. Rank 0's buffer is left alone.
     ExclusiveScan { with: Reduction },
+    /// `what` between the ranks below `border` and the rest, as on an intercommunicator: each group gets the other's
+    /// data. Blocks are for the other group's ranks, but for those of a reduce-scatter. A rank that is in the root's group
+    /// does nothing, and may name any other rank of that group. Only those with a root may be in place. A barrier needs
+    /// no such form, and scans and neighbour exchanges have none.
+    #[doc(alias = "intercommunicator")]
+    Between { border: Rank, what: Box<Collective> },
+}
+
+/// All that a schedule depends on, for a call that has no lists.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Key {
+    kind: Discriminant<Collective>,
+    part: Part,
+    root: Rank,
+    elements: Elements,
 }
 
 /// One rank's part in a collective.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Part {
     pub(super) rank: u32,
     pub(super) size: u32,
@@ -60,7 +77,7 @@ pub(super) struct Part {
 }
 
 impl Collective {
-    #[inline]
+    #[inline(always)]
     pub(super) fn reduction(&self) -> Option<&Reduction> {
         match self {
             Self::Reduce { with, .. }
@@ -68,8 +85,34 @@ impl Collective {
             | Self::ReduceScatter { with, .. }
             | Self::Scan { with }
             | Self::ExclusiveScan { with } => Some(with),
+            Self::Between { what, .. } => what.reduction_slow(),
             _ => None,
         }
+    }
+
+    #[inline(never)]
+    fn reduction_slow(&self) -> Option<&Reduction> {
+        self.reduction()
+    }
+
+    #[inline(always)]
+    pub(super) fn key(&self, part: Part) -> Option<Key> {
+        let root = match *self {
+            Self::Broadcast { root }
+            | Self::Gather { root, blocks: None }
+            | Self::Scatter { root, blocks: None }
+            | Self::Reduce { root, .. } => root,
+            Self::Barrier
+            | Self::Allgather { blocks: None }
+            | Self::Alltoall { sent: None, received: None }
+            | Self::Allreduce { .. }
+            | Self::ReduceScatter { blocks: None, .. }
+            | Self::Scan { .. }
+            | Self::ExclusiveScan { .. } => Rank(0),
+            _ => return None,
+        };
+        let elements = self.reduction().map_or(Elements { size: 0, commute: false }, |with| with.elements);
+        Some(Key { kind: discriminant(self), part, root, elements })
     }
 
     /// Refuses equal blocks that would cut an element of `element` bytes in two.
@@ -99,30 +142,92 @@ impl Collective {
         }
     }
 
-    /// Checks the call, and writes its schedule.
-    #[inline]
+    /// Checks the call, and writes its schedule. `members` has the queue's rank for each of the schedule's, or is empty if
+    /// they are the same.
     pub(super) fn plan(
         &self,
         part: Part,
         thresholds: &Thresholds,
         schedule: &mut Schedule,
+        members: &mut Vec<Rank>,
     ) -> Result<(), Box<Error>> {
-        let Part { rank, size, input, output, in_place } = part;
-        let neighbours: [Vec<u32>; 2];
-        let operation = match self {
+        let (Part { rank, size, in_place, .. }, mut neighbours) = (part, Default::default());
+        let Self::Between { border, what } = self else {
+            let operation = self.operation(part, size, |root| part.member(root), &mut neighbours)?;
+            schedule.plan(&Call { rank, size, in_place, operation }, thresholds);
+            return Ok(());
+        };
+        if !(1..size).contains(&border.0) {
+            return Err(refuse(format!("a border at {border} does not make two groups of {size} ranks")));
+        }
+        // The schedule numbers our group first.
+        let ours = if rank < border.0 { 0..border.0 } else { border.0..size };
+        let place = |rank: Rank| Ok((part.member(rank)? + size - ours.start) % size);
+        let within = Part { rank: rank - ours.start, size: ours.len() as u32, ..part };
+        let (call, others) = (
+            |operation| Call { rank: within.rank, size: within.size, in_place, operation },
+            size - within.size,
+        );
+        if members.is_empty() {
+            members.extend((0..size).map(Rank));
+        }
+        members.rotate_left(ours.start as usize);
+        match **what {
+            Self::Broadcast { root }
+            | Self::Gather { root, .. }
+            | Self::Scatter { root, .. }
+            | Self::Reduce { root, .. }
+                if root.0 != rank && ours.contains(&root.0) =>
+            {
+                *schedule = Schedule::default()
+            }
+            Self::Barrier
+            | Self::Neighbours { .. }
+            | Self::Scan { .. }
+            | Self::ExclusiveScan { .. }
+            | Self::Between { .. } => {
+                return Err(refuse("it has no form between two groups".into()));
+            }
+            Self::Allgather { .. }
+            | Self::Alltoall { .. }
+            | Self::Allreduce { .. }
+            | Self::ReduceScatter { .. }
+                if in_place =>
+            {
+                return Err(refuse("it cannot be in place between two groups".into()));
+            }
+            _ => schedule.plan_between(
+                &call(what.operation(within, others, place, &mut neighbours)?),
+                others,
+                thresholds,
+            ),
+        }
+        Ok(())
+    }
+
+    /// There are blocks for `size` ranks, and `place` gives the schedule's number for a root.
+    fn operation<'a>(
+        &'a self,
+        part: Part,
+        size: u32,
+        place: impl Fn(Rank) -> Result<u32, Box<Error>>,
+        neighbours: &'a mut [Vec<u32>; 2],
+    ) -> Result<Operation<'a>, Box<Error>> {
+        let Part { rank, input, output, in_place, .. } = part;
+        Ok(match self {
             Self::Barrier => Operation::Barrier,
-            &Self::Broadcast { root } => Operation::Broadcast { root: part.member(root)?, len: output },
-            Self::Gather { root, blocks } if root.0 == rank => {
+            &Self::Broadcast { root } => Operation::Broadcast { root: place(root)?, len: output },
+            Self::Gather { root, blocks } if place(*root)? == rank => {
                 Operation::Gather { root: rank, len: input, blocks: written(blocks, size, output)? }
             }
             Self::Gather { root, blocks } => {
-                Operation::Gather { root: part.member(*root)?, len: input, blocks: unknown(blocks) }
+                Operation::Gather { root: place(*root)?, len: input, blocks: unknown(blocks) }
             }
-            Self::Scatter { root, blocks } if root.0 == rank => {
+            Self::Scatter { root, blocks } if place(*root)? == rank => {
                 Operation::Scatter { root: rank, len: output, blocks: within(blocks, size, input)? }
             }
             Self::Scatter { root, blocks } => {
-                Operation::Scatter { root: part.member(*root)?, len: output, blocks: unknown(blocks) }
+                Operation::Scatter { root: place(*root)?, len: output, blocks: unknown(blocks) }
             }
             Self::Allgather { blocks } => {
                 Operation::Allgather { len: input, blocks: written(blocks, size, output)? }
@@ -135,8 +240,8 @@ impl Collective {
                 return Err(refuse("a neighbour exchange cannot be in place".into()));
             }
             Self::Neighbours { destinations, sent, sources, received } => {
-                neighbours = [part.members(destinations)?, part.members(sources)?];
-                let [destinations, sources] = &neighbours;
+                *neighbours = [part.members(destinations)?, part.members(sources)?];
+                let [destinations, sources] = &*neighbours;
                 let sent = within(sent, destinations.len() as u32, input)?;
                 Operation::Neighbours {
                     destinations,
@@ -146,9 +251,9 @@ impl Collective {
                 }
             }
             Self::Reduce { root, with } => {
-                let result = if root.0 == rank { output } else { input };
+                let result = if place(*root)? == rank { output } else { input };
                 Operation::Reduce {
-                    root: part.member(*root)?,
+                    root: place(*root)?,
                     len: input,
                     elements: combined(input, with, result)?,
                 }
@@ -161,11 +266,10 @@ impl Collective {
                 Operation::ExclusiveScan { len: input, elements: combined(input, with, output)? }
             }
             Self::ReduceScatter { blocks, with } => {
-                part.reduce_scatter(within(blocks, size, input)?, with)?
+                part.reduce_scatter(within(blocks, part.size, input)?, with)?
             }
-        };
-        schedule.plan(&Call { rank, size, in_place, operation }, thresholds);
-        Ok(())
+            Self::Between { .. } => unreachable!("planning takes it apart"),
+        })
     }
 }
 
@@ -252,9 +356,7 @@ fn written(places: &Places, count: u32, len: usize) -> Result<Blocks<'_>, Box<Er
 #[inline]
 fn combined(len: usize, with: &Reduction, result: usize) -> Result<Elements, Box<Error>> {
     let size = with.elements.size;
-    // A division takes as long as all the other checks together.
-    let rest = if size.is_power_of_two() { len & (size - 1) } else { len % size };
-    match (rest, result == len) {
+    match (len % size, result == len) {
         (0, true) => Ok(with.elements),
         (0, false) => Err(refuse(format!("a result of {len} bytes cannot go into a buffer of {result}"))),
         _ => Err(refuse(format!("{len} bytes are no whole number of {size}-byte elements"))),

@@ -16,53 +16,53 @@ impl<B: Backend> Engine<B> {
     pub(super) fn advance(&mut self, id: RunId) -> Option<Request> {
         while self.ended.is_none() {
             let run = &mut self.collectives[id];
-            let step = run.schedule.steps().get(run.next).copied();
-            if let (None | Some(Step::Wait), Some(&Started { request, .. })) = (step, run.started.last()) {
-                match self.try_complete(request) {
-                    Some(result) => self.note_result(id, result),
-                    None => return Some(request),
+            let Some(step) = run.schedule.steps().get(run.next).filter(|step| !matches!(step, Step::Wait))
+            else {
+                if let Some(&Started { request, .. }) = run.started.last() {
+                    match self.try_complete(request) {
+                        Some(result) => self.note_result(id, result),
+                        None => return Some(request),
+                    }
+                } else if run.next < run.schedule.steps().len() {
+                    run.next += 1;
+                } else if run.agreement.is_none() || !self.needs_another_round(id) {
+                    break;
                 }
                 continue;
-            }
+            };
             run.next += 1;
+            let (queue, tag) = (run.queue, run.tag);
             // SAFETY: whoever started the run has lent its buffers until it is over, and the schedule keeps its steps
             // out of each other's memory.
             let started = unsafe {
-                match step {
-                    None if self.needs_another_round(id) => continue,
-                    None => break,
-                    Some(Step::Wait) => continue,
-                    Some(Step::Copy { data, into }) => {
-                        self.collectives[id].copy(data, into);
+                match *step {
+                    Step::Wait => continue,
+                    Step::Copy { data, into } => {
+                        run.copy(data, into);
                         continue;
                     }
-                    Some(Step::Reduce { left, right, into }) => {
+                    Step::Reduce { left, right, into } => {
                         let reduce = |engine: &mut Self| engine.collectives[id].reduce(left, right, into);
                         on_panic(self, reduce, |engine| engine.end(Error::Panicked));
                         continue;
                     }
-                    Some(Step::Send { dest, data }) => {
-                        let run = &self.collectives[id];
+                    Step::Send { dest, data } => {
+                        let (data, dest) = (run.memory(data), run.member(dest));
                         // As in a sendrecv, the next thing that this run does is to wait.
-                        self.start_send::<true>(
-                            run.queue,
-                            run.memory(data),
-                            run.member(dest).into(),
-                            run.tag,
-                            Mode::Standard,
-                        )
-                        .map(|request| request.map(|request| Started { request, expected: 0 }))
+                        self.start_send::<true>(queue, data, dest.into(), tag, Mode::Standard)
+                            .map(|request| request.map(|request| Started { request, expected: 0 }))
                     }
-                    Some(Step::Recv { source, into }) => {
-                        let run = &self.collectives[id];
-                        self.irecv(run.queue, run.memory(into), run.member(source).into(), run.tag.into())
+                    Step::Recv { source, into } => {
+                        let (buffer, source) = (run.memory(into), run.member(source));
+                        self.irecv(queue, buffer, source.into(), tag.into())
                             .map(|request| Some(Started { request, expected: into.len }))
                             .map_err(Box::new)
                     }
                 }
             };
             match started {
-                Ok(started) => self.collectives[id].started.extend(started),
+                Ok(None) => {}
+                Ok(Some(started)) => self.collectives[id].started.push(started),
                 Err(error) => {
                     self.collectives[id].error.get_or_insert(error);
                     self.abandon_run(id);
@@ -72,7 +72,7 @@ impl<B: Backend> Engine<B> {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_result(&mut self, id: RunId, result: Result<Status>) {
         if !self.collectives[id].note(result) {
             self.abandon_run(id);
@@ -109,7 +109,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// What a run that is over comes to.
-    #[inline]
+    #[inline(always)]
     pub(super) fn conclude(&mut self, id: RunId) -> Result<Status, Box<Error>> {
         let run = &mut self.collectives[id];
         let (error, is_abandoned) = (run.error.take(), std::mem::take(&mut run.is_abandoned));
@@ -125,7 +125,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Starts a run afresh if it is an agreement on a context id, and has not reached one.
-    #[inline]
+    #[inline(never)]
     fn needs_another_round(&mut self, id: RunId) -> bool {
         let run = &mut self.collectives[id];
         let has_failed = run.error.is_some() || run.is_abandoned;

@@ -33,7 +33,7 @@ use std::ops::{Index, IndexMut};
 use pml_collectives::Thresholds;
 
 pub use self::call::Collective;
-use self::call::{Part, refuse};
+use self::call::{Key, Part, refuse};
 use self::run::Run;
 use crate::backend::{Backend, Buffer, Token};
 use crate::data::Reduction;
@@ -47,7 +47,7 @@ use crate::{Error, Rank, Result, Status, Tag};
 const TAGS: u32 = 1 << 22;
 pub(crate) const EMBEDDERS_TAGS: Tag = Tag(2 * TAGS);
 
-/// How many runs keep their memory between collectives.
+/// How many runs keep their memory and their schedule between collectives. A program's loop repeats a few.
 const KEPT_RUNS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,6 +56,7 @@ pub(super) struct RunId(u32);
 pub(super) struct Collectives {
     thresholds: Thresholds,
     runs: Vec<Run>,
+    /// The latest is last.
     free: Vec<RunId>,
     pub(super) ready: VecDeque<RunId>,
     /// Whether a call further up the stack will resume them.
@@ -67,17 +68,31 @@ impl Collectives {
         Self { thresholds, runs: Vec::new(), free: Vec::new(), ready: VecDeque::new(), are_held: false }
     }
 
-    #[inline]
-    fn take(&mut self, queue: Queue) -> RunId {
-        self.free.pop().unwrap_or_else(|| {
-            self.runs.push(Run::new(queue));
-            RunId(self.runs.len() as u32 - 1)
-        })
+    /// A free run that has the schedule for `key`.
+    #[inline(always)]
+    fn take_planned(&mut self, key: &Key) -> Option<RunId> {
+        let age =
+            self.free.iter().rev().take(KEPT_RUNS).position(|&id| self[id].key.as_ref() == Some(key))?;
+        if age == 0 { self.free.pop() } else { Some(self.free.remove(self.free.len() - 1 - age)) }
     }
 
-    #[inline]
+    /// The kept run that has been free for longest, or a new one.
+    fn take(&mut self, queue: Queue) -> RunId {
+        match self.free.len().checked_sub(KEPT_RUNS) {
+            Some(oldest) => self.free.remove(oldest),
+            None => {
+                self.runs.push(Run::new(queue));
+                RunId(self.runs.len() as u32 - 1)
+            }
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn free(&mut self, id: RunId) {
-        let kept = if self.free.len() < KEPT_RUNS { self.thresholds.segment.saturating_mul(2) } else { 0 };
+        if let Some(oldest) = self.free.len().checked_sub(KEPT_RUNS).map(|place| self.free[place]) {
+            self[oldest].clear(0);
+        }
+        let kept = self.thresholds.segment.saturating_mul(2);
         self[id].clear(kept);
         self.free.push(id);
     }
@@ -132,7 +147,7 @@ impl<B: Backend> Engine<B> {
     /// # Safety
     ///
     /// Throughout the call, `data` must be readable and unchanged, and `buffer` initialised, writable and otherwise unused.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn collective(
         &mut self,
         queue: Queue,
@@ -160,7 +175,8 @@ impl<B: Backend> Engine<B> {
         data: Option<Buffer>,
         buffer: Buffer,
     ) -> Result<Request> {
-        let id = self.plan(queue, ALL, what, (data, buffer))?;
+        // SAFETY: the caller's promise.
+        let id = unsafe { self.plan(queue, ALL, what, (data, buffer)) }?;
         Ok(self.launch(queue, id, false))
     }
 
@@ -178,7 +194,8 @@ impl<B: Backend> Engine<B> {
         data: Option<Buffer>,
         buffer: Buffer,
     ) -> Result<Request> {
-        let id = self.plan(queue, Among::Some(members, tag), what, (data, buffer))?;
+        // SAFETY: the caller's promise.
+        let id = unsafe { self.plan(queue, Among::Some(members, tag), what, (data, buffer)) }?;
         Ok(self.launch(queue, id, false))
     }
 
@@ -194,7 +211,8 @@ impl<B: Backend> Engine<B> {
         data: Option<Buffer>,
         buffer: Buffer,
     ) -> Result<Request> {
-        let id = self.plan(queue, Among::All { is_persistent: true }, what, (data, buffer))?;
+        // SAFETY: the caller's promise.
+        let id = unsafe { self.plan(queue, Among::All { is_persistent: true }, what, (data, buffer)) }?;
         let request = self.make_persistent(Kind::Collective, queue, PersistentOp::Collective(id));
         self.slots.requests.slot(request.token()).capacity = usize::MAX;
         Ok(request)
@@ -215,7 +233,8 @@ impl<B: Backend> Engine<B> {
             if self.collectives[id].lengths() != [data.unwrap_or(buffer).len(), buffer.len()] {
                 return Err(*refuse("the buffers of a persistent one must keep their lengths".into()));
             }
-            self.collectives[id].bind(data, buffer)?;
+            // SAFETY: the caller's promise.
+            unsafe { self.collectives[id].bind(data, buffer) }?;
         }
         self.start(request)
     }
@@ -226,7 +245,7 @@ impl<B: Backend> Engine<B> {
     /// # Safety
     ///
     /// As for [`icollective`](Self::icollective).
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn start_blocking_collective(
         &mut self,
         queue: Queue,
@@ -234,7 +253,8 @@ impl<B: Backend> Engine<B> {
         memory: (Option<Buffer>, Buffer),
         may: impl Fn() -> bool,
     ) -> Result<Option<Request>, Box<Error>> {
-        let id = self.plan(queue, ALL, what, memory)?;
+        // SAFETY: the caller's promise.
+        let id = unsafe { self.plan(queue, ALL, what, memory) }?;
         while let Some(awaited) = self.advance(id) {
             match self.wait_fast(awaited, &may) {
                 Some(status) => self.note_result(id, Ok(status)),
@@ -253,14 +273,18 @@ impl<B: Backend> Engine<B> {
         self.queue(queue)?;
         let mut agreement = Box::new(self.begin_agreement());
         let all_max = Collective::Allreduce { with: Reduction::new(i64::max) };
-        let planned = self.plan(queue, ALL, &all_max, (None, agreement.ballot()));
+        // SAFETY: the ballot has no layout, and the run keeps it.
+        let planned = unsafe { self.plan(queue, ALL, &all_max, (None, agreement.ballot())) };
         let id = planned.inspect_err(|_| self.contexts.release(agreement.proposal()))?;
         self.collectives[id].agreement = Some(agreement);
         Ok(self.launch(queue, id, is_blocking))
     }
 
-    #[inline]
-    fn plan(
+    /// # Safety
+    ///
+    /// The buffers' layouts must live until the run is over.
+    #[inline(always)]
+    unsafe fn plan(
         &mut self,
         queue: Queue,
         among: Among<'_>,
@@ -284,19 +308,43 @@ impl<B: Backend> Engine<B> {
                 (place as u32, members.len() as u32, members, tag)
             }
         };
-        let (id, thresholds) = (self.collectives.take(internal), self.collectives.thresholds);
+        let part = Part::of(rank, size, data, buffer);
+        let key = what.key(part).filter(|_| members.is_empty());
+        let id = match key.as_ref().and_then(|key| self.collectives.take_planned(key)) {
+            Some(id) => id,
+            None => self.plan_anew(internal, what, (part, members), key)?,
+        };
         let run = &mut self.collectives[id];
         (run.queue, run.tag, run.rank, run.next) = (internal, tag, ours, 0);
-        members.clone_into(&mut run.members);
         run.reduction = what.reduction().cloned();
-        what.plan(Part::of(rank, size, data, buffer), &thresholds, &mut run.schedule)
-            .and_then(|()| run.bind(data, buffer))
-            .inspect_err(|_| self.collectives.free(id))?;
+        // SAFETY: the caller's promise.
+        unsafe { run.bind(data, buffer) }.inspect_err(|_| self.collectives.free(id))?;
         if let Among::All { is_persistent } = among {
             let count = &mut self.queue(queue)?.collectives[usize::from(is_persistent)];
             *count = count.wrapping_add(1);
         }
         Ok(id)
+    }
+
+    #[inline(never)]
+    fn plan_anew(
+        &mut self,
+        internal: Queue,
+        what: &Collective,
+        (part, members): (Part, &[Rank]),
+        key: Option<Key>,
+    ) -> Result<RunId, Box<Error>> {
+        let (id, thresholds) = (self.collectives.take(internal), self.collectives.thresholds);
+        let run = &mut self.collectives[id];
+        members.clone_into(&mut run.members);
+        let planned = what.plan(part, &thresholds, &mut run.schedule, &mut run.members);
+        run.key = key.filter(|_| planned.is_ok());
+        planned.map(|()| id).inspect_err(|_| self.collectives.free(id))
+    }
+
+    /// Has collectives suit a job whose ranks all take turns on too few cores. Every rank must call it, or none.
+    pub(crate) fn plan_for_crowding(&mut self) {
+        self.collectives.thresholds.is_crowded = true;
     }
 
     /// Gives a run its request.

@@ -4,11 +4,15 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use pml_collectives::{Area, Schedule, Span};
 
+use super::call::Key;
 use crate::backend::Token;
-use crate::data::{Buffer, HAS_GAPS, Operands, Reduction};
+use crate::data::{Buffer, Layout, Operands, Reduction};
 use crate::engine::communicators::context_ids::Agreement;
 use crate::engine::{Queue, Request};
 use crate::{Error, Rank, Result, Status, Tag};
+
+/// How much of a reduction's data with gaps is packed at a time. It stays in the nearest cache.
+const PACKED_AT_ONCE: usize = 8 << 10;
 
 /// Scratch memory is aligned for any element, and for the vector unit.
 #[derive(Clone, Copy)]
@@ -26,6 +30,8 @@ pub(super) struct Started {
 /// It is kept from one collective to the next, for the sake of its vectors.
 pub(in crate::engine) struct Run {
     pub(super) schedule: Schedule,
+    /// What the schedule is for, if another call could use it.
+    pub(super) key: Option<Key>,
     /// The step to take next.
     pub(super) next: usize,
     pub(super) queue: Queue,
@@ -36,6 +42,8 @@ pub(in crate::engine) struct Run {
     /// By [`Area`].
     areas: [Buffer; 3],
     scratch: Vec<Line>,
+    /// Where the program's buffers have gaps, the layouts of what has been started.
+    parts: Vec<Layout>,
     pub(super) reduction: Option<Reduction>,
     /// What has been started since the last wait.
     pub(super) started: Vec<Started>,
@@ -55,6 +63,8 @@ impl Run {
     pub(super) fn new(queue: Queue) -> Self {
         Self {
             schedule: Schedule::default(),
+            key: None,
+            parts: Vec::new(),
             next: 0,
             queue,
             tag: Tag(0),
@@ -73,11 +83,21 @@ impl Run {
     }
 
     /// Gives the schedule its memory.
-    #[inline]
-    pub(super) fn bind(&mut self, data: Option<Buffer>, buffer: Buffer) -> Result<(), Box<Error>> {
+    ///
+    /// # Safety
+    ///
+    /// The buffers' layouts must live for as long as it runs on them.
+    #[inline(always)]
+    pub(super) unsafe fn bind(&mut self, data: Option<Buffer>, buffer: Buffer) -> Result<(), Box<Error>> {
         let (input, len) = (data.unwrap_or(buffer), self.schedule.scratch());
         if input.contiguous().is_none() || buffer.contiguous().is_none() {
-            return Err(HAS_GAPS.into());
+            // SAFETY: the caller's promise.
+            if unsafe { !input.directions().0 || buffer.directions() != (true, true) } {
+                return Err(Error::Layout(
+                    "a collective reads its data, and both reads and writes its buffer",
+                )
+                .into());
+            }
         }
         if len > size_of_val(&self.scratch[..]) {
             self.grow(len)?;
@@ -105,7 +125,7 @@ impl Run {
     pub(super) fn clear(&mut self, most: usize) {
         (self.reduction, self.agreement) = (None, None);
         if size_of_val(&self.scratch[..]) > most {
-            (self.scratch, self.schedule) = Default::default();
+            (self.scratch, self.schedule, self.key) = Default::default();
         }
     }
 
@@ -119,53 +139,103 @@ impl Run {
         self.members.get(rank as usize).copied().unwrap_or(Rank(rank))
     }
 
-    #[inline]
-    pub(super) fn memory(&self, span: Span) -> Buffer {
-        Buffer::new(self.address(span), span.len)
+    /// What to send or receive. It is good until all that has been started has finished.
+    #[inline(always)]
+    pub(super) fn memory(&mut self, span: Span) -> Buffer {
+        self.plain(span).map_or_else(|| self.keep_part(span), |start| Buffer::new(start, span.len))
     }
 
-    #[inline]
-    fn address(&self, Span { area, start, len }: Span) -> *mut u8 {
+    #[cold]
+    fn keep_part(&mut self, span: Span) -> Buffer {
+        if self.started.is_empty() {
+            self.parts.clear();
+        }
+        let part = self.part(span);
+        let buffer = part.buffer();
+        self.parts.push(part);
+        buffer
+    }
+
+    /// The address, unless the area has gaps.
+    #[inline(always)]
+    fn plain(&self, Span { area, start, len }: Span) -> Option<*mut u8> {
         let area = self.areas[area as usize];
         assert!(start + len <= area.len(), "a schedule stays within its buffers");
-        area.contiguous().unwrap_or_default().wrapping_add(start)
+        Some(area.contiguous()?.wrapping_add(start))
+    }
+
+    /// Follows [`plain`](Self::plain), which has checked the span.
+    fn part(&self, Span { area, start, len }: Span) -> Layout {
+        // SAFETY: it is within the area, whose layout outlives the run.
+        unsafe { Layout::part(self.areas[area as usize], start..start + len) }
     }
 
     /// # Safety
     ///
     /// The program's buffers must still be lent, and this must be the schedule's next step.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn copy(&mut self, data: Span, into: Span) {
         if data.len != into.len {
             self.note_mismatch(self.rank, data.len, into.len);
         }
         // SAFETY: the caller's promise, and both are within their areas.
-        unsafe { self.address(into).copy_from(self.address(data), data.len.min(into.len)) };
+        unsafe {
+            match (self.plain(data), self.plain(into)) {
+                (Some(from), Some(to)) => from.copy_to(to, data.len.min(into.len)),
+                _ => self.copy_with_gaps(data, into),
+            }
+        }
+    }
+
+    #[cold]
+    unsafe fn copy_with_gaps(&self, data: Span, into: Span) {
+        // SAFETY: as for `copy`.
+        unsafe { self.part(data).buffer().copy_to(self.part(into).buffer()) }
     }
 
     /// # Safety
     ///
     /// As for [`copy`](Self::copy).
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn reduce(&self, left: Span, right: Span, into: Span) {
         let Some(reduction) = self.reduction.as_ref().filter(|_| into.len > 0) else { return };
         // SAFETY: the caller's promise. A schedule gives `into` as one of the others, or apart from both.
-        let (read, written) = unsafe {
-            (
-                |span| from_raw_parts(self.address(span), span.len),
-                from_raw_parts_mut(self.address(into), into.len),
-            )
-        };
-        reduction.combine(match into {
-            _ if into == left => Operands::IntoLeft(written, read(right)),
-            _ if into == right => Operands::IntoRight(read(left), written),
-            _ => Operands::Apart(read(left), read(right), written),
-        });
+        unsafe {
+            let [Some(first), Some(second), Some(result)] =
+                [self.plain(left), self.plain(right), self.plain(into)]
+            else {
+                return self.reduce_with_gaps(reduction, [left, right, into]);
+            };
+            let (read, written) =
+                (|start: *mut u8| from_raw_parts(start, into.len), from_raw_parts_mut(result, into.len));
+            reduction.combine(match result {
+                _ if result == first => Operands::IntoLeft(written, read(second)),
+                _ if result == second => Operands::IntoRight(read(first), written),
+                _ => Operands::Apart(read(first), read(second), written),
+            });
+        }
+    }
+
+    /// Packs a few elements at a time.
+    #[cold]
+    unsafe fn reduce_with_gaps(&self, reduction: &Reduction, spans: [Span; 3]) {
+        let ([left, right, into], len) = (spans.map(|span| self.part(span)), spans[2].len);
+        let most = len.min(PACKED_AT_ONCE.next_multiple_of(reduction.elements.size));
+        let (mut lower, mut upper) = (vec![0; most], vec![0; most]);
+        for offset in (0..len).step_by(most) {
+            // SAFETY: as for `reduce`.
+            unsafe {
+                let packed =
+                    left.buffer().pack(offset, &mut lower).min(right.buffer().pack(offset, &mut upper));
+                reduction.combine(Operands::IntoRight(&lower[..packed], &mut upper[..packed]));
+                into.buffer().unpack(offset, &upper[..packed]);
+            }
+        }
     }
 
     /// Takes the result of the last of `started`, and says whether the run can go on. One whose lengths disagree does,
     /// so that nobody hangs.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note(&mut self, result: Result<Status>) -> bool {
         let expected = self.started.pop().map_or(0, |started| started.expected);
         match result {

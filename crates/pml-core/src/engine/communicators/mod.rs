@@ -359,7 +359,8 @@ impl<B: Backend> Engine<B> {
     fn open_twin(&mut self, queue: Queue) -> Result<Queue, Box<Error>> {
         let state = &self.queues.states[queue.index as usize];
         let (context, rank, peers) = (state.incoming.context(), state.outgoing.source(), state.peers.clone());
-        if state.internal || peers.get(rank.0 as usize).copied() != self.peers.ours.or(Some(DEAD)) {
+        let is_member = self.peers.ours.is_some_and(|ours| peers.get(rank.0 as usize) == Some(&ours));
+        if state.internal || !is_member {
             return Err(Error::Collective("its queue must be an intracommunicator".into()).into());
         }
         let twin = self.open_any_queue(context.internal(), rank, peers)?;

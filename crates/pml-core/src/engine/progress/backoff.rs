@@ -12,6 +12,9 @@ const POLLS_PER_CLOCK: u32 = 256;
 /// A waiter glances this often between two runs of a hook that is idle.
 const GLANCES_PER_HOOK: u32 = 16;
 
+/// With more ranks than cores, a waiter yields after this many busy turns in a row, or after one idle one.
+const BUSY_TURNS_PER_YIELD: u32 = 16;
+
 /// How long an idle waiter stays in each phase.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct WaitPolicy {
@@ -84,6 +87,7 @@ pub(crate) struct Backoff {
     deadline: Option<Duration>,
     /// How many more polls there are before the next look at the clock.
     free_polls: u32,
+    busy_turns: u32,
     /// The first look at the clock, and the first since anything happened.
     began: Option<Duration>,
     idle_since: Option<Duration>,
@@ -122,7 +126,7 @@ impl Backoff {
     #[inline]
     pub(crate) fn new(policy: WaitPolicy, timeout: Option<Duration>) -> Self {
         let deadline = timeout.and_then(|timeout| policy.clock.now().checked_add(timeout));
-        Self { policy, deadline, free_polls: policy.burst, began: None, idle_since: None }
+        Self { policy, deadline, free_polls: policy.burst, busy_turns: 0, began: None, idle_since: None }
     }
 
     #[inline]
@@ -159,7 +163,11 @@ impl Backoff {
         let idle = now - *self.idle_since.get_or_insert(now);
         if idle < spin && !crowded {
             self.free_polls = POLLS_PER_CLOCK;
+        } else if activity == Activity::Busy && self.busy_turns < BUSY_TURNS_PER_YIELD {
+            // A fabric may deliver one message in a turn, and a yield gives every other rank on this core its go.
+            self.busy_turns += 1;
         } else if idle < awake || activity == Activity::Busy {
+            self.busy_turns = 0;
             clock.yield_now();
         } else {
             let until_due = until_deadline.min(until_stall);

@@ -32,6 +32,7 @@ pub struct Pml<B: Backend, S: Sharing = Unshared> {
 impl<B: Backend, S: Sharing> Pml<B, S> {
     /// Connects the ranks of `job` over `backend`. Every rank must call it.
     pub fn start(backend: B, mut job: Job, config: &CoreConfig) -> Result<Self> {
+        let is_on_one_host = backend.simulation().is_some() || job.local_size() == job.size();
         let is_crowded = match backend.simulation() {
             Some(simulation) => simulation.is_crowded,
             None => job.is_crowded(1 + u32::from(backend.description().spins_a_thread)),
@@ -41,6 +42,9 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
             engine.expect_deaths();
         }
         engine.set_crowded(is_crowded);
+        if is_crowded && is_on_one_host {
+            engine.plan_for_crowding();
+        }
         // The wire-up, or modex.
         let thresholds = rustc_hash::FxBuildHasher.hash_one(config.thresholds()).to_ne_bytes();
         let address = |(rank, bytes): (usize, Vec<u8>)| match bytes.strip_suffix(&thresholds) {
