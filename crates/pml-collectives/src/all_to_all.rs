@@ -9,16 +9,38 @@ const FEWEST_FOR_BRUCK: u32 = 16;
 impl Planner<'_> {
     pub(crate) fn alltoall(&mut self, sent: Blocks<'_>, received: Blocks<'_>) {
         match (if self.in_place { received } else { sent }, received) {
-            (Blocks::Even(each), Blocks::Even(_))
-                if each < self.thresholds.long_alltoall
-                    && self.size >= FEWEST_FOR_BRUCK
-                    && !self.prefers_star() =>
-            {
-                self.bruck_alltoall(each, received);
+            (Blocks::Even(each), Blocks::Even(_)) if each < self.thresholds.long_alltoall => {
+                match self.size {
+                    size if self.prefers_star()
+                        && each * (size * size) as usize <= self.thresholds.segment =>
+                    {
+                        self.star_alltoall(each, received)
+                    }
+                    FEWEST_FOR_BRUCK.. => self.bruck_alltoall(each, received),
+                    _ => self.pairwise(sent, received),
+                }
             }
-            _ if self.in_place => self.swap_pairwise(received),
-            _ => self.send_pairwise(sent, received),
+            _ => self.pairwise(sent, received),
         }
+    }
+
+    fn pairwise(&mut self, sent: Blocks<'_>, received: Blocks<'_>) {
+        if self.in_place { self.swap_pairwise(received) } else { self.send_pairwise(sent, received) }
+    }
+
+    /// Rank 0 transposes everyone's blocks.
+    fn star_alltoall(&mut self, each: usize, received: Blocks<'_>) {
+        let (size, block) = (self.size, |index: u32| Blocks::Even(each).at(index));
+        let (ours, result) =
+            (self.input().span(0..block(size).start), Area::Output.span(0..received.total(0..size)));
+        self.star(ours, result, |planner, data_of| {
+            let results = planner.reserve(ours.len * size as usize);
+            for (to, from) in (0..size).flat_map(|to| (0..size).map(move |from| (to, from))) {
+                planner.copy(data_of(from).part(block(to)), results.part(block(to * size + from)));
+            }
+            planner.copy(results.part(0..ours.len), result);
+            Some(results)
+        });
     }
 
     /// A block makes its way in hops of the powers of two that add up to its distance.

@@ -182,16 +182,17 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Rank 0 gets everyone's data side by side in scratch memory, has `make` the result of it, and sends that to all.
+    /// Rank 0 gets everyone's data side by side in scratch memory, and has `make` its own result of it. It sends the others
+    /// the same, unless `make` gives all ranks' results side by side.
     pub(crate) fn star(
         &mut self,
         ours: Span,
         result: Span,
-        make: impl FnOnce(&mut Self, &dyn Fn(u32) -> Span),
+        make: impl FnOnce(&mut Self, &dyn Fn(u32) -> Span) -> Option<Span>,
     ) {
         if self.rank > 0 {
             self.send(0, ours);
-            if ours.len > 0 && ours == result {
+            if ours.len > 0 && ours.area == result.area {
                 self.wait();
             }
             self.recv(0, result);
@@ -202,8 +203,10 @@ impl<'a> Planner<'a> {
         (1..self.size).for_each(|rank| self.recv(rank, block(rank)));
         self.copy(ours, block(0));
         self.wait();
-        make(self, &block);
-        (1..self.size).for_each(|rank| self.send(rank, result));
+        let results = make(self, &block);
+        for rank in 1..self.size {
+            self.send(rank, results.map_or(result, |all| all.part(Blocks::Even(ours.len).at(rank))));
+        }
         self.wait();
     }
 
@@ -211,7 +214,7 @@ impl<'a> Planner<'a> {
     fn barrier(&mut self) {
         let nothing = Area::Output.span(0..0);
         if self.prefers_star() {
-            return self.star(nothing, nothing, |_, _| {});
+            return self.star(nothing, nothing, |_, _| None);
         }
         for distance in doublings(self.size) {
             self.sendrecv((self.above(distance), nothing), (self.below(distance), nothing));

@@ -69,7 +69,10 @@ impl Planner<'_> {
         let (len, size, limits) = (ours.len, self.size as usize, self.thresholds);
         let is_long = len >= limits.long_reduction;
         if !is_long && self.prefers_star() && len * size <= limits.segment {
-            return self.star(ours, result, |planner, block| planner.combine_as_hypercube(block, result));
+            return self.star(ours, result, |planner, block| {
+                planner.combine_as_hypercube(block, result);
+                None
+            });
         }
         // The ring has many more rounds, but spares the pairs their two transfers of all the data.
         let is_ring =
