@@ -70,8 +70,8 @@ pub mod backend {
 /// [`Engine`](raw::Engine).
 pub mod raw {
     pub use pml_core::raw::{
-        Address, Buffer, Collective, Completion, Engine, Layout, Message, Queue, Reduction, Region, Remote,
-        Request,
+        Address, Buffer, Collective, Completion, Engine, Layout, Message, Pool, Queue, Reduction, Region,
+        Remote, Request,
     };
 }
 

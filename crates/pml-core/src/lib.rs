@@ -65,6 +65,6 @@ pub mod collective {
 pub mod raw {
     pub use crate::data::{Buffer, Layout, Reduction};
     pub use crate::engine::{
-        Address, Collective, Completion, Engine, Message, Queue, Region, Remote, Request,
+        Address, Collective, Completion, Engine, Message, Pool, Queue, Region, Remote, Request,
     };
 }

@@ -62,6 +62,7 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
             a_synchronous_send_waits_for_a_receive_and_not_for_a_probe,
             a_buffered_send_needs_no_receive_and_copies_at_once,
             a_buffered_send_without_room_says_what_it_needs,
+            a_queue_may_have_its_own_pool_whose_flush_waits_for_earlier_messages,
             a_buffered_send_fits_whenever_the_unsent_messages_leave_room,
             a_ring_of_sendrecvs_does_not_deadlock,
         }

@@ -1,11 +1,9 @@
 //! When a send completes.
 
-#![forbid(unsafe_code)]
-
 use std::time::Duration;
 
 use pml_core::backend::Backend;
-use pml_core::{Error, Limits, Mode, Result};
+use pml_core::{Comm, Error, Limits, Mode, Result};
 
 use crate::scene::{Scene, Timing, assert_message, complete, pattern};
 use crate::trial::Trial;
@@ -144,6 +142,35 @@ pub(crate) fn a_buffered_send_without_room_says_what_it_needs<B: Backend>(t: &mu
         let attached = t.pml().detach().expect("one was attached");
         t.pml().attach(attached)?;
     }
+    Ok(())
+}
+
+pub(crate) fn a_queue_may_have_its_own_pool_whose_flush_waits_for_earlier_messages<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    const LEN: usize = 300 << 10;
+    let ((left, right), mut room, mut incoming) = (t.neighbours(), vec![0_u8; 2 * LEN], vec![0; LEN]);
+    // SAFETY: it is detached below.
+    let pool = t.raw(|engine, _| unsafe { engine.attach_pool(Some((&mut room[..]).into())) })?;
+    t.raw(|engine, queue| engine.use_pool(queue, Some(pool)))?;
+    let bsend =
+        |comm: &Comm<B>, tag: u32| comm.send_as(Mode::Buffered, &pattern(tag as usize, LEN), right, tag);
+    let no_room = Err(Error::BufferFull { needed: LEN, free: 0 });
+    assert_eq!(bsend(&t.side, 0), no_room);
+
+    bsend(&t.world, 0)?;
+    let flush = t.raw(|engine, _| engine.flush_pool(Some(pool)));
+    bsend(&t.world, 1)?;
+    t.world.recv(&mut incoming, left, 0)?;
+    t.pml().wait_raw(flush)?;
+    t.side.barrier()?;
+
+    let (second, detach) = (t.world.irecv(incoming, left, 1)?, t.raw(|engine, _| engine.detach_pool(pool)));
+    assert_eq!(bsend(&t.world, 2), no_room);
+    t.pml().wait_raw(detach)?;
+    // Had detaching not waited, this would spoil what has yet to leave.
+    std::hint::black_box(&mut room).fill(0);
+    assert!(second.wait()?.1 == pattern(1, LEN));
     Ok(())
 }
 

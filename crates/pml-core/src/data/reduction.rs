@@ -94,6 +94,20 @@ impl Reduction {
         Self { elements: Elements { commute: true, ..self.elements }, ..self }
     }
 
+    /// Combines the elements of `left` into those of `right`, on this rank alone.
+    ///
+    /// # Panics
+    ///
+    /// Unless they are the same whole number of elements.
+    #[doc(alias = "MPI_Reduce_local")]
+    pub fn apply(&self, left: &[u8], right: &mut [u8]) {
+        assert!(
+            left.len() == right.len() && left.len().is_multiple_of(self.elements.size),
+            "the lengths disagree"
+        );
+        self.combine(Operands::IntoRight(left, right));
+    }
+
     #[inline]
     pub(crate) fn combine(&self, operands: Operands<'_>) {
         match &self.kernel {

@@ -28,8 +28,8 @@ use self::failure::{Failures, liveness::LivenessSocket};
 use self::flow_control::FlowControl;
 use self::one_sided::{active::Active, regions::Regions, transfers::Remotes};
 pub use self::one_sided::{regions::Region, transfers::Remote};
-pub use self::point_to_point::Message;
-use self::point_to_point::{buffered::Pool, persistent::PersistentOp, self_cancel::SelfSends};
+pub use self::point_to_point::{Message, pool::Pool};
+use self::point_to_point::{buffered::Pools, persistent::PersistentOp, self_cancel::SelfSends};
 pub use self::progress::HookId;
 pub(crate) use self::progress::{Awaited, Backoff, Driver, Hooks, Sleep};
 use self::progress::{RawHook, WaitPolicy, Watched};
@@ -63,7 +63,7 @@ pub struct Engine<B: Backend> {
     pub(crate) contexts: Contexts,
     collectives: Collectives,
     peers: Peers,
-    pool: Pool,
+    pools: Pools,
     self_sends: SelfSends,
     flow_control: FlowControl,
     #[expect(clippy::vec_box, reason = "each is lent to the fabric in turn")]
@@ -119,7 +119,7 @@ impl<B: Backend> Engine<B> {
             contexts: Contexts::new(config),
             collectives: Collectives::new(config.thresholds()),
             peers: Peers::default(),
-            pool: Pool::default(),
+            pools: Pools::default(),
             completions: VecDeque::new(),
             hooks: Hooks::NONE,
             discarded: Report::default(),

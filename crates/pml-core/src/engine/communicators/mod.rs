@@ -15,6 +15,7 @@ use self::peers::Peers;
 use crate::backend::{Backend, MatchBits, Pattern, Peer};
 use crate::bits::{ANY_TAG, MAX_CONTEXT, MAX_TAG};
 use crate::engine::Engine;
+use crate::engine::Pool;
 use crate::error::boxed;
 use crate::slots::{Account, NO_QUEUE};
 use crate::{Context, Dest, Error, Limits, Rank, Result, Source, Tag, TagFilter};
@@ -76,6 +77,8 @@ pub(super) struct QueueState {
     twin: Option<Queue>,
     /// How many collectives have been started on it, and how many persistent ones made.
     pub(super) collectives: [u32; 2],
+    /// Where its buffered sends keep their copies.
+    pool: Pool,
     pub(super) traffic: Traffic,
 }
 
@@ -295,6 +298,10 @@ impl Queues {
             .for_each(|state| state.enable_fast_path(known));
     }
 
+    pub(super) fn pool(&mut self, index: u32) -> &mut Pool {
+        &mut self.states[index as usize].pool
+    }
+
     pub(super) fn persistent_receives(&mut self, index: u32) -> &mut u32 {
         &mut self.states[index as usize].persistent_receives
     }
@@ -401,6 +408,7 @@ impl<B: Backend> Engine<B> {
             first_dead,
             twin: None,
             collectives: [0; 2],
+            pool: Pool::DEFAULT,
             traffic: Traffic::default(),
         };
         let index = queues.free.pop().unwrap_or(queues.states.len() as u32);

@@ -93,7 +93,7 @@ impl<B: Backend> Engine<B> {
             | Owner::Collective(_)
             | Owner::Nobody
             | Owner::FreedWithData { .. } => false,
-            Owner::Pool(lease) => self.pool.owns(lease),
+            Owner::Pool(lease) => self.pools.owns(lease),
             Owner::Dropped { .. }
             | Owner::Fragment(_)
             | Owner::Remote(_)
@@ -107,7 +107,7 @@ impl<B: Backend> Engine<B> {
         let starter = self.collectives.starter_of(request).inspect(|&(run, _)| self.collectives.leak(run));
         let token = starter.map_or(request.token(), |(_, token)| token);
         match std::mem::replace(&mut self.extra(token).owner, Owner::Nobody) {
-            Owner::Pool(lease) => self.pool.leak(lease),
+            Owner::Pool(lease) => self.pools.leak(lease),
             owner => std::mem::forget(owner),
         }
     }

@@ -1,135 +1,46 @@
-//! Buffered sends: a standard send of a copy, which lives in the pool until it has left.
+//! Buffered sends: a standard send of a copy, which lives in a pool until it has left.
 
-use std::collections::VecDeque;
-use std::ops::Range;
+use rustc_hash::FxHashMap;
 
-use crate::backend::{Backend, Buffer, Posted};
+use super::pool::{Lease, Pool, Storage, Store};
+use crate::backend::{Backend, Buffer, Outcome, Posted};
 use crate::engine::communicators::Route;
 use crate::engine::requests::Owner;
-use crate::engine::{Awaited, Driver, Engine};
-use crate::{Activity, Error, Mode, Result};
+use crate::engine::{Awaited, Driver, Engine, Queue, Request};
+use crate::slots::{Kind, NO_QUEUE, State};
+use crate::{Activity, Error, Mode, Result, Status};
 
 /// A peer that floods us must not keep a send that has no room from failing.
 const POLLS_FOR_ROOM: usize = 10_000;
 
 #[derive(Default)]
-enum Storage {
-    #[default]
-    Detached,
-    Attached(Attached),
-    /// Grows as needed, and keeps a few small copies' memory for the next ones.
-    Growing(Vec<Vec<u8>>),
+pub(in crate::engine) struct Pools {
+    default: Store,
+    /// One that has been detached stays until its last copy has left.
+    others: FxHashMap<Pool, Store>,
+    made: u32,
 }
 
-/// A message is admitted whenever the copies add up to no more than the buffer. One for which no gap is wide
-/// enough goes to the heap, so whatever fits the standard's circular queue, or any other placement, fits here.
-struct Attached {
-    buffer: Buffer,
-    taken: Extents,
-    free: usize,
-}
-
-/// The memory of one copy.
-pub(in crate::engine) struct Lease {
-    place: Place,
-    len: usize,
-}
-
-enum Place {
-    /// At this offset in the attached buffer.
-    Extent(usize),
-    Heap(Vec<u8>),
-}
-
-#[derive(Default)]
-pub(in crate::engine) struct Pool {
-    storage: Storage,
-    leases: usize,
-    /// The attached buffer, if the safe tier has given it to us.
-    owned: Option<Vec<u8>>,
-}
-
-impl Pool {
-    const SPARES: usize = 64;
-    const LARGEST_SPARE: usize = 64 << 10;
-
-    fn lease(&mut self, needed: usize) -> Result<(Lease, *mut u8)> {
-        let full = |free: usize| Error::BufferFull { needed, free };
-        let on_heap = |mut memory: Vec<u8>| {
-            memory.try_reserve(needed).map_err(|_| full(0))?;
-            let start = memory.as_mut_ptr();
-            Result::<_>::Ok((Place::Heap(memory), start))
-        };
-        let (place, start) = match &mut self.storage {
-            _ if needed == 0 => on_heap(Vec::new())?,
-            Storage::Detached => return Err(full(0)),
-            Storage::Attached(Attached { free, .. }) if *free < needed => return Err(full(*free)),
-            Storage::Attached(Attached { buffer, taken, free }) => {
-                let start = buffer.contiguous().expect("attaching has checked it");
-                let extent = |offset: usize| Ok((Place::Extent(offset), start.wrapping_add(offset)));
-                let placed = taken.take(needed, buffer.len()).map_or_else(|| on_heap(Vec::new()), extent)?;
-                *free -= needed;
-                placed
-            }
-            Storage::Growing(spares) => on_heap(spares.pop().unwrap_or_default())?,
-        };
-        self.leases += 1;
-        Ok((Lease { place, len: needed }, start))
+impl Pools {
+    fn store(&mut self, pool: Pool) -> &mut Store {
+        self.others.get_mut(&pool).unwrap_or(&mut self.default)
     }
 
-    pub(in crate::engine) fn give_back(&mut self, Lease { place, len }: Lease) {
-        self.leases -= 1;
-        match (&mut self.storage, place) {
-            (Storage::Attached(attached), place) => {
-                attached.free += len;
-                if let Place::Extent(offset) = place {
-                    attached.taken.give_back(offset);
-                }
-            }
-            (Storage::Growing(spares), Place::Heap(memory))
-                if spares.len() < Self::SPARES && (1..=Self::LARGEST_SPARE).contains(&memory.capacity()) =>
-            {
-                spares.push(memory);
-            }
-            _ => {}
+    /// A queue whose own has been detached is back on the default one.
+    fn lease(&mut self, wanted: Pool, len: usize) -> Result<(Lease, *mut u8)> {
+        match self.others.get_mut(&wanted).filter(|store| !matches!(store.storage, Storage::Detached)) {
+            Some(store) => store.lease(wanted, len),
+            None => self.default.lease(Pool::DEFAULT, len),
         }
     }
 
     /// Whether a copy's memory is ours, and not the program's.
-    pub(in crate::engine) fn owns(&self, lease: &Lease) -> bool {
-        matches!(lease.place, Place::Heap(_)) || self.owned.is_some()
+    pub(in crate::engine) fn owns(&mut self, lease: &Lease) -> bool {
+        self.store(lease.pool).owns(lease)
     }
 
     pub(in crate::engine) fn leak(&mut self, lease: Lease) {
-        std::mem::forget(match lease.place {
-            Place::Extent(_) => self.owned.take(),
-            Place::Heap(memory) => Some(memory),
-        });
-    }
-}
-
-/// The taken parts of the attached buffer, in address order. Nothing else is stored in the buffer,
-/// so a message needs exactly its length.
-#[derive(Default)]
-struct Extents(VecDeque<Range<usize>>);
-
-impl Extents {
-    /// The offset of `len` free bytes out of `capacity`, if any gap is that wide.
-    fn take(&mut self, len: usize, capacity: usize) -> Option<usize> {
-        let gap_before = |index: usize| {
-            let start = index.checked_sub(1).map_or(0, |previous| self.0[previous].end);
-            start..self.0.get(index).map_or(capacity, |next| next.start)
-        };
-        // The end first: until the buffer fills up, that takes constant time.
-        let mut places = std::iter::once(self.0.len()).chain(0..self.0.len());
-        let index = places.find(|&index| gap_before(index).len() >= len)?;
-        let start = gap_before(index).start;
-        self.0.insert(index, start..start + len);
-        Some(start)
-    }
-
-    fn give_back(&mut self, offset: usize) {
-        self.0.remove(self.0.partition_point(|extent| extent.start < offset));
+        self.store(lease.pool).leak(lease);
     }
 }
 
@@ -141,12 +52,7 @@ impl<B: Backend> Engine<B> {
     /// `buffer` must be writable, and otherwise unused, until it is detached or the engine ends.
     #[doc(alias = "MPI_Buffer_attach")]
     pub unsafe fn attach(&mut self, buffer: Buffer) -> Result<()> {
-        buffer.contiguous().ok_or(Error::Layout("the attached buffer must be contiguous"))?;
-        self.attach_storage(Storage::Attached(Attached {
-            buffer,
-            taken: Extents::default(),
-            free: buffer.len(),
-        }))
+        self.attach_storage(Storage::on(Some(buffer))?)
     }
 
     /// [`attach`](Self::attach), for a buffer that the engine keeps until it is taken back.
@@ -154,7 +60,7 @@ impl<B: Backend> Engine<B> {
         // SAFETY: the pool keeps the vector, untouched, until it has been detached.
         match unsafe { self.attach(Buffer::new(buffer.as_mut_ptr(), buffer.len())) } {
             Ok(()) => {
-                self.pool.owned = Some(buffer);
+                self.pools.default.owned = Some(buffer);
                 Ok(())
             }
             Err(error) => Err((error, buffer)),
@@ -163,18 +69,18 @@ impl<B: Backend> Engine<B> {
 
     /// `None` while messages remain.
     pub(crate) fn try_detach_owned(&mut self) -> Option<Option<Vec<u8>>> {
-        self.try_detach().map(|_| self.pool.owned.take())
+        self.try_detach().map(|_| self.pools.default.owned.take())
     }
 
     /// Lets buffered sends allocate what they need (`MPI_BUFFER_AUTOMATIC`).
     #[doc(alias = "MPI_BUFFER_AUTOMATIC")]
     pub fn attach_growing(&mut self) -> Result<()> {
-        self.attach_storage(Storage::Growing(Vec::new()))
+        self.attach_storage(Storage::on(None)?)
     }
 
     fn attach_storage(&mut self, storage: Storage) -> Result<()> {
-        let Storage::Detached = self.pool.storage else { return Err(Error::BufferAttached) };
-        (self.pool.storage, self.pool.owned) = (storage, None);
+        let Storage::Detached = self.pools.default.storage else { return Err(Error::BufferAttached) };
+        (self.pools.default.storage, self.pools.default.owned) = (storage, None);
         Ok(())
     }
 
@@ -185,17 +91,83 @@ impl<B: Backend> Engine<B> {
     }
 
     pub(in crate::engine) fn buffered_messages(&self) -> usize {
-        self.pool.leases
+        self.pools.default.leases
     }
 
     /// `None` while messages remain.
     fn try_detach(&mut self) -> Option<Option<Buffer>> {
-        (self.pool.leases == 0 || self.ended.is_some()).then(|| {
-            match std::mem::take(&mut self.pool.storage) {
+        (self.pools.default.leases == 0 || self.ended.is_some()).then(|| {
+            match std::mem::take(&mut self.pools.default.storage) {
                 Storage::Attached(attached) => Some(attached.buffer),
                 Storage::Detached | Storage::Growing(_) => None,
             }
         })
+    }
+
+    /// Makes a second place for the copies of buffered sends: `buffer`, or with none as much memory as they need. Only the
+    /// queues that [choose it](Self::use_pool) use it.
+    ///
+    /// # Safety
+    ///
+    /// `buffer` must be writable, and otherwise unused, until the pool's detaching has finished or the engine ends.
+    #[doc(alias("MPI_Comm_attach_buffer", "MPI_Session_attach_buffer"))]
+    pub unsafe fn attach_pool(&mut self, buffer: Option<Buffer>) -> Result<Pool> {
+        let mut store = Store::default();
+        store.storage = Storage::on(buffer)?;
+        self.pools.made = self.pools.made.wrapping_add(1).max(1);
+        self.pools.others.insert(Pool(self.pools.made), store);
+        Ok(Pool(self.pools.made))
+    }
+
+    /// Has a queue's buffered sends use a pool, or with `None` the buffer that the engine has [attached](Self::attach).
+    pub fn use_pool(&mut self, queue: Queue, pool: Option<Pool>) -> Result<()> {
+        self.queue(queue)?;
+        *self.queues.pool(queue.index) = pool.unwrap_or(Pool::DEFAULT);
+        Ok(())
+    }
+
+    /// A request that finishes when all the messages that are now in a pool have left. `None` is the engine's own buffer.
+    #[doc(alias("MPI_Buffer_iflush", "MPI_Comm_iflush_buffer"))]
+    pub fn flush_pool(&mut self, pool: Option<Pool>) -> Request {
+        let store = match pool {
+            Some(pool) => self.pools.others.get_mut(&pool),
+            None => Some(&mut self.pools.default),
+        };
+        let Some(store) = store.filter(|store| store.leases > 0 && self.ended.is_none()) else {
+            return self.slots.requests.take_done(Status::EMPTY);
+        };
+        let request = self.slots.requests.take(Kind::Collective, State::Pending, NO_QUEUE, usize::MAX);
+        self.slots.requests.slot(request.token()).status = Status::EMPTY;
+        store.flush(request);
+        request
+    }
+
+    /// The same, and the pool's queues go back to the engine's own buffer at once.
+    #[doc(alias("MPI_Comm_detach_buffer", "MPI_Session_detach_buffer"))]
+    pub fn detach_pool(&mut self, pool: Pool) -> Request {
+        let request = self.flush_pool(Some(pool));
+        self.pools.others.entry(pool).or_default().storage = Storage::Detached;
+        self.forget_pool_if_over(pool);
+        request
+    }
+
+    fn forget_pool_if_over(&mut self, pool: Pool) {
+        if let Some(Store { storage: Storage::Detached, leases: 0, .. }) = self.pools.others.get(&pool) {
+            self.pools.others.remove(&pool);
+        }
+    }
+
+    /// Follows a copy's leaving.
+    pub(in crate::engine) fn end_lease(&mut self, lease: Lease) {
+        let pool = lease.pool;
+        self.pools.store(pool).give_back(lease);
+        while let Some(flush) = self.pools.store(pool).take_flushed() {
+            // An engine that has ended has failed it.
+            if self.is_pending(flush) {
+                self.slots.finish(flush.token(), Outcome::Done);
+            }
+        }
+        self.forget_pool_if_over(pool);
     }
 
     /// Sends a copy of `data` in the background. For the caller that is always `Done`.
@@ -211,7 +183,8 @@ impl<B: Backend> Engine<B> {
         data: Buffer,
         within_allowance: bool,
     ) -> Result<Posted> {
-        let (mut leased, mut activity) = (self.pool.lease(data.len()), Activity::Busy);
+        let pool = *self.queues.pool(queue);
+        let (mut leased, mut activity) = (self.pools.lease(pool, data.len()), Activity::Busy);
         // Earlier copies may have left without our noticing, and the word may be behind other messages.
         for _ in 0..POLLS_FOR_ROOM {
             if leased.is_ok() || activity == Activity::Idle {
@@ -219,7 +192,7 @@ impl<B: Backend> Engine<B> {
             }
             activity = self.poll();
             self.alive()?;
-            leased = self.pool.lease(data.len());
+            leased = self.pools.lease(pool, data.len());
         }
         let (lease, copy) = leased?;
         // SAFETY: the lease is `data.len()` bytes that are ours alone until it is given back.
@@ -238,24 +211,8 @@ impl<B: Backend> Engine<B> {
             let token = self.pending_send(queue, route, data.len(), Mode::Buffered).token();
             self.extra(token).owner = Owner::Pool(lease);
         } else {
-            self.pool.give_back(lease);
+            self.end_lease(lease);
         }
         posted.map(|_| Posted::Done)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn stretches_fill_the_buffer_exactly_and_gaps_are_reused() {
-        let mut taken = Extents::default();
-        assert_eq!([40, 20, 40].map(|len| taken.take(len, 100)), [Some(0), Some(40), Some(60)]);
-        assert_eq!(taken.take(1, 100), None);
-        taken.give_back(40);
-        assert_eq!(taken.take(21, 100), None);
-        taken.give_back(0);
-        assert_eq!(taken.take(60, 100), Some(0));
     }
 }

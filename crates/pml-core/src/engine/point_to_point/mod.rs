@@ -2,6 +2,7 @@
 
 pub(super) mod buffered;
 pub(super) mod persistent;
+pub(super) mod pool;
 mod probe;
 mod recv;
 pub(super) mod self_cancel;

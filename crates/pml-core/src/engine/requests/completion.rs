@@ -175,7 +175,7 @@ impl<B: Backend> Engine<B> {
         let (slot, extra) = (*self.slots.requests.slot(token), std::mem::take(self.extra(token)));
         let error = self.slots.requests.release(token);
         match extra.owner {
-            Owner::Pool(lease) => self.pool.give_back(lease),
+            Owner::Pool(lease) => self.end_lease(lease),
             Owner::Fragment(fragment) => {
                 self.active.in_flight -= 1;
                 self.slots.inbox.fragments.give_back(fragment);

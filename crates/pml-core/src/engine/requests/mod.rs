@@ -14,7 +14,7 @@ use crate::data::Fragment;
 use crate::engine::collectives::RunId;
 use crate::engine::flow_control::BounceCopy;
 use crate::engine::notices::{Notice, Subject};
-use crate::engine::point_to_point::buffered::Lease;
+use crate::engine::point_to_point::pool::Lease;
 
 use crate::engine::{Engine, Remote, Request};
 use crate::slots::State;

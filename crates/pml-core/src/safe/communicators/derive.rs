@@ -103,6 +103,12 @@ impl<B: Backend, S: Sharing> Duplicating<B, S> {
         self.members.open(self.agreement.wait())
     }
 
+    /// Its request in the raw tier, for looking at or waiting among others. Only [`wait`](Self::wait) and
+    /// [`test`](Self::test) may complete it.
+    pub fn raw_request(&self) -> crate::raw::Request {
+        self.agreement.raw()
+    }
+
     /// Makes progress, and gives the communicator if the ranks have agreed. Otherwise gives this back.
     pub fn test(self) -> Result<Result<Comm<B, S>>, Self> {
         match self.agreement.test() {

@@ -60,6 +60,10 @@ pub struct Request<T: Send + 'static, B: Backend, S: Sharing = Unshared>(Live<T,
 
 impl<T: Send + 'static, B: Backend, S: Sharing> Request<T, B, S> {
     #[inline]
+    pub(super) fn raw(&self) -> crate::raw::Request {
+        self.0.get().raw
+    }
+
     pub(super) fn new(operation: Operation<T, B, S>) -> Self {
         Self(Live(Some(operation)))
     }
