@@ -2,6 +2,6 @@
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libmpi_abi.so.1");
-    println!("cargo::rerun-if-changed=src/collective/long_double.c");
-    cc::Build::new().file("src/collective/long_double.c").warnings_into_errors(true).compile("long_double");
+    println!("cargo::rerun-if-changed=src/long_double.c");
+    cc::Build::new().file("src/long_double.c").warnings_into_errors(true).compile("long_double");
 }

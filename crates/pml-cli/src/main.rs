@@ -7,6 +7,7 @@ mod check;
 mod completions;
 mod final_barrier;
 mod info;
+mod mpi_header;
 mod output;
 mod prefix;
 mod preload;
@@ -48,6 +49,8 @@ enum Command {
     Info(info::Arguments),
     /// Print a shell's completions for this command
     Completions(completions::Arguments),
+    /// Print the mpi.h of our MPI library
+    MpiHeader(mpi_header::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::main(&arguments),
         Command::Info(arguments) => info::main(&arguments),
         Command::Completions(arguments) => completions::main(&arguments),
+        Command::MpiHeader(_) => mpi_header::main(),
     });
     outcome.unwrap_or_else(|error| {
         let closed_pipe = error

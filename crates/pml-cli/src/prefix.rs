@@ -5,14 +5,24 @@
 use std::io;
 use std::path::PathBuf;
 
+use anyhow::{Context, Result};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
 /// Not in `lib` itself, where it would replace or shadow another MPI's.
-pub(crate) const LIBRARY: &str = "../lib/fabric-pml/libmpi_abi.so.1";
+const LIBRARY: &str = "../lib/fabric-pml/libmpi_abi.so.1";
 const CONFIGS: &str = "../share/fabric-pml";
 
-pub(crate) fn beside_us(path: &str) -> io::Result<PathBuf> {
+fn beside_us(path: &str) -> io::Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(path))
+}
+
+/// Looks beside this program, as in cargo's output, and then in its prefix.
+pub(crate) fn mpi_library() -> Result<PathBuf> {
+    let places = [beside_us("libmpi_abi.so")?, beside_us(LIBRARY)?];
+    places.iter().find(|path| path.exists()).cloned().with_context(|| {
+            let [built, installed] = places.each_ref().map(|path| path.display());
+            format!("there is no {built} or {installed}: `cargo install` leaves out the MPI library, and the project's `scripts/install` has it")
+        })
 }
 
 /// Parses `--config`. A bare word that is no file here may be an installed configuration's name.

@@ -12,21 +12,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::prefix::{LIBRARY, beside_us};
-
 pub(crate) struct Preload {
     list: OsString,
     _library: File,
 }
 
 impl Preload {
-    /// Looks beside this program, as in cargo's output, and then in its prefix.
     pub(crate) fn find() -> Result<Self> {
-        let places = [beside_us("libmpi_abi.so")?, beside_us(LIBRARY)?];
-        let path = places.iter().find(|path| path.exists()).with_context(|| {
-            let [built, installed] = places.each_ref().map(|path| path.display());
-            format!("there is no {built} or {installed}: `cargo install` leaves out the MPI library, and the project's `scripts/install` has it")
-        })?;
+        let path = &crate::prefix::mpi_library()?;
         let library = File::open(path).with_context(|| path.display().to_string())?;
         // The loader splits its list at spaces and colons, and has no escape for them.
         let mut list = match path.to_string_lossy().contains([' ', ':']) {

@@ -18,8 +18,18 @@ impl Argument for Wide {}
 impl Argument for Handle {}
 impl Argument for Memory {}
 impl Argument for Statuses {}
-impl Argument for *mut c_void {}
+impl<T> Argument for *mut T {}
+impl<Function> Argument for Option<Function> {}
 impl<T> Argument for Array<T> {}
+
+/// These are the same to us, and `const` in the header.
+pub(crate) type In<T> = Ref<T>;
+pub(crate) type List<T> = Array<T>;
+pub(crate) type Input = Memory;
+pub(crate) type Text = In<c_char>;
+
+/// Where an address is to go. The header calls it `void *`, so that C need not cast.
+pub(crate) type AddressOut = Ref<*mut c_void>;
 
 /// One value of the caller's, to read or to write.
 #[derive(Clone, Copy)]
@@ -63,20 +73,35 @@ impl<T> Ref<T> {
 }
 
 impl Ref<c_char> {
-    pub(crate) fn text(&self) -> String {
+    pub(crate) fn bytes(&self) -> &[u8] {
         // SAFETY: as above.
-        unsafe { CStr::from_ptr(self.0) }.to_string_lossy().into_owned()
+        unsafe { CStr::from_ptr(self.0) }.to_bytes()
     }
 
-    /// Writes as much of `text` as fits `room` with its NUL, and sets `len`.
-    pub(crate) fn set_text(&self, text: &str, room: usize, len: Ref<c_int>) -> Result<()> {
-        let text = &text.as_bytes()[..text.len().min(room - 1)];
+    /// Writes as much of `text` as fits `room` with its NUL, and says how much that was.
+    pub(crate) fn put_text(&self, text: impl AsRef<[u8]>, room: usize) -> c_int {
+        let text = &text.as_ref()[..text.as_ref().len().min(room - 1)];
         // SAFETY: the standard gives the room.
         unsafe {
             self.0.copy_from(text.as_ptr().cast(), text.len());
             self.0.add(text.len()).write(0);
         }
-        len.set(text.len() as c_int)
+        text.len() as c_int
+    }
+
+    pub(crate) fn set_text(&self, text: impl AsRef<[u8]>, room: usize, len: Ref<c_int>) -> Result<()> {
+        len.set(self.put_text(text, room))
+    }
+}
+
+impl Array<c_char> {
+    /// Writes as much of `text` as fits the `room` that the program gives, which may be none, and sets that to what it needs.
+    pub(crate) fn offer_text(&self, text: &[u8], room: Ref<c_int>) -> Result<()> {
+        ensure!(room.get() >= 0, ERR_ARG, "the length {} is negative", room.get());
+        if let len @ 1.. = self.write(room.get())?.len() {
+            Ref(self.0).put_text(text, len);
+        }
+        room.set(text.len() as c_int + 1)
     }
 }
 
@@ -86,6 +111,22 @@ impl Ref<c_char> {
 pub(crate) struct Array<T>(*mut T);
 
 impl<T> Array<T> {
+    pub(crate) const NONE: Self = Self(std::ptr::null_mut());
+
+    /// For telling the constants that may stand for an array.
+    pub(crate) fn address(&self) -> usize {
+        self.0.addr()
+    }
+
+    /// Writes as many of `values` as there is `room` for.
+    pub(crate) fn fill(&self, values: &[T], room: c_int) -> Result<()>
+    where
+        T: Copy,
+    {
+        let len = values.len().min(count(room)?);
+        self.write(len as Wide).map(|array| array.copy_from_slice(&values[..len]))
+    }
+
     #[inline(always)]
     fn checked(&self, len: impl Into<Wide>) -> Result<*mut [T]> {
         let len = count(len)?;
@@ -135,6 +176,16 @@ pub(crate) struct Memory(usize);
 impl Memory {
     /// No memory is below this, but `MPI_BOTTOM` and the other special addresses are.
     pub(crate) const LOWEST: usize = 4096;
+    pub(crate) const BOTTOM: Self = Self(BOTTOM);
+
+    pub(crate) fn of<T>(pointer: *const T) -> Self {
+        Self(pointer.expose_provenance())
+    }
+
+    #[inline(always)]
+    pub(crate) fn moved(self, displacement: Wide) -> Self {
+        Self(self.0.wrapping_add_signed(displacement as isize))
+    }
 
     #[inline(always)]
     pub(crate) fn address(self) -> usize {
@@ -147,7 +198,7 @@ impl Memory {
 
     #[inline(always)]
     pub(crate) fn at(self, displacement: Wide) -> *mut u8 {
-        std::ptr::with_exposed_provenance_mut(self.0.wrapping_add_signed(displacement as isize))
+        std::ptr::with_exposed_provenance_mut(self.moved(displacement).0)
     }
 }
 

@@ -1,20 +1,21 @@
 //! Declaring the C functions.
 
-/// Exports each function as `MPI_Name` and `PMPI_Name`. Its body returns a `failure::Result`.
+/// Exports each function as `MPI_Name` and `PMPI_Name`, and declares it in [the header](crate::header). Its body returns a `failure::Result`.
 ///
 /// ```text
 /// #[critical_path(usual, ...)]
-/// fn Name | Name_c (arguments) on comm { body }
+/// fn Name = Synonym | Name_c (arguments) on comm { body }
 /// ```
 ///
-/// - In the first name's function `Int` is an `int`, and in the others' an `MPI_Count`.
+/// - A name after `|` is a large form. There `Int` is an `MPI_Count` and not an `int`, `Place` an `MPI_Aint` and not an `int`,
+///   and `Bytes` an `MPI_Count` and not an `MPI_Aint`.
 /// - `on` names the communicator whose handler takes an error.
 /// - `critical_path` compiles the body again for each `usual` condition, with `ALONE` true: the program makes one call at
 ///   a time. From such a copy the compiler drops all that only other arguments need. Catching a panic would double what
 ///   the function adds to the engine's cost, so there one aborts the process.
 macro_rules! export {
-    ($($(#[$($marker:tt)*])? fn $name:ident $(| $large:ident)* ($($arguments:tt)*) $(on $comm:ident)? $body:block)*) => {$(
-        export!(@each [$name: std::ffi::c_int $(, $large: i64)*] ([$($($marker)*)?] ($($arguments)*) [$($comm)?] $body));
+    ($($(#[$($marker:tt)*])? fn $name:ident $(= $synonym:ident)* $(| $large:ident)* ($($arguments:tt)*) $(on $comm:ident)? $body:block)*) => {$(
+        export!(@each [$name: std::ffi::c_int $(, $synonym: std::ffi::c_int)* $(, $large: i64)*] ([$($($marker)*)?] ($($arguments)*) [$($comm)?] $body));
     )*};
     (@each [$($name:ident: $int:ty),*] $rest:tt) => {
         $(export!(@one $name: $int, $rest);)*
@@ -24,6 +25,10 @@ macro_rules! export {
         const _: () = {
             #[allow(dead_code, reason = "not every function takes one")]
             type Int = $int;
+            #[allow(dead_code, reason = "likewise")]
+            type Place = $int;
+            #[allow(dead_code, reason = "likewise")]
+            type Bytes = i64;
             const NAME: &str = concat!("MPI_", stringify!($name));
 
             #[allow(clippy::too_many_arguments, reason = "they are the standard's")]
@@ -81,6 +86,7 @@ macro_rules! export {
 macro_rules! symbols {
     ($(fn $name:ident $arguments:tt -> $result:ty $body:block)*) => {$(
         const _: () = {
+                        $crate::header::declare!($name, stringify!($result), stringify!($arguments));
             #[unsafe(export_name = concat!("MPI_", stringify!($name)))]
             extern "C" fn plain $arguments -> $result $body
             #[unsafe(export_name = concat!("PMPI_", stringify!($name)))]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pml::Peer;
 
 use crate::abi::*;
-use crate::arguments::{Array, Ref, or_undefined};
+use crate::arguments::{Array, List, Ref, or_undefined};
 use crate::comm::comm;
 use crate::export::export;
 use crate::failure::{Result, ensure};
@@ -15,16 +15,34 @@ use crate::state::state;
 
 pub(crate) type Group = Arc<[Peer]>;
 
+pub(crate) struct Entry {
+    members: Group,
+    /// The one that it comes from, or the null one if that is the world.
+    session: Handle,
+}
+
 pub(crate) fn predefine() {
-    state(|state| state.groups.predefine(GROUP_EMPTY, Group::default()));
+    state(|state| {
+        state.groups.predefine(GROUP_EMPTY, Entry { members: Group::default(), session: SESSION_NULL })
+    });
 }
 
 pub(crate) fn group(handle: Handle) -> Result<Group> {
-    state(|state| state.groups.get(handle).cloned())
+    state(|state| state.groups.get(handle).map(|entry| entry.members.clone()))
 }
 
-pub(crate) fn publish(members: Group, handle: Ref<Handle>) -> Result<()> {
-    handle.set(if members.is_empty() { GROUP_EMPTY } else { state(|state| state.groups.insert(members)) })
+/// That of the first of these groups that has one.
+pub(crate) fn session(groups: &[Handle]) -> Handle {
+    let of = |&handle: &Handle| state(|state| Some(state.groups.get(handle).ok()?.session));
+    groups.iter().filter_map(of).find(|&session| session != SESSION_NULL).unwrap_or(SESSION_NULL)
+}
+
+pub(crate) fn publish(members: Group, session: Handle, handle: Ref<Handle>) -> Result<()> {
+    handle.set(if members.is_empty() {
+        GROUP_EMPTY
+    } else {
+        state(|state| state.groups.insert(Entry { members, session }))
+    })
 }
 
 /// Each member's rank.
@@ -58,13 +76,13 @@ fn member(group: &[Peer], rank: c_int) -> Result<Peer> {
 
 /// The members at `ranks`, or all the others.
 fn select(from: Handle, ranks: impl Iterator<Item = c_int>, include: bool, new: Ref<Handle>) -> Result<()> {
-    let (from, mut seen) = (group(from)?, HashSet::new());
+    let (session, from, mut seen) = (session(&[from]), group(from)?, HashSet::new());
     let named = ranks.map(|rank| {
         ensure!(seen.insert(rank), ERR_RANK, "rank {rank} is named twice");
         member(&from, rank)
     });
     let named: Group = named.collect::<Result<_>>()?;
-    publish(if include { named } else { those(&from, &named, false).collect() }, new)
+    publish(if include { named } else { those(&from, &named, false).collect() }, session, new)
 }
 
 fn expand(ranges: &[[c_int; 3]]) -> Result<impl Iterator<Item = c_int>> {
@@ -86,15 +104,15 @@ fn expand(ranges: &[[c_int; 3]]) -> Result<impl Iterator<Item = c_int>> {
 }
 
 export! {
-    fn Group_size(of: Handle, size: Ref<c_int>) {
+    fn Group_size(of: MPI_Group, size: Ref<c_int>) {
         size.set(group(of)?.len() as c_int)
     }
 
-    fn Group_rank(of: Handle, rank: Ref<c_int>) {
+    fn Group_rank(of: MPI_Group, rank: Ref<c_int>) {
         rank.set(or_undefined::<c_int>(our_rank(&group(of)?)?))
     }
 
-    fn Group_translate_ranks(from: Handle, count: c_int, these: Array<c_int>, to: Handle, those: Array<c_int>) {
+    fn Group_translate_ranks(from: MPI_Group, count: c_int, these: List<c_int>, to: MPI_Group, those: Array<c_int>) {
         let (from, to) = (group(from)?, ranks(&group(to)?));
         let translate = |&rank: &c_int| match rank {
             PROC_NULL => Ok(PROC_NULL),
@@ -104,40 +122,40 @@ export! {
         those.write(count).map(|those| those.copy_from_slice(&translated))
     }
 
-    fn Group_compare(one: Handle, other: Handle, result: Ref<c_int>) {
+    fn Group_compare(one: MPI_Group, other: MPI_Group, result: Ref<c_int>) {
         result.set(compare(&group(one)?, &group(other)?))
     }
 
-    fn Group_union(one: Handle, other: Handle, new: Ref<Handle>) {
-        let (one, other) = (group(one)?, group(other)?);
-        publish(one.iter().copied().chain(those(&other, &one, false)).collect(), new)
+    fn Group_union(one: MPI_Group, other: MPI_Group, new: Ref<MPI_Group>) {
+        let (session, one, other) = (session(&[one, other]), group(one)?, group(other)?);
+        publish(one.iter().copied().chain(those(&other, &one, false)).collect(), session, new)
     }
 
-    fn Group_intersection(one: Handle, other: Handle, new: Ref<Handle>) {
-        publish(those(&group(one)?, &group(other)?, true).collect(), new)
+    fn Group_intersection(one: MPI_Group, other: MPI_Group, new: Ref<MPI_Group>) {
+        publish(those(&group(one)?, &group(other)?, true).collect(), session(&[one]), new)
     }
 
-    fn Group_difference(one: Handle, other: Handle, new: Ref<Handle>) {
-        publish(those(&group(one)?, &group(other)?, false).collect(), new)
+    fn Group_difference(one: MPI_Group, other: MPI_Group, new: Ref<MPI_Group>) {
+        publish(those(&group(one)?, &group(other)?, false).collect(), session(&[one]), new)
     }
 
-    fn Group_incl(from: Handle, count: c_int, ranks: Array<c_int>, new: Ref<Handle>) {
+    fn Group_incl(from: MPI_Group, count: c_int, ranks: List<c_int>, new: Ref<MPI_Group>) {
         select(from, ranks.read(count)?.iter().copied(), true, new)
     }
 
-    fn Group_excl(from: Handle, count: c_int, ranks: Array<c_int>, new: Ref<Handle>) {
+    fn Group_excl(from: MPI_Group, count: c_int, ranks: List<c_int>, new: Ref<MPI_Group>) {
         select(from, ranks.read(count)?.iter().copied(), false, new)
     }
 
-    fn Group_range_incl(from: Handle, count: c_int, ranges: Array<[c_int; 3]>, new: Ref<Handle>) {
+    fn Group_range_incl(from: MPI_Group, count: c_int, ranges: Array<[c_int; 3]>, new: Ref<MPI_Group>) {
         select(from, expand(ranges.read(count)?)?, true, new)
     }
 
-    fn Group_range_excl(from: Handle, count: c_int, ranges: Array<[c_int; 3]>, new: Ref<Handle>) {
+    fn Group_range_excl(from: MPI_Group, count: c_int, ranges: Array<[c_int; 3]>, new: Ref<MPI_Group>) {
         select(from, expand(ranges.read(count)?)?, false, new)
     }
 
-    fn Group_free(group: Ref<Handle>) {
+    fn Group_free(group: Ref<MPI_Group>) {
         if group.get() != GROUP_EMPTY {
             state(|state| state.groups.remove(group.get()))?;
         }

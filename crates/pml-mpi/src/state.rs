@@ -1,5 +1,6 @@
 //! What the handles name.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 
 use pml::Fabric;
@@ -7,9 +8,12 @@ use pml::raw::Engine;
 use slab::Slab;
 
 use crate::abi::*;
+use crate::attribute::Attributes;
+use crate::collective::UserOperation;
 use crate::failure::{Failure, Result, failure};
 use crate::instance::{self, instance};
 use crate::point_to_point::{Attachment, Matched};
+use crate::session::Session;
 use crate::{comm, datatype, group, request};
 
 /// The ABI keeps the numbers below this for predefined handles. Ours fit an `int`.
@@ -64,6 +68,20 @@ impl<T> Table<T> {
         self.made.try_remove(handle.0.wrapping_sub(FIRST_HANDLE)).ok_or_else(|| self.refuse_to_free(handle))
     }
 
+    /// Whether `remove` would work.
+    pub(crate) fn check_freeable(&self, handle: Handle) -> Result<()> {
+        if self.made.contains(handle.0.wrapping_sub(FIRST_HANDLE)) {
+            Ok(())
+        } else {
+            Err(self.refuse_to_free(handle))
+        }
+    }
+
+    /// Those that the program has made.
+    pub(crate) fn made(&self) -> impl Iterator<Item = (Handle, &T)> {
+        self.made.iter().map(|(index, object)| (Handle(FIRST_HANDLE + index), object))
+    }
+
     #[cold]
     fn refuse_to_free(&self, handle: Handle) -> Box<Failure> {
         self.get(handle)
@@ -107,11 +125,17 @@ impl<T: Copy + Default> Column<T> {
 
 pub(crate) struct State {
     pub(crate) comms: Table<comm::Entry>,
-    pub(crate) groups: Table<group::Group>,
+    pub(crate) groups: Table<group::Entry>,
     pub(crate) types: Table<datatype::Entry>,
     /// Only those that are more than one request of the engine's.
     pub(crate) requests: Table<request::Composite>,
     pub(crate) messages: Table<Matched>,
+    pub(crate) operations: Table<UserOperation>,
+    pub(crate) sessions: Table<Session>,
+    pub(crate) attributes: Attributes,
+    /// The datatypes that have been freed, and keep their handles for a reduction's sake.
+    pub(crate) freed_types: Vec<Handle>,
+    /// The process's buffer for buffered sends.
     pub(crate) attachment: Option<Attachment>,
     /// By handle.
     pub(crate) endpoints: Column<Option<comm::Endpoint>>,
@@ -129,6 +153,10 @@ impl State {
         types: Table::new("datatype", ERR_TYPE, DATATYPE_NULL),
         requests: Table::new("request", ERR_REQUEST, REQUEST_NULL),
         messages: Table::new("message", ERR_REQUEST, MESSAGE_NULL),
+        operations: Table::new("user operation", ERR_OP, OP_NULL),
+        sessions: Table::new("session", ERR_SESSION, SESSION_NULL),
+        attributes: Attributes::NONE,
+        freed_types: Vec::new(),
         attachment: None,
         endpoints: Column(Vec::new()),
         runs: Column(Vec::new()),
@@ -154,13 +182,30 @@ pub(crate) fn enter<const ALONE: bool, R>(
 }
 
 /// The same for the state alone, which is empty before init and after finalize.
-#[inline]
+#[inline(always)]
 pub(crate) fn state<R>(action: impl FnOnce(&mut State) -> R) -> R {
-    match instance() {
-        // SAFETY: we have the engine.
-        Ok(instance) => instance.engine(|_| action(unsafe { &mut *STATE.get() })),
-        Err(_) => action(&mut { State::EMPTY }),
-    }
+    // SAFETY: no other call is under way.
+    if instance::is_alone() { action(unsafe { &mut *STATE.get() }) } else { shared_state(action) }
+}
+
+#[inline(never)]
+fn shared_state<R>(action: impl FnOnce(&mut State) -> R) -> R {
+    let Ok(instance) = instance() else { return action(&mut { State::EMPTY }) };
+    // SAFETY: we have the engine, here or further up the stack.
+    let lend = || action(unsafe { &mut *STATE.get() });
+    if IS_INSIDE_ENGINE.get() { lend() } else { instance.engine(|_| lend()) }
+}
+
+thread_local! {
+    static IS_INSIDE_ENGINE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a reduction's function of the program's, for a caller that has the engine. The function must not communicate, but
+/// it may ask about a datatype or a communicator.
+pub(crate) fn while_inside_engine(function: impl FnOnce()) {
+    let before = IS_INSIDE_ENGINE.replace(true);
+    function();
+    IS_INSIDE_ENGINE.set(before);
 }
 
 /// # Safety

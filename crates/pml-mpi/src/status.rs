@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use pml::Error;
 
 use crate::abi::*;
-use crate::arguments::{self, Ref, Statuses, or_undefined};
-use crate::datatype::{Datatype, datatype, inspect};
+use crate::arguments::{self, In, Ref, Statuses, or_undefined};
+use crate::datatype::{Typemap, datatype, inspect};
 use crate::export::export;
 use crate::failure::{Failure, Result, failure};
 
@@ -56,28 +56,28 @@ impl Statuses {
 }
 
 export! {
-    fn Get_count | Get_count_c(status: Ref<Status>, of: Handle, count: Ref<Int>) {
-        let (bytes, size) = (status.get().bytes, inspect(of, Datatype::size)?);
+    fn Get_count | Get_count_c(status: In<MPI_Status>, of: MPI_Datatype, count: Ref<Int>) {
+        let (bytes, size) = (status.get().bytes, inspect(of, Typemap::size)?);
         let whole = if bytes == 0 { Some(0) } else { bytes.checked_div(size).filter(|count| count * size == bytes) };
         count.set(or_undefined::<Int>(whole))
     }
 
-    fn Get_elements | Get_elements_c | Get_elements_x(status: Ref<Status>, of: Handle, count: Ref<Int>) {
-        count.set(or_undefined::<Int>(datatype(of)?.signature.elements_in(status.get().bytes)))
+    fn Get_elements | Get_elements_c | Get_elements_x(status: In<MPI_Status>, of: MPI_Datatype, count: Ref<Int>) {
+        count.set(or_undefined::<Int>(datatype(of)?.elements_in(status.get().bytes)))
     }
 
-    fn Status_set_elements | Status_set_elements_c | Status_set_elements_x(status: Ref<Status>, of: Handle, count: Int) {
-        let bytes = datatype(of)?.signature.bytes_in(arguments::count(count)?);
+    fn Status_set_elements | Status_set_elements_c | Status_set_elements_x(status: Ref<MPI_Status>, of: MPI_Datatype, count: Int) {
+        let bytes = datatype(of)?.bytes_in(arguments::count(count)?);
         let bytes = bytes.ok_or_else(|| failure!(ERR_COUNT, "no message of this datatype has {count} elements"))?;
         status.set(Status { bytes, ..status.get() })
     }
 
-    fn Test_cancelled(status: Ref<Status>, flag: Ref<c_int>) { flag.set(status.get().cancelled != 0) }
-    fn Status_get_source(status: Ref<Status>, source: Ref<c_int>) { source.set(status.get().source) }
-    fn Status_get_tag(status: Ref<Status>, tag: Ref<c_int>) { tag.set(status.get().tag) }
-    fn Status_get_error(status: Ref<Status>, error: Ref<c_int>) { error.set(status.get().error) }
-    fn Status_set_cancelled(status: Ref<Status>, cancelled: c_int) { status.set(Status { cancelled, ..status.get() }) }
-    fn Status_set_source(status: Ref<Status>, source: c_int) { status.set(Status { source, ..status.get() }) }
-    fn Status_set_tag(status: Ref<Status>, tag: c_int) { status.set(Status { tag, ..status.get() }) }
-    fn Status_set_error(status: Ref<Status>, error: c_int) { status.set(Status { error, ..status.get() }) }
+    fn Test_cancelled(status: In<MPI_Status>, flag: Ref<c_int>) { flag.set(status.get().cancelled != 0) }
+    fn Status_get_source(status: In<MPI_Status>, source: Ref<c_int>) { source.set(status.get().source) }
+    fn Status_get_tag(status: In<MPI_Status>, tag: Ref<c_int>) { tag.set(status.get().tag) }
+    fn Status_get_error(status: In<MPI_Status>, error: Ref<c_int>) { error.set(status.get().error) }
+    fn Status_set_cancelled(status: Ref<MPI_Status>, cancelled: c_int) { status.set(Status { cancelled, ..status.get() }) }
+    fn Status_set_source(status: Ref<MPI_Status>, source: c_int) { status.set(Status { source, ..status.get() }) }
+    fn Status_set_tag(status: Ref<MPI_Status>, tag: c_int) { status.set(Status { tag, ..status.get() }) }
+    fn Status_set_error(status: Ref<MPI_Status>, error: c_int) { status.set(Status { error, ..status.get() }) }
 }

@@ -9,7 +9,7 @@
 static const char *scenario = "";
 static int rank, size;
 
-static int is(const char *name) { return strcmp(scenario, name) == 0; }
+static inline int is(const char *name) { return strcmp(scenario, name) == 0; }
 
 // It exits at once, so that it also works in an exit handler.
 #define CHECK(condition) \

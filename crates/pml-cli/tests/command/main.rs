@@ -25,6 +25,7 @@ mod scarcity;
 mod shared_memory;
 mod soak;
 mod surface;
+mod toolchain;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -138,6 +139,7 @@ fn main() {
         shared_memory::trials(),
         soak::trials(),
         surface::trials(),
+        toolchain::trials(),
     ];
     // Each job wants all the cores.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };

@@ -3,20 +3,34 @@
 #[path = "../../../pml-mpi/src/abi.rs"]
 mod abi;
 
+use std::collections::BTreeSet;
 use std::mem::offset_of;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Arc, LazyLock};
 
 use libtest_mimic::Trial;
 
 use crate::harness::{needing, test, tests};
 use crate::{HAS_PORTALS, HAS_UCX, PML, expect, limited, pml};
 
-const PROGRAMS: [&str; 7] =
-    ["point_to_point", "datatypes", "communicators", "collectives", "errors", "threads", "environment"];
+const PROGRAMS: [&str; 12] = [
+    "point_to_point",
+    "datatypes",
+    "type_contents",
+    "communicators",
+    "topologies",
+    "collectives",
+    "collective_forms",
+    "objects",
+    "errors",
+    "threads",
+    "environment",
+    "sessions",
+];
 
 /// The prefix of an MPICH that has the standard ABI.
-fn mpich() -> PathBuf {
+pub(crate) fn mpich() -> PathBuf {
     std::env::var_os("PML_TEST_MPICH").expect("PML_TEST_MPICH is not set").into()
 }
 
@@ -24,7 +38,7 @@ pub(crate) fn library() -> PathBuf {
     Path::new(PML).with_file_name("libmpi_abi.so")
 }
 
-fn scratch(name: &str) -> PathBuf {
+pub(crate) fn scratch(name: &str) -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
 }
 
@@ -48,15 +62,15 @@ pub(crate) fn program(name: &str) -> PathBuf {
     compile(Path::new(&format!("crates/pml-mpi/tests/{name}.c")))
 }
 
-fn generated(name: &str, body: &str) -> PathBuf {
+fn generated(name: &str, declarations: &str, body: &str) -> PathBuf {
     let source = scratch(&format!("{name}.c"));
     let includes = "#include <mpi.h>\n#include <stddef.h>\n#include <stdio.h>\n";
-    std::fs::write(&source, format!("{includes}int main(void) {{\n{body}}}\n")).unwrap();
+    std::fs::write(&source, format!("{includes}{declarations}\nint main(void) {{\n{body}}}\n")).unwrap();
     compile(&source)
 }
 
 /// What it prints. Libraries' notices go to the other stream.
-fn printed(command: &mut Command) -> String {
+pub(crate) fn printed(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
@@ -73,8 +87,21 @@ fn on_ours(program: &Path, ranks: &str, config: &str) -> Command {
     command
 }
 
-fn same_output(program: &Path, ranks: &str, config: &str) {
-    let (theirs, ours) = (on_mpich(program, ranks), printed(&mut on_ours(program, ranks, config)));
+/// A program, and what it prints on MPICH.
+struct Reference {
+    program: PathBuf,
+    ranks: &'static str,
+    output: String,
+}
+
+impl Reference {
+    fn new(program: PathBuf, ranks: &'static str) -> Self {
+        Self { output: on_mpich(&program, ranks), program, ranks }
+    }
+}
+
+fn same_output(Reference { program, ranks, output: theirs }: &Reference, config: &str) {
+    let ours = printed(&mut on_ours(program, ranks, config));
     assert!(theirs.contains("the end\n"), "{theirs}");
     for (line, (theirs, ours)) in theirs.lines().zip(ours.lines()).enumerate() {
         assert_eq!(theirs, ours, "line {}: MPICH's is on the left", line + 1);
@@ -86,7 +113,40 @@ fn header() -> String {
     std::fs::read_to_string(mpich().join("include/mpi_abi.h")).unwrap()
 }
 
-fn our_constants_and_layouts_are_the_headers() {
+fn our_header() -> String {
+    printed(&mut pml(&["mpi-header"]))
+}
+
+/// The name and the rest of each constant, which is a macro or one line of an enumeration.
+fn constants(header: &str) -> impl Iterator<Item = (&str, &str)> {
+    let definitions = header.lines().filter_map(|line| match line.strip_prefix("#define ") {
+        Some(definition) => definition.split_once(' '),
+        None => line.trim().split_once(" =").filter(|(name, _)| !name.trim().contains(' ')),
+    });
+    definitions
+        .map(|(name, rest)| (name.trim(), rest.trim_end_matches(',')))
+        .filter(|(name, _)| name.starts_with("MPI_") && name.to_uppercase() == *name)
+}
+
+/// C refuses a second declaration that differs from the first.
+fn our_header_declares_what_mpichs_does() {
+    let (ours, theirs) = (our_header(), header());
+    let missing: Vec<_> =
+        constants(&theirs).filter(|(name, _)| !ours.contains(&format!(" {name} "))).collect();
+    assert_eq!(missing, []);
+    let declarations = ours
+        .lines()
+        .filter(|line| line.ends_with(';') && !line.starts_with([' ', '}']) && !line.contains('{'));
+    let checks = constants(&ours).map(|(name, value)| {
+        format!("if ({name} != {value} || !_Generic({name}, __typeof__({value}): 1, default: 0)) puts(\"{name}\");")
+    });
+    let (declarations, checks) =
+        (declarations.collect::<Vec<_>>().join("\n"), checks.collect::<Vec<_>>().join("\n"));
+    assert!(declarations.lines().count() > 1300 && checks.lines().count() > 350);
+    assert_eq!(printed(&mut Command::new(generated("declarations", &declarations, &checks))), "");
+}
+
+fn our_layouts_are_the_headers() {
     let layouts = [
         ("sizeof(MPI_Status)", size_of::<abi::Status>()),
         ("_Alignof(MPI_Status)", align_of::<abi::Status>()),
@@ -96,16 +156,11 @@ fn our_constants_and_layouts_are_the_headers() {
         ("sizeof(MPI_Request)", size_of::<abi::Handle>()),
         ("sizeof(MPI_Aint)", size_of::<abi::Wide>()),
         ("sizeof(MPI_Count)", size_of::<abi::Wide>()),
-        ("MPI_BOTTOM", 0),
-        ("MPI_STATUS_IGNORE", 0),
-        ("MPI_STATUSES_IGNORE", 0),
-    ]
-    .map(|(name, value)| (name, value as i64));
-    let ours = [abi::HANDLES, abi::ADDRESSES_AND_LENGTHS, abi::NUMBERS, abi::CLASSES, &layouts].concat();
+    ];
     let body: String =
-        ours.iter().map(|(name, _)| format!("printf(\"{name} %ld\\n\", (long){name});\n")).collect();
-    let expected: String = ours.iter().map(|(name, value)| format!("{name} {value}\n")).collect();
-    assert_eq!(on_mpich(&generated("constants", &body), "1"), expected);
+        layouts.iter().map(|(name, _)| format!("printf(\"{name} %ld\\n\", (long){name});\n")).collect();
+    let expected: String = layouts.iter().map(|(name, value)| format!("{name} {value}\n")).collect();
+    assert_eq!(printed(&mut Command::new(generated("layouts", "", &body))), expected);
 }
 
 fn the_predefined_datatypes_are_mpichs() {
@@ -132,21 +187,24 @@ fn the_predefined_datatypes_are_mpichs() {
         return MPI_Finalize();"#,
         names.join(", MPI_")
     );
-    same_output(&generated("predefined", &body), "1", "shm");
+    same_output(&Reference::new(generated("predefined", "", &body), "1"), "shm");
 }
 
-fn we_export_the_headers_functions_and_no_others() {
-    let header = header();
-    let declared = header.lines().filter(|line| line.contains(");") && !line.starts_with("typedef"));
-    let mut declared: Vec<&str> =
-        declared.filter_map(|line| line.split('(').next()?.rsplit(' ').next()).collect();
-    // Those are MPICH's own.
-    declared.retain(|name| !name.contains("MPIX_"));
-    let symbols = printed(limited("nm").args(["-D", "--defined-only", "--just-symbols"]).arg(library()));
-    let mut exported: Vec<&str> = symbols.lines().collect();
-    declared.sort_unstable();
-    exported.sort_unstable();
-    assert_eq!(declared, exported);
+/// Those that MPI 3 removed are among them.
+fn we_export_and_declare_the_functions_that_mpich_exports() {
+    let exported = |library: PathBuf| -> BTreeSet<String> {
+        let symbols = printed(limited("nm").args(["-D", "--defined-only", "--just-symbols"]).arg(library));
+        symbols
+            .lines()
+            .filter(|name| name.starts_with("MPI_") || name.starts_with("PMPI_"))
+            .map(Into::into)
+            .collect()
+    };
+    let (ours, theirs, header) =
+        (exported(library()), exported(mpich().join("lib/libmpi_abi.so")), our_header());
+    assert_eq!(theirs.difference(&ours).next(), None);
+    assert_eq!(ours.iter().find(|name| !theirs.contains(name.trim_start_matches('P'))), None);
+    assert_eq!(ours.iter().find(|name| !header.contains(&format!(" {name}("))), None);
 }
 
 fn a_function_that_we_lack_fails_with_its_name() {
@@ -155,7 +213,8 @@ fn a_function_that_we_lack_fails_with_its_name() {
         abi::ERR_UNSUPPORTED_OPERATION,
         &[
             "tools hear 55",
-            "MPI_ERR_UNSUPPORTED_OPERATION in MPI_Scan",
+            "the handler of 6 hears 55",
+            "MPI_ERR_UNSUPPORTED_OPERATION in MPI_Comm_accept",
             "MPI_Win_create_dynamic failed on rank 0",
         ],
     );
@@ -172,6 +231,16 @@ fn extreme_counts_and_types_work_and_so_do_queries_from_any_thread() {
     }
 }
 
+fn datatypes_stay_compressed_and_collectives_copy_no_buffer() {
+    let program = program("memory");
+    expect(on_ours(&program, "1", "shm").arg("types"), 0, &[]);
+    expect(on_ours(&program, "2", "shm").arg("collectives"), 0, &[]);
+}
+
+fn external32_has_the_standards_bytes() {
+    expect(&mut on_ours(&program("external32"), "1", "shm"), 0, &[]);
+}
+
 fn the_library_is_found_in_a_prefix_with_any_name() {
     let (folder, program) = (tempfile::tempdir_in(scratch("")).unwrap(), program("unsupported"));
     let install = |from: &Path, to: &str| {
@@ -184,14 +253,17 @@ fn the_library_is_found_in_a_prefix_with_any_name() {
     run.args(["run", "--mpi", "-n", "1", "--"]).arg(program);
     expect(&mut run, 1, &["there is no", "libmpi_abi.so.1"]);
     install(&library(), "lib/fabric-pml/libmpi_abi.so.1");
-    expect(&mut run, abi::ERR_UNSUPPORTED_OPERATION, &["fabric-pml is not a whole MPI"]);
+    expect(&mut run, abi::ERR_UNSUPPORTED_OPERATION, &["fabric-pml lacks this function"]);
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
     let mut trials = tests![
-        our_constants_and_layouts_are_the_headers,
+        our_header_declares_what_mpichs_does,
+        our_layouts_are_the_headers,
+        external32_has_the_standards_bytes,
+        datatypes_stay_compressed_and_collectives_copy_no_buffer,
         the_predefined_datatypes_are_mpichs,
-        we_export_the_headers_functions_and_no_others,
+        we_export_and_declare_the_functions_that_mpich_exports,
         a_function_that_we_lack_fails_with_its_name,
         a_call_that_fails_halfway_leaves_nothing_behind,
         extreme_counts_and_types_work_and_so_do_queries_from_any_thread,
@@ -203,12 +275,12 @@ pub(crate) fn trials() -> Vec<Trial> {
         ("ucx", "ucx", *HAS_UCX),
         ("portals4-system", "portals4", *HAS_PORTALS),
     ];
-    for (config, needs, present) in fabrics {
-        trials.extend(PROGRAMS.map(|name| {
-            let trial = test(format!("mpi::{name}_prints_what_mpich_does::{config}"), move || {
-                same_output(&program(name), "5", config);
-            });
-            needing(needs, present, trial)
+    for name in PROGRAMS {
+        let reference = Arc::new(LazyLock::new(move || Reference::new(program(name), "5")));
+        trials.extend(fabrics.map(|(config, needs, present)| {
+            let (name, reference) =
+                (format!("mpi::{name}_prints_what_mpich_does::{config}"), reference.clone());
+            needing(needs, present, test(name, move || same_output(&reference, config)))
         }));
     }
     trials.into_iter().map(needing_mpich).collect()

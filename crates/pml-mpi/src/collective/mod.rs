@@ -1,172 +1,219 @@
-//! The collectives' arguments. The layer has the algorithms.
+//! The collectives, each blocking, non-blocking and persistent. The layer has the algorithms.
 
-mod inter;
-mod long_double;
+mod blocks;
+mod calls;
 mod operations;
 mod team;
+mod user;
 
 use std::ffi::c_int;
 
-use pml::Rank;
-use pml::raw::{Buffer, Collective, Queue};
+use pml::raw::{Buffer, Queue};
 
-use self::inter::Inter;
-use self::operations::operation;
+use self::blocks::Blocks::{Even, Typed, Varying};
+use self::calls::{Call, On};
 pub(crate) use self::team::Team;
+pub(crate) use self::user::UserOperation;
 use crate::abi::*;
-use crate::arguments::Memory;
-use crate::comm::{Endpoint, comm, endpoint};
-use crate::datatype::{Data, Payload, Triple};
+use crate::arguments::{Input, List, Memory, Ref};
+use crate::comm::Origin;
 use crate::export::export;
-use crate::failure::{Result, ensure};
+use crate::failure::Result;
+use crate::info;
 use crate::instance::{self, instance};
-use crate::state::state;
+use crate::request::Lifetime;
+use crate::state::{enter, state};
 
-fn check_root(root: c_int, size: usize) -> Result<Rank> {
-    ensure!((root as usize) < size, ERR_ROOT, "there is no rank {root} among {size}");
-    Ok(Rank(root as u32))
-}
-
-impl Endpoint {
-    /// A buffer with a block for each rank of the remote group.
-    fn blocks(&self, (buf, count, of): Triple) -> Triple {
-        (buf, count.saturating_mul(self.origin.size.into()), of)
+impl Call {
+    /// A rank that only sends has its data read, and never written.
+    #[inline(always)]
+    fn buffers(&self) -> (Option<Buffer>, Buffer) {
+        match (&self.sent, &self.received) {
+            (Some(sent), Some(received)) => (Some(sent.buffer), received.buffer),
+            (Some(only), None) | (None, Some(only)) => (None, only.buffer),
+            (None, None) => (None, Buffer::EMPTY),
+        }
     }
 
-    /// The root, and whether we are it.
-    fn root(&self, root: c_int) -> Result<(Rank, bool)> {
-        check_root(root, self.origin.size as usize).map(|root| (root, Some(root) == self.rank))
+    #[inline(never)]
+    fn run(&self, queue: Queue) -> Result<()> {
+        let (data, buffer) = self.buffers();
+        // SAFETY: the program has lent the memory for this call, which waits.
+        unsafe {
+            if instance::is_alone() {
+                return instance::engine::<true, _>(
+                    #[inline(always)]
+                    |engine| Ok(engine.collective(queue, &self.what, data, buffer)?),
+                );
+            }
+            let request = instance()?.engine(|engine| engine.icollective(queue, &self.what, data, buffer))?;
+            Ok(instance()?.wait(request).map(drop)?)
+        }
+    }
+
+    #[inline(never)]
+    fn start(self, queue: Queue, origin: Origin, lifetime: Lifetime) -> Result<Handle> {
+        let (data, buffer) = self.buffers();
+        // SAFETY: the program lends the memory as MPI says, and the request keeps its description.
+        let request = instance()?.engine(|engine| unsafe {
+            match lifetime {
+                Lifetime::Once => engine.icollective(queue, &self.what, data, buffer),
+                Lifetime::Persistent => engine.collective_init(queue, &self.what, data, buffer),
+            }
+        })?;
+        let kept = [self.sent, self.received].map(|payload| payload?.kept);
+        enter::<false, _>(|state, _| Ok(state.publish_collective(request, origin, lifetime, kept)))
     }
 }
 
-/// `None` if it is `MPI_IN_PLACE`, and `may_be`.
-fn unless_in_place(triple: Triple, may_be: bool) -> Option<Triple> {
-    (!(may_be && triple.0.is_in_place())).then_some(triple)
+#[inline(always)]
+fn check(comm: Handle, make: impl FnOnce(On<'_>) -> Result<Call>) -> Result<(Call, Queue, Origin)> {
+    state(
+        #[inline(always)]
+        |state| {
+            let endpoint = state.endpoint(comm)?;
+            Ok((make(On { state, endpoint })?, endpoint.queue, endpoint.origin))
+        },
+    )
 }
 
-/// Runs a collective on what is `sent` and `received`. Where there is only one, it is in place.
-#[inline]
-fn run(queue: Queue, what: &Collective, sent: Option<Triple>, received: Option<Triple>) -> Result<()> {
-    let plain = |triple: Option<Triple>| {
-        triple.map(|triple| state(|state| Payload::run(state, triple)).ok_or(())).transpose()
+/// A collective's three forms, each with its large one. The communicator follows the arguments.
+macro_rules! collectives {
+    ($($($blocking:ident)|+, $($started:ident)|+, $($persistent:ident)|+ ($($argument:ident: $type:ty),* $(,)?) $make:expr;)*) => {
+        export! {$(
+            fn $($blocking)|+($($argument: $type,)* comm: MPI_Comm) on comm {
+                let (call, queue, _) = check(comm, #[inline(always)] $make)?;
+                call.run(queue)
+            }
+
+            fn $($started)|+($($argument: $type,)* comm: MPI_Comm, request: Ref<MPI_Request>) on comm {
+                let (call, queue, origin) = check(comm, $make)?;
+                request.set(call.start(queue, origin, Lifetime::Once)?)
+            }
+
+            fn $($persistent)|+($($argument: $type,)* comm: MPI_Comm, info: MPI_Info, request: Ref<MPI_Request>) on comm {
+                let (call, queue, origin) = info::hints(info).and_then(|_| check(comm, $make))?;
+                request.set(call.start(queue, origin, Lifetime::Persistent)?)
+            }
+        )*}
     };
-    match (plain(sent), plain(received)) {
-        (Ok(data), Ok(buffer)) if data.map(Buffer::contiguous) != buffer.map(Buffer::contiguous) => {
-            run_on(queue, what, data, buffer)
-        }
-        _ => run_packed(queue, what, sent.map(Data::new).transpose()?, received.map(Data::new).transpose()?),
-    }
 }
 
-/// Data with gaps goes through a packed copy.
-#[inline(never)]
-fn run_packed(queue: Queue, what: &Collective, sent: Option<Data>, received: Option<Data>) -> Result<()> {
-    sent.iter().zip(&received).try_for_each(|(sent, received)| received.check_disjoint(sent))?;
-    let packed = sent.as_ref().map(Data::read);
-    let data = packed.as_deref().map(Buffer::from);
-    match received {
-        Some(mut received) => received.fill(|bytes| run_on(queue, what, data, Some(bytes.into()))),
-        None => run_on(queue, what, data, None),
-    }
-}
+collectives! {
+    Barrier, Ibarrier, Barrier_init () |on| on.barrier();
 
-fn run_on(queue: Queue, what: &Collective, data: Option<Buffer>, buffer: Option<Buffer>) -> Result<()> {
-    // A rank that only sends has its data read, and never written.
-    let (data, buffer) = (data.filter(|_| buffer.is_some()), buffer.or(data).unwrap_or(Buffer::EMPTY));
-    let instance = instance()?;
-    // SAFETY: the program has lent the memory for this call, which waits.
-    unsafe {
-        if instance::is_alone() {
-            return Ok(instance.engine(|engine| engine.collective(queue, what, data, buffer))?);
-        }
-        Ok(instance
-            .wait(instance.engine(|engine| engine.icollective(queue, what, data, buffer))?)
-            .map(drop)?)
-    }
-}
+    Bcast | Bcast_c, Ibcast | Ibcast_c, Bcast_init | Bcast_init_c (buf: Memory, count: Int, of: MPI_Datatype, root: c_int)
+        |on| on.broadcast((buf, count.into(), of), root);
 
-/// Has `intra` or `inter` deal with a communicator, whichever it is.
-#[inline]
-fn on(
-    among: Handle,
-    intra: impl FnOnce(Endpoint) -> Result<()>,
-    inter: impl FnOnce(Inter<'_>, Endpoint) -> Result<()>,
-) -> Result<()> {
-    let at = endpoint(among)?;
-    if at.rank.is_some() { intra(at) } else { inter(Inter(&*comm(among)?), at) }
-}
+    Gather | Gather_c, Igather | Igather_c, Gather_init | Gather_init_c (
+        sendbuf: Input, sendcount: Int, sendtype: MPI_Datatype,
+        recvbuf: Memory, recvcount: Int, recvtype: MPI_Datatype, root: c_int,
+    ) |on| on.gather((sendbuf, sendcount.into(), sendtype), Even((recvbuf, recvcount.into(), recvtype)), root);
 
-export! {
-    fn Barrier(among: Handle) on among {
-        run_on(endpoint(among)?.queue, &Collective::Barrier, None, None)
-    }
+    Gatherv | Gatherv_c, Igatherv | Igatherv_c, Gatherv_init | Gatherv_init_c (
+        sendbuf: Input, sendcount: Int, sendtype: MPI_Datatype,
+        recvbuf: Memory, recvcounts: List<Int>, rdispls: List<Place>, recvtype: MPI_Datatype, root: c_int,
+    ) |on| on.gather((sendbuf, sendcount.into(), sendtype), Varying(recvbuf, recvcounts.into(), rdispls.into(), recvtype), root);
 
-    fn Bcast | Bcast_c(buf: Memory, count: Int, of: Handle, root: c_int, among: Handle) on among {
-        let data = (buf, count.into(), of);
-        let intra = |at: Endpoint| {
-            let (root, is_root) = at.root(root)?;
-            run(at.queue, &Collective::Broadcast { root }, is_root.then_some(data), (!is_root).then_some(data))
-        };
-        on(among, intra, |inter, _| inter.broadcast(data, root))
-    }
+    Scatter | Scatter_c, Iscatter | Iscatter_c, Scatter_init | Scatter_init_c (
+        sendbuf: Input, sendcount: Int, sendtype: MPI_Datatype,
+        recvbuf: Memory, recvcount: Int, recvtype: MPI_Datatype, root: c_int,
+    ) |on| on.scatter(Even((sendbuf, sendcount.into(), sendtype)), (recvbuf, recvcount.into(), recvtype), root);
 
-    fn Reduce | Reduce_c(sendbuf: Memory, recvbuf: Memory, count: Int, of: Handle, op: Handle, root: c_int, among: Handle) on among {
-        let (sent, received, with) = ((sendbuf, count.into(), of), (recvbuf, count.into(), of), || operation(op, of, count.into()));
-        let intra = |at: Endpoint| {
-            let (root, is_root) = at.root(root)?;
-            run(at.queue, &Collective::Reduce { root, with: with()? }, unless_in_place(sent, is_root), is_root.then_some(received))
-        };
-        on(among, intra, |inter, _| inter.collect_at_root((sent, received), || with().map(Some), root))
-    }
+    Scatterv | Scatterv_c, Iscatterv | Iscatterv_c, Scatterv_init | Scatterv_init_c (
+        sendbuf: Input, sendcounts: List<Int>, sdispls: List<Place>, sendtype: MPI_Datatype,
+        recvbuf: Memory, recvcount: Int, recvtype: MPI_Datatype, root: c_int,
+    ) |on| on.scatter(Varying(sendbuf, sendcounts.into(), sdispls.into(), sendtype), (recvbuf, recvcount.into(), recvtype), root);
 
-    fn Allreduce | Allreduce_c(sendbuf: Memory, recvbuf: Memory, count: Int, of: Handle, op: Handle, among: Handle) on among {
-        let (sent, received, with) = ((sendbuf, count.into(), of), (recvbuf, count.into(), of), || operation(op, of, count.into()));
-        let intra = |at: Endpoint| run(at.queue, &Collective::Allreduce { with: with()? }, unless_in_place(sent, true), Some(received));
-        on(among, intra, |inter, _| inter.collect_at_all((sent, received), Some(with()?)))
-    }
+    Allgather | Allgather_c, Iallgather | Iallgather_c, Allgather_init | Allgather_init_c (
+        sendbuf: Input, sendcount: Int, sendtype: MPI_Datatype, recvbuf: Memory, recvcount: Int, recvtype: MPI_Datatype,
+    ) |on| on.allgather((sendbuf, sendcount.into(), sendtype), Even((recvbuf, recvcount.into(), recvtype)));
 
-    fn Gather | Gather_c(
-        sendbuf: Memory, sendcount: Int, sendtype: Handle, recvbuf: Memory, recvcount: Int, recvtype: Handle,
-        root: c_int, among: Handle,
-    ) on among {
-        let (sent, each) = ((sendbuf, sendcount.into(), sendtype), (recvbuf, recvcount.into(), recvtype));
-        let intra = |at: Endpoint| {
-            let (root, is_root) = at.root(root)?;
-            run(at.queue, &Collective::Gather { root, blocks: None }, unless_in_place(sent, is_root), is_root.then(|| at.blocks(each)))
-        };
-        on(among, intra, |inter, at| inter.collect_at_root((sent, at.blocks(each)), || Ok(None), root))
-    }
+    Allgatherv | Allgatherv_c, Iallgatherv | Iallgatherv_c, Allgatherv_init | Allgatherv_init_c (
+        sendbuf: Input, sendcount: Int, sendtype: MPI_Datatype,
+        recvbuf: Memory, recvcounts: List<Int>, rdispls: List<Place>, recvtype: MPI_Datatype,
+    ) |on| on.allgather((sendbuf, sendcount.into(), sendtype), Varying(recvbuf, recvcounts.into(), rdispls.into(), recvtype));
 
-    fn Allgather | Allgather_c(
-        sendbuf: Memory, sendcount: Int, sendtype: Handle, recvbuf: Memory, recvcount: Int, recvtype: Handle,
-        among: Handle,
-    ) on among {
-        let (sent, each) = ((sendbuf, sendcount.into(), sendtype), (recvbuf, recvcount.into(), recvtype));
-        let intra = |at: Endpoint| run(at.queue, &Collective::Allgather { blocks: None }, unless_in_place(sent, true), Some(at.blocks(each)));
-        on(among, intra, |inter, at| inter.collect_at_all((sent, at.blocks(each)), None))
-    }
+    Alltoall | Alltoall_c, Ialltoall | Ialltoall_c, Alltoall_init | Alltoall_init_c (
+        sendbuf: Input, sendcount: Int, sendtype: MPI_Datatype, recvbuf: Memory, recvcount: Int, recvtype: MPI_Datatype,
+    ) |on| on.alltoall(Even((sendbuf, sendcount.into(), sendtype)), Even((recvbuf, recvcount.into(), recvtype)));
 
-    fn Scatter | Scatter_c(
-        sendbuf: Memory, sendcount: Int, sendtype: Handle, recvbuf: Memory, recvcount: Int, recvtype: Handle,
-        root: c_int, among: Handle,
-    ) on among {
-        let (each, received) = ((sendbuf, sendcount.into(), sendtype), (recvbuf, recvcount.into(), recvtype));
-        let intra = |at: Endpoint| {
-            let (root, is_root) = at.root(root)?;
-            run(at.queue, &Collective::Scatter { root, blocks: None }, is_root.then(|| at.blocks(each)), unless_in_place(received, is_root))
-        };
-        on(among, intra, |inter, at| inter.scatter((at.blocks(each), received), root))
-    }
+    Alltoallv | Alltoallv_c, Ialltoallv | Ialltoallv_c, Alltoallv_init | Alltoallv_init_c (
+        sendbuf: Input, sendcounts: List<Int>, sdispls: List<Place>, sendtype: MPI_Datatype,
+        recvbuf: Memory, recvcounts: List<Int>, rdispls: List<Place>, recvtype: MPI_Datatype,
+    ) |on| on.alltoall(
+        Varying(sendbuf, sendcounts.into(), sdispls.into(), sendtype),
+        Varying(recvbuf, recvcounts.into(), rdispls.into(), recvtype),
+    );
 
-    fn Alltoall | Alltoall_c(
-        sendbuf: Memory, sendcount: Int, sendtype: Handle, recvbuf: Memory, recvcount: Int, recvtype: Handle,
-        among: Handle,
-    ) on among {
-        let (sent, received) = ((sendbuf, sendcount.into(), sendtype), (recvbuf, recvcount.into(), recvtype));
-        let intra = |at: Endpoint| {
-            let what = Collective::Alltoall { sent: None, received: None };
-            run(at.queue, &what, unless_in_place(at.blocks(sent), true), Some(at.blocks(received)))
-        };
-        on(among, intra, |inter, at| inter.alltoall((at.blocks(sent), at.blocks(received))))
-    }
+    Alltoallw | Alltoallw_c, Ialltoallw | Ialltoallw_c, Alltoallw_init | Alltoallw_init_c (
+        sendbuf: Input, sendcounts: List<Int>, sdispls: List<Place>, sendtypes: List<MPI_Datatype>,
+        recvbuf: Memory, recvcounts: List<Int>, rdispls: List<Place>, recvtypes: List<MPI_Datatype>,
+    ) |on| on.alltoall(
+        Typed(sendbuf, sendcounts.into(), sdispls.into(), sendtypes),
+        Typed(recvbuf, recvcounts.into(), rdispls.into(), recvtypes),
+    );
+
+    Reduce | Reduce_c, Ireduce | Ireduce_c, Reduce_init | Reduce_init_c (
+        sendbuf: Input, recvbuf: Memory, count: Int, of: MPI_Datatype, op: MPI_Op, root: c_int,
+    ) |on| on.reduce((sendbuf, recvbuf, of, op), count.into(), root);
+
+    Allreduce | Allreduce_c, Iallreduce | Iallreduce_c, Allreduce_init | Allreduce_init_c (
+        sendbuf: Input, recvbuf: Memory, count: Int, of: MPI_Datatype, op: MPI_Op,
+    ) |on| on.allreduce((sendbuf, recvbuf, of, op), count.into());
+
+    Scan | Scan_c, Iscan | Iscan_c, Scan_init | Scan_init_c (
+        sendbuf: Input, recvbuf: Memory, count: Int, of: MPI_Datatype, op: MPI_Op,
+    ) |on| on.scan((sendbuf, recvbuf, of, op), count.into(), true);
+
+    Exscan | Exscan_c, Iexscan | Iexscan_c, Exscan_init | Exscan_init_c (
+        sendbuf: Input, recvbuf: Memory, count: Int, of: MPI_Datatype, op: MPI_Op,
+    ) |on| on.scan((sendbuf, recvbuf, of, op), count.into(), false);
+
+    Reduce_scatter_block | Reduce_scatter_block_c, Ireduce_scatter_block | Ireduce_scatter_block_c,
+    Reduce_scatter_block_init | Reduce_scatter_block_init_c (
+        sendbuf: Input, recvbuf: Memory, count: Int, of: MPI_Datatype, op: MPI_Op,
+    ) |on| on.reduce_scatter((sendbuf, recvbuf, of, op), None, count.into());
+
+    Reduce_scatter | Reduce_scatter_c, Ireduce_scatter | Ireduce_scatter_c,
+    Reduce_scatter_init | Reduce_scatter_init_c (
+        sendbuf: Input, recvbuf: Memory, counts: List<Int>, of: MPI_Datatype, op: MPI_Op,
+    ) |on| on.reduce_scatter((sendbuf, recvbuf, of, op), Some(counts.into()), 0);
+
+    Neighbor_allgather | Neighbor_allgather_c, Ineighbor_allgather | Ineighbor_allgather_c,
+    Neighbor_allgather_init | Neighbor_allgather_init_c (
+        sendbuf: Input, sendcount: Int, sendtype: MPI_Datatype, recvbuf: Memory, recvcount: Int, recvtype: MPI_Datatype,
+    ) |on| on.neighbour_allgather((sendbuf, sendcount.into(), sendtype), Even((recvbuf, recvcount.into(), recvtype)));
+
+    Neighbor_allgatherv | Neighbor_allgatherv_c, Ineighbor_allgatherv | Ineighbor_allgatherv_c,
+    Neighbor_allgatherv_init | Neighbor_allgatherv_init_c (
+        sendbuf: Input, sendcount: Int, sendtype: MPI_Datatype,
+        recvbuf: Memory, recvcounts: List<Int>, rdispls: List<Place>, recvtype: MPI_Datatype,
+    ) |on| on.neighbour_allgather(
+        (sendbuf, sendcount.into(), sendtype),
+        Varying(recvbuf, recvcounts.into(), rdispls.into(), recvtype),
+    );
+
+    Neighbor_alltoall | Neighbor_alltoall_c, Ineighbor_alltoall | Ineighbor_alltoall_c,
+    Neighbor_alltoall_init | Neighbor_alltoall_init_c (
+        sendbuf: Input, sendcount: Int, sendtype: MPI_Datatype, recvbuf: Memory, recvcount: Int, recvtype: MPI_Datatype,
+    ) |on| on.neighbour_alltoall(Even((sendbuf, sendcount.into(), sendtype)), Even((recvbuf, recvcount.into(), recvtype)));
+
+    Neighbor_alltoallv | Neighbor_alltoallv_c, Ineighbor_alltoallv | Ineighbor_alltoallv_c,
+    Neighbor_alltoallv_init | Neighbor_alltoallv_init_c (
+        sendbuf: Input, sendcounts: List<Int>, sdispls: List<Place>, sendtype: MPI_Datatype,
+        recvbuf: Memory, recvcounts: List<Int>, rdispls: List<Place>, recvtype: MPI_Datatype,
+    ) |on| on.neighbour_alltoall(
+        Varying(sendbuf, sendcounts.into(), sdispls.into(), sendtype),
+        Varying(recvbuf, recvcounts.into(), rdispls.into(), recvtype),
+    );
+
+    Neighbor_alltoallw | Neighbor_alltoallw_c, Ineighbor_alltoallw | Ineighbor_alltoallw_c,
+    Neighbor_alltoallw_init | Neighbor_alltoallw_init_c (
+        sendbuf: Input, sendcounts: List<Int>, sdispls: List<MPI_Aint>, sendtypes: List<MPI_Datatype>,
+        recvbuf: Memory, recvcounts: List<Int>, rdispls: List<MPI_Aint>, recvtypes: List<MPI_Datatype>,
+    ) |on| on.neighbour_alltoall(
+        Typed(sendbuf, sendcounts.into(), sdispls.into(), sendtypes),
+        Typed(recvbuf, recvcounts.into(), rdispls.into(), recvtypes),
+    );
 }

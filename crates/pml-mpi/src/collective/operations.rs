@@ -8,15 +8,26 @@ use bytemuck::{Pod, Zeroable};
 use pml::collective::{Commutative, Max, Min, Operator, Product, Sum};
 use pml::raw::Reduction;
 
-use super::long_double::LongDouble;
 use crate::abi::*;
+use crate::datatype::Basic;
 use crate::datatype::Number::{Float, Signed, Unsigned};
-use crate::datatype::{Basic, inspect};
 use crate::failure::{Result, failure};
+use crate::long_double::LongDouble;
+use crate::state::State;
 
-pub(super) fn operation(op: Handle, of: Handle, count: Wide) -> Result<Reduction> {
-    let (basic, size) =
-        if (count, of) == (0, DATATYPE_NULL) { (None, 0) } else { inspect(of, |of| (of.basic, of.size()))? };
+/// The reduction of `count` of a datatype by any operation.
+#[inline]
+pub(super) fn operation(state: &State, op: Handle, of: Handle, count: Wide) -> Result<Reduction> {
+    let (basic, size) = match (count, of) {
+        (0, DATATYPE_NULL) => (None, 0),
+        _ => {
+            state.types.get(of).map(|entry| (entry.datatype.typemap.basic, entry.datatype.typemap.size()))?
+        }
+    };
+    if op.0 >= crate::state::FIRST_HANDLE {
+        let own = state.operations.get(op)?;
+        return if size == 0 { Ok(with(u8::max)) } else { Ok(own.reduction(of, state.types.get(of)?)) };
+    }
     // An empty datatype has nothing to combine, so any operation that exists will do.
     let empty = || (size == 0).then(|| integer::<u8>(op).or(located::<u8, u8>(op))).flatten();
     let found = basic.and_then(|basic| on(basic, op)).or_else(empty);

@@ -17,8 +17,6 @@ pub(crate) struct Team {
     pub(crate) me: usize,
 }
 
-pub(crate) const FIRST: Rank = Rank(0);
-
 fn instance() -> Result<&'static Instance> {
     crate::instance::instance().map_err(|_| pml::Error::Finalized)
 }
@@ -35,34 +33,17 @@ impl Team {
     }
 
     pub(crate) fn broadcast(&self, bytes: &mut [u8]) -> Result<()> {
-        self.run(&Collective::Broadcast { root: FIRST }, None, bytes)
+        self.run(&Collective::Broadcast { root: Rank(0) }, None, bytes)
     }
 
-    /// The first member's result is every member's bytes, in order.
-    pub(super) fn gather(&self, ours: &[u8]) -> Result<Vec<u8>> {
-        let mut all = vec![0; if self.me == 0 { ours.len() * self.ranks.len() } else { 0 }];
-        self.run(&Collective::Gather { root: FIRST, blocks: None }, Some(ours), &mut all).map(|()| all)
-    }
-
-    /// Sends to a rank of the queue, and receives from it, or does one of the two.
-    pub(crate) fn exchange(&self, rank: u32, ours: Option<&[u8]>, theirs: Option<&mut [u8]>) -> Result<()> {
+    /// Sends to a rank of the queue, and receives from it.
+    pub(crate) fn exchange(&self, rank: u32, ours: &[u8], theirs: &mut [u8]) -> Result<()> {
         let (instance, queue) = (instance()?, self.internal);
         // SAFETY: both are waited for here.
         let (send, recv) = instance.engine(|engine| unsafe {
-            let send = ours
-                .map(|ours| engine.isend(queue, ours.into(), rank.into(), self.tag, Mode::Standard))
-                .transpose()?;
-            Ok::<_, pml::Error>((
-                send,
-                theirs.map(|theirs| engine.irecv(queue, theirs.into(), rank.into(), self.tag.into())),
-            ))
+            let send = engine.isend(queue, ours.into(), rank.into(), self.tag, Mode::Standard)?;
+            Ok::<_, pml::Error>((send, engine.irecv(queue, theirs.into(), rank.into(), self.tag.into())))
         })?;
-        let received = recv.map(|recv| instance.wait(recv?)).transpose();
-        received.and(send.map(|send| instance.wait(send)).transpose()).map(drop)
-    }
-
-    /// The same as the first member's part. The others do nothing.
-    pub(super) fn relay(&self, rank: u32, ours: Option<&[u8]>, theirs: Option<&mut [u8]>) -> Result<()> {
-        if self.me == 0 { self.exchange(rank, ours, theirs) } else { Ok(()) }
+        recv.and_then(|recv| instance.wait(recv)).and(instance.wait(send)).map(drop)
     }
 }

@@ -1,33 +1,37 @@
-//! Making and freeing communicators.
+//! Splitting and freeing communicators.
 
 use std::ffi::c_int;
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use pml::raw::{Collective, Reduction};
-use pml::{Peer, Rank, Tag};
+use pml::Peer;
 
-use super::endpoint::refuse_rank;
-use super::{Communicator, Entry, Inner, check_tag, comm, max_tag};
+use super::hints::RESOURCE_TYPE;
+use super::{Communicator, Entry, Inner, comm};
 use crate::abi::*;
 use crate::arguments::Ref;
-use crate::collective::Team;
+use crate::attribute::{self, Kind};
+use crate::errhandler::HandlerOwner;
 use crate::export::export;
 use crate::failure::{Result, ensure, failure};
-
 use crate::group::{self, group, our_rank};
-use crate::instance::{Either, either, instance};
-use crate::state::state;
+use crate::info::{self, Info};
+use crate::instance::{Either, either};
+use crate::point_to_point::BufferOwner;
+use crate::session;
+use crate::state::{enter, state};
 
-/// Gives a new communicator its handle, and its parent's error handler.
-fn publish(made: Option<Communicator>, parent: Handle, new: Ref<Handle>) -> Result<()> {
-    let Some(made) = made else { return new.set(COMM_NULL) };
+/// Gives a new communicator its handle.
+pub(super) fn publish_as(entry: Option<Entry>, new: Ref<Handle>) -> Result<()> {
+    let Some(entry) = entry else { return new.set(COMM_NULL) };
+    new.set(enter::<false, _>(|state, engine| {
+        let handle = state.comms.insert(entry);
+        state.open_endpoint(handle).and_then(|()| state.choose_buffer(engine, handle)).map(|()| handle)
+    })?)
+}
 
-    let handle = state(|state| {
-        let handler = state.comms.get(parent).ok().and_then(|parent| parent.handler);
-        let handle = state.comms.insert(Entry::new(made, handler, ""));
-        state.open_endpoint(handle).map(|()| handle)
-    })?;
-    new.set(handle)
+/// The same, with its parent's error handler and session.
+pub(crate) fn publish(made: Option<Communicator>, parent: Handle, new: Ref<Handle>) -> Result<()> {
+    let entry = made.map(|made| state(|state| state.comms.get(parent).map(|parent| parent.child(made))));
+    publish_as(entry.transpose()?, new)
 }
 
 /// Splits both groups as one.
@@ -45,7 +49,7 @@ fn gather_pairs(parent: &Communicator, ours: [c_int; 2]) -> Result<Vec<[c_int; 2
     Ok(pairs)
 }
 
-fn split(parent: &Communicator, color: Option<u32>, key: c_int) -> Result<Option<Communicator>> {
+pub(crate) fn split(parent: &Communicator, color: Option<u32>, key: c_int) -> Result<Option<Communicator>> {
     let Some(border) = parent.border() else {
         return Ok(split_inner(parent, color, key)?.map(|inner| Communicator::new(inner, None)));
     };
@@ -63,7 +67,7 @@ fn split(parent: &Communicator, color: Option<u32>, key: c_int) -> Result<Option
 }
 
 /// The inner ranks of `members`, which must all be in our group.
-fn ranks_within(parent: &Communicator, members: &[Peer]) -> Result<Vec<u32>> {
+pub(super) fn ranks_within(parent: &Communicator, members: &[Peer]) -> Result<Vec<u32>> {
     let ranks = group::ranks(parent.members(&parent.local));
     let ranks = members.iter().map(|member| Some(parent.local.start + *ranks.get(member)? as u32));
     ranks
@@ -71,85 +75,43 @@ fn ranks_within(parent: &Communicator, members: &[Peer]) -> Result<Vec<u32>> {
         .ok_or_else(|| failure!(ERR_GROUP, "the group is not part of the communicator's"))
 }
 
-/// A team on a communicator's collective queue, for one of the two calls that have a tag of their own.
-fn tagged_team(on: Handle, (tag, call): (c_int, u32), ranks: Vec<u32>, me: usize) -> Result<Team> {
-    let on = comm(on)?;
-    let (tag, first) = (check_tag(tag)?, on.team.tag.0 + 1);
-    let ranks = ranks.into_iter().map(Rank).collect();
-    Ok(Team { tag: Tag(first + (2 * tag + call) % (max_tag() - first)), ranks, me, ..on.team })
+/// Each host's ranks, or all, or each rank alone: what a kind of split and its hints come to. `None` joins nothing.
+fn color_by_type(parent: &Communicator, kind: c_int, hints: &Info) -> Result<Option<u32>> {
+    // Every rank has its part in this, whatever it asks for.
+    let host = either!(&parent.inner, inner => inner.split_by_host()?.peers().to_vec());
+    let color = |peer: Peer| parent.peers().iter().position(|&member| member == peer).map(|rank| rank as u32);
+    let is_by_host = hints.get(RESOURCE_TYPE) == Some(b"mpi_shared_memory");
+    let set = hints.get("mpi_pset_name").and_then(|name| session::process_set(name).ok());
+    Ok(match kind {
+        COMM_TYPE_SHARED => color(host[0]),
+        COMM_TYPE_HW_GUIDED | COMM_TYPE_RESOURCE_GUIDED if is_by_host => color(host[0]),
+        COMM_TYPE_HW_UNGUIDED if host.len() < parent.peers().len() => color(host[0]),
+        COMM_TYPE_RESOURCE_GUIDED if set == Some(COMM_WORLD) => Some(0),
+        COMM_TYPE_RESOURCE_GUIDED if set == Some(COMM_SELF) => Some(parent.team.ranks[parent.team.me].0),
+        UNDEFINED | COMM_TYPE_HW_GUIDED | COMM_TYPE_RESOURCE_GUIDED | COMM_TYPE_HW_UNGUIDED => None,
+        _ => return Err(failure!(ERR_ARG, "{kind} is no kind of split")),
+    })
 }
 
-/// Opens a communicator of `members`, who are `team`, and perhaps another that its leader reaches.
-fn assemble(members: &[Peer], team: &Team, other: Option<(&Team, u32)>) -> Result<Inner> {
-    let largest = Collective::Reduce { root: Rank(0), with: Reduction::new(i64::max) };
-    let all_max = |values: &mut [i64]| {
-        team.run(&largest, None, cast_slice_mut(values))?;
-        if let Some((bridge, leader)) = other {
-            let mut theirs = values.to_vec();
-            bridge.exchange(leader, Some(cast_slice(values)), Some(cast_slice_mut(&mut theirs)))?;
-            values.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours = theirs.max(*ours));
-        }
-        team.broadcast(cast_slice_mut(values))
-    };
-    Ok(either!(map instance()?, pml => pml.assemble(members, all_max)?))
-}
-
-/// The groups learn of each other by their ranks in the world.
-fn intercomm(
-    local: &Communicator,
-    leader: c_int,
-    bridge: impl FnOnce() -> Result<(Team, u32)>,
-) -> Result<Communicator> {
-    ensure!(!local.is_inter(), ERR_COMM, "the local communicator is an intercommunicator");
-    let size = local.remote.len();
-    let leader = usize::try_from(leader)
-        .ok()
-        .filter(|&leader| leader < size)
-        .ok_or_else(|| refuse_rank(leader, size as u32))?;
-    // With the leader first.
-    let (mut team, world) = (local.team.clone(), comm(COMM_WORLD)?);
-    team.ranks.rotate_left(leader);
-    team.me = (team.me + team.ranks.len() - leader) % team.ranks.len();
-    let ours = ranks_within(&world, local.peers())?;
-
-    // Only the leader's arguments count, and the rest must hear if they are bad.
-    let bridge = (team.me == 0).then(bridge).transpose();
-    let other = bridge.as_ref().ok().and_then(Option::as_ref).map(|(bridge, leader)| (bridge, *leader));
-    let swap = |ours: &[u32], theirs: &mut [u32]| {
-        other.map_or(Ok(()), |(bridge, leader)| {
-            bridge.exchange(leader, Some(cast_slice(ours)), Some(cast_slice_mut(theirs)))
-        })?;
-        team.broadcast(cast_slice_mut(theirs))
-    };
-    let mut size = [0];
-    swap(&[ours.len() as u32], &mut size)?;
-    if size == [0] {
-        return Err(bridge
-            .err()
-            .unwrap_or_else(|| failure!(ERR_ARG, "the local leader's arguments are bad")));
-    }
-    let mut theirs = vec![0; size[0] as usize];
-    swap(&ours, &mut theirs)?;
-
-    let groups = if ours[0] < theirs[0] { [ours, theirs] } else { [theirs, ours] };
-    let members: Vec<Peer> = groups.iter().flatten().map(|&rank| world.peers()[rank as usize]).collect();
-    ensure!(group::ranks(&members).len() == members.len(), ERR_COMM, "the two groups overlap");
-    Ok(Communicator::new(assemble(&members, &team, other)?, Some(groups[0].len() as u32)))
+pub(super) fn free(handle: Ref<Handle>) -> Result<()> {
+    let freed = handle.get();
+    let removed = state(|state| state.comms.check_freeable(freed)).and_then(|()| {
+        attribute::delete_all(Kind::Communicator, freed)?;
+        BufferOwner::Communicator(freed).detach()?;
+        state(|state| state.remove_comm(freed))
+    });
+    removed.map_err(|failure| failure.handled_by(HandlerOwner::Comm(freed)))?;
+    handle.set(COMM_NULL)
 }
 
 export! {
-    fn Comm_dup(parent: Handle, new: Ref<Handle>) on parent {
-        let old = comm(parent)?;
-        publish(Some(Communicator::new(either!(map &old.inner, inner => inner.dup()?), old.border())), parent, new)
-    }
-
-    fn Comm_split(parent: Handle, color: c_int, key: c_int, new: Ref<Handle>) on parent {
+    fn Comm_split(parent: MPI_Comm, color: c_int, key: c_int, new: Ref<MPI_Comm>) on parent {
         let old = comm(parent)?;
         ensure!(color >= 0 || color == UNDEFINED, ERR_ARG, "the color {color} is negative");
         publish(split(&old, color.try_into().ok(), key)?, parent, new)
     }
 
-    fn Comm_create(parent: Handle, members: Handle, new: Ref<Handle>) on parent {
+    fn Comm_create(parent: MPI_Comm, members: MPI_Group, new: Ref<MPI_Comm>) on parent {
         let (old, members) = (comm(parent)?, group(members)?);
         let (ranks, place) = (ranks_within(&old, &members)?, our_rank(&members)?);
         // An intracommunicator's ranks may name different groups, which do not overlap.
@@ -157,33 +119,31 @@ export! {
         publish(split(&old, color, place.unwrap_or(0) as c_int)?, parent, new)
     }
 
-    fn Comm_create_group(parent: Handle, members: Handle, tag: c_int, new: Ref<Handle>) on parent {
-        let (old, members) = (comm(parent)?, group(members)?);
-        ensure!(!old.is_inter(), ERR_COMM, "the communicator is an intercommunicator");
-        let place = our_rank(&members)?;
-        let team = tagged_team(parent, (tag, 0), ranks_within(&old, &members)?, place.unwrap_or(0))?;
-        let inner = place.map(|_| assemble(&members, &team, None)).transpose()?;
-        publish(inner.map(|inner| Communicator::new(inner, None)), parent, new)
+    fn Comm_split_type(parent: MPI_Comm, kind: c_int, key: c_int, hints: MPI_Info, new: Ref<MPI_Comm>) on parent {
+        let (old, mut hints) = (comm(parent)?, info::hints(hints)?);
+        let made = split(&old, color_by_type(&old, kind, &hints)?, key)?;
+        if kind == COMM_TYPE_HW_UNGUIDED {
+            hints.set(RESOURCE_TYPE, "mpi_shared_memory");
+        }
+        let entry = made.map(|made| state(|state| state.comms.get(parent).map(|parent| parent.child(made).with_hints(&hints))));
+        publish_as(entry.transpose()?, new)
     }
 
-    fn Intercomm_create(
-        local: Handle, leader: c_int, peer: Handle, remote_leader: c_int, tag: c_int, new: Ref<Handle>,
-    ) on local {
-        let bridge = || Ok((tagged_team(peer, (tag, 1), Vec::new(), 0)?, super::endpoint(peer)?.rank(remote_leader)?));
-        publish(Some(intercomm(&*comm(local)?, leader, bridge)?), local, new)
-    }
-
-    fn Intercomm_merge(parent: Handle, high: c_int, new: Ref<Handle>) on parent {
+    fn Intercomm_merge(parent: MPI_Comm, high: c_int, new: Ref<MPI_Comm>) on parent {
         let old = comm(parent)?;
         ensure!(old.is_inter(), ERR_COMM, "the communicator is no intercommunicator");
         let merged = split_inner(&old, Some(0), (high != 0).into())?;
         publish(merged.map(|inner| Communicator::new(inner, None)), parent, new)
     }
 
-    fn Comm_free(handle: Ref<Handle>) {
-        let freed = handle.get();
-        let removed = state(|state| state.remove_comm(freed));
-        removed.map_err(|failure| failure.handled_by(crate::errhandler::HandlerOwner::Comm(freed)))?;
-        handle.set(COMM_NULL)
+    fn Comm_free(handle: Ref<MPI_Comm>) {
+        free(handle)
+    }
+
+    // All ranks are of one job, and so stay connected.
+    fn Comm_disconnect(handle: Ref<MPI_Comm>) {
+        state(|state| state.comms.check_freeable(handle.get()))?;
+        either!(&comm(handle.get())?.inner, inner => inner.barrier())?;
+        free(handle)
     }
 }

@@ -127,7 +127,7 @@ impl Endpoint {
 }
 
 #[cold]
-pub(super) fn refuse_rank(rank: c_int, size: u32) -> Box<Failure> {
+pub(crate) fn refuse_rank(rank: c_int, size: u32) -> Box<Failure> {
     failure!(ERR_RANK, "there is no rank {rank} among {size}")
 }
 
@@ -139,7 +139,7 @@ pub(super) fn set_max_tag(Tag(tag): Tag) {
 }
 
 #[inline]
-pub(super) fn max_tag() -> u32 {
+pub(crate) fn max_tag() -> u32 {
     MAX_TAG.load(Ordering::Relaxed)
 }
 

@@ -4,21 +4,31 @@
 //! A group never sends to itself on it, so a wildcard hears only the other.
 
 mod constructors;
+mod duplicate;
 mod endpoint;
+mod hints;
+mod joining;
 mod queries;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use pml::{Comm, Fabric, Peer, Rank, Shared};
+use pml::{Comm, Duplicating, Fabric, Peer, Rank, Shared};
 
-pub(crate) use self::endpoint::{Endpoint, Freed, Origin, check_tag, refuse_tag, tag_filter};
-use self::endpoint::{max_tag, set_max_tag};
+pub(crate) use self::constructors::{publish, split};
+pub(crate) use self::duplicate::{duplicate, finish_duplicating};
+use self::endpoint::set_max_tag;
+pub(crate) use self::endpoint::{
+    Endpoint, Freed, Origin, check_tag, max_tag, refuse_rank, refuse_tag, tag_filter,
+};
 use crate::abi::*;
 use crate::collective::Team;
-use crate::failure::Result;
+use crate::failure::{Result, failure};
+use crate::info::Info;
 use crate::instance::{Either, either, instance};
+use crate::point_to_point::Attachment;
 use crate::state::state;
+use crate::topology::Topology;
 
 type Inner = Either<Comm, Comm<Fabric, Shared>>;
 
@@ -32,10 +42,19 @@ pub(crate) struct Communicator {
 }
 
 pub(crate) struct Entry {
-    comm: Arc<Communicator>,
+    /// While it is being duplicated, its parent.
+    pub(crate) comm: Arc<Communicator>,
+    duplicating: Option<Either<Duplicating, Duplicating<Fabric, Shared>>>,
     /// `None` until the program has chosen one.
     pub(crate) handler: Option<Handle>,
-    name: String,
+    name: Vec<u8>,
+    /// Those that the program has given, and that we know.
+    hints: Info,
+    pub(crate) topology: Option<Arc<Topology>>,
+    /// The one that it comes from, or the null one if that is the world.
+    pub(crate) session: Handle,
+    /// Its own buffer for buffered sends.
+    pub(crate) attachment: Option<Attachment>,
 }
 
 pub(crate) fn comm(handle: Handle) -> Result<Arc<Communicator>> {
@@ -53,7 +72,8 @@ pub(crate) fn predefine() -> Result<()> {
     let alone: Inner = either!(map instance()?, pml => pml.assemble(&[us], |_| Ok(()))?);
     for (handle, name, inner) in [(COMM_WORLD, "MPI_COMM_WORLD", world), (COMM_SELF, "MPI_COMM_SELF", alone)]
     {
-        let entry = Entry::new(Communicator::new(inner, None), None, name);
+        let entry =
+            Entry { name: name.into(), ..Entry::new(Communicator::new(inner, None), None, SESSION_NULL) };
         state(|state| {
             state.comms.predefine(handle, entry);
             state.open_endpoint(handle)
@@ -63,9 +83,27 @@ pub(crate) fn predefine() -> Result<()> {
 }
 
 impl Entry {
-    #[expect(clippy::arc_with_non_send_sync, reason = "it is both, on an instance that threads share")]
-    fn new(comm: Communicator, handler: Option<Handle>, name: &str) -> Self {
-        Self { comm: Arc::new(comm), handler, name: name.into() }
+    fn new(comm: impl Into<Arc<Communicator>>, handler: Option<Handle>, session: Handle) -> Self {
+        let (name, hints) = Default::default();
+        Self {
+            comm: comm.into(),
+            duplicating: None,
+            handler,
+            name,
+            hints,
+            topology: None,
+            session,
+            attachment: None,
+        }
+    }
+
+    /// The entry of a communicator that is made from this one.
+    fn child(&self, comm: impl Into<Arc<Communicator>>) -> Self {
+        Self::new(comm, self.handler, self.session)
+    }
+
+    pub(crate) fn topology(&self) -> Result<&Arc<Topology>> {
+        self.topology.as_ref().ok_or_else(|| failure!(ERR_TOPOLOGY, "the communicator has no topology"))
     }
 
     pub(crate) fn handler(&self) -> Handle {
@@ -104,6 +142,11 @@ impl Communicator {
     /// Of both groups.
     pub(crate) fn peers(&self) -> &[Peer] {
         either!(&self.inner, inner => inner.peers())
+    }
+
+    /// Of our group.
+    pub(crate) fn size(&self) -> usize {
+        self.local.len()
     }
 
     fn members(&self, ranks: &Range<u32>) -> &[Peer] {

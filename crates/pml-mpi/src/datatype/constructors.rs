@@ -1,160 +1,145 @@
 //! Making, committing and freeing derived datatypes.
 
 use std::ffi::c_int;
-use std::iter::repeat;
+use std::sync::Arc;
 
-use super::{Datatype, Entry, Envelope, Run, datatype, product};
+use super::{Contents, Datatype, Entry, Run, Typemap, datatype, product};
 use crate::abi::*;
-use crate::arguments::{self, Array, Ref};
+use crate::arguments::{self, List, Ref};
+use crate::attribute::{self, Kind};
 use crate::export::export;
 use crate::failure::{Result, ensure};
-
 use crate::state::state;
 
-impl Envelope {
-    /// Of a constructor whose `_c` form takes all its `numbers` and `addresses` as large counts.
-    fn of<Int>(combiner: c_int, numbers: usize, addresses: usize, datatypes: usize) -> Self {
-        match size_of::<Int>() == size_of::<c_int>() {
-            true => Self(combiner, [numbers, addresses, 0, datatypes]),
-            false => Self(combiner, [0, 0, numbers + addresses, datatypes]),
-        }
-    }
-}
-
-fn publish(datatype: Datatype, envelope: Envelope, handle: Ref<Handle>) -> Result<()> {
-    let entry = Entry { datatype, committed: false, name: String::new(), envelope };
+pub(super) fn publish(typemap: Typemap, contents: Contents, handle: Ref<Handle>) -> Result<()> {
+    let entry = Entry::new(Datatype::new(typemap, contents).into(), Vec::new());
     handle.set(state(|state| state.types.insert(entry)))
 }
 
-fn commit(handle: Handle) -> Result<()> {
-    state(|state| {
-        let entry = state.types.get_mut(handle)?;
-        entry.committed = true;
-        state.runs.set(handle.0, Run::of(&entry.datatype));
-        Ok(())
-    })
-}
-
-fn block(of: &Datatype, len: Wide) -> Result<Datatype> {
+fn length(len: impl Into<Wide>) -> Result<usize> {
+    let len = len.into();
     ensure!(len >= 0, ERR_ARG, "the block length {len} is negative");
-    of.contiguous(len as usize)
+    Ok(len as usize)
 }
 
-fn widened<Int: Copy + Into<Wide>>(numbers: &[Int]) -> impl Iterator<Item = Wide> {
-    numbers.iter().map(|&number| number.into())
+/// `len` gives each block's length. The displacements are in multiples of `unit`.
+fn indexed<Int: Into<Wide>>(
+    old: &Typemap,
+    len: impl Fn(usize) -> Int,
+    places: &[impl Copy + Into<Wide>],
+    unit: Wide,
+) -> Result<Typemap> {
+    Typemap::list(
+        places
+            .iter()
+            .enumerate()
+            .map(|(index, &at)| Ok((product(at.into(), unit)?, length(len(index))?, old))),
+    )
 }
 
-/// The displacements are in the old type's extents if `scaled`, and otherwise in bytes.
-fn indexed(
-    old: Handle,
-    lengths: impl Iterator<Item = Wide>,
-    displacements: impl Iterator<Item = Wide>,
-    scaled: bool,
-) -> Result<Datatype> {
-    let old = datatype(old)?;
-    let unit = if scaled { old.extent() } else { 1 };
-    let parts = displacements.zip(lengths).map(|(at, len)| Ok((product(at, unit)?, block(&old, len)?)));
-    Datatype::list(&parts.collect::<Result<Vec<(Wide, Datatype)>>>()?)
-}
-
-/// Each dimension's size, subsize and start, from the one that varies fastest.
-fn subarray(old: Handle, dimensions: Vec<(Wide, (Wide, Wide))>) -> Result<Datatype> {
-    let mut part = datatype(old)?;
-    let (mut stride, mut offset) = (part.extent(), 0);
-    for (size, (subsize, start)) in dimensions {
-        let fits = (0..=size).contains(&subsize) && (0..=size - subsize).contains(&start);
-        ensure!(size > 0 && fits, ERR_ARG, "{subsize} elements from {start} on do not lie within {size}");
-        part = part.repeat(subsize as usize, stride)?;
-        let whole = product(size, stride)?;
-        (offset, stride) = (start.wrapping_mul(stride).wrapping_add(offset), whole);
-    }
-    Datatype::list(&[(offset, part)])?.resized(0, stride)
+fn free(handle: Handle) -> Result<()> {
+    state(|state| {
+        state.types.check_freeable(handle)?;
+        ensure!(!state.freed_types.contains(&handle), ERR_TYPE, "the datatype has been freed");
+        Ok(())
+    })?;
+    attribute::delete_all(Kind::Datatype, handle)?;
+    state(|state| {
+        state.runs.set(handle.0, Run::default());
+        state.freed_types.push(handle);
+        state.freed_types.retain(|&freed| {
+            let is_used = state.types.get(freed).is_ok_and(|entry| Arc::strong_count(&entry.users) > 1);
+            is_used || state.types.remove(freed).is_err()
+        });
+    });
+    Ok(())
 }
 
 export! {
-    fn Type_contiguous | Type_contiguous_c(count: Int, old: Handle, new: Ref<Handle>) {
-        let made = datatype(old)?.contiguous(arguments::count(count)?)?;
-        publish(made, Envelope::of::<Int>(COMBINER_CONTIGUOUS, 1, 0, 1), new)
+    fn Type_contiguous | Type_contiguous_c(count: Int, old: MPI_Datatype, new: Ref<MPI_Datatype>) {
+        let old = datatype(old)?;
+        let made = old.typemap.contiguous(arguments::count(count)?)?;
+        publish(made, Contents::of::<Int>(COMBINER_CONTIGUOUS, [old]).counts(&[count]), new)
     }
 
-    fn Type_vector | Type_vector_c(count: Int, len: Int, stride: Int, old: Handle, new: Ref<Handle>) {
-        let (count, old) = (arguments::count(count)?, datatype(old)?);
-        let made = block(&old, len.into())?.repeat(count, product(stride, old.extent())?)?;
-        publish(made, Envelope::of::<Int>(COMBINER_VECTOR, 3, 0, 1), new)
+    fn Type_vector | Type_vector_c(count: Int, len: Int, stride: Int, old: MPI_Datatype, new: Ref<MPI_Datatype>) {
+        let (blocks, old) = (arguments::count(count)?, datatype(old)?);
+        let made = old.typemap.contiguous(length(len)?)?.repeat(blocks, product(stride, old.typemap.extent())?)?;
+        publish(made, Contents::of::<Int>(COMBINER_VECTOR, [old]).counts(&[count, len, stride]), new)
     }
 
-    fn Type_create_hvector | Type_create_hvector_c(count: Int, len: Int, stride: Wide, old: Handle, new: Ref<Handle>) {
-        let made = block(&datatype(old)?, len.into())?.repeat(arguments::count(count)?, stride)?;
-        publish(made, Envelope::of::<Int>(COMBINER_HVECTOR, 2, 1, 1), new)
-    }
-
-    fn Type_indexed | Type_indexed_c(count: Int, lens: Array<Int>, places: Array<Int>, old: Handle, new: Ref<Handle>) {
-        let made = indexed(old, widened(lens.read(count)?), widened(places.read(count)?), true)?;
-        publish(made, Envelope::of::<Int>(COMBINER_INDEXED, 1 + 2 * count as usize, 0, 1), new)
-    }
-
-    fn Type_create_hindexed | Type_create_hindexed_c(
-        count: Int, lens: Array<Int>, places: Array<Wide>, old: Handle, new: Ref<Handle>,
+    fn Type_create_hvector = Type_hvector | Type_create_hvector_c(
+        count: Int, len: Int, stride: Bytes, old: MPI_Datatype, new: Ref<MPI_Datatype>,
     ) {
-        let made = indexed(old, widened(lens.read(count)?), widened(places.read(count)?), false)?;
-        publish(made, Envelope::of::<Int>(COMBINER_HINDEXED, 1 + count as usize, count as usize, 1), new)
+        let old = datatype(old)?;
+        let made = old.typemap.contiguous(length(len)?)?.repeat(arguments::count(count)?, stride)?;
+        publish(made, Contents::of::<Int>(COMBINER_HVECTOR, [old]).counts(&[count, len]).addresses(&[stride]), new)
+    }
+
+    fn Type_indexed | Type_indexed_c(count: Int, lens: List<Int>, places: List<Int>, old: MPI_Datatype, new: Ref<MPI_Datatype>) {
+        let (lens, places, old) = (lens.read(count)?, places.read(count)?, datatype(old)?);
+        let made = indexed(&old.typemap, |index| lens[index], places, old.typemap.extent())?;
+        publish(made, Contents::of::<Int>(COMBINER_INDEXED, [old]).counts(&[count]).counts(lens).counts(places), new)
+    }
+
+    fn Type_create_hindexed = Type_hindexed | Type_create_hindexed_c(
+        count: Int, lens: List<Int>, places: List<Bytes>, old: MPI_Datatype, new: Ref<MPI_Datatype>,
+    ) {
+        let (lens, places, old) = (lens.read(count)?, places.read(count)?, datatype(old)?);
+        let made = indexed(&old.typemap, |index| lens[index], places, 1)?;
+        publish(made, Contents::of::<Int>(COMBINER_HINDEXED, [old]).counts(&[count]).counts(lens).addresses(places), new)
     }
 
     fn Type_create_indexed_block | Type_create_indexed_block_c(
-        count: Int, len: Int, places: Array<Int>, old: Handle, new: Ref<Handle>,
+        count: Int, len: Int, places: List<Int>, old: MPI_Datatype, new: Ref<MPI_Datatype>,
     ) {
-        let made = indexed(old, repeat(len.into()), widened(places.read(count)?), true)?;
-        publish(made, Envelope::of::<Int>(COMBINER_INDEXED_BLOCK, 2 + count as usize, 0, 1), new)
+        let (places, old) = (places.read(count)?, datatype(old)?);
+        let made = indexed(&old.typemap, |_| len, places, old.typemap.extent())?;
+        publish(made, Contents::of::<Int>(COMBINER_INDEXED_BLOCK, [old]).counts(&[count, len]).counts(places), new)
     }
 
     fn Type_create_hindexed_block | Type_create_hindexed_block_c(
-        count: Int, len: Int, places: Array<Wide>, old: Handle, new: Ref<Handle>,
+        count: Int, len: Int, places: List<Bytes>, old: MPI_Datatype, new: Ref<MPI_Datatype>,
     ) {
-        let made = indexed(old, repeat(len.into()), widened(places.read(count)?), false)?;
-        publish(made, Envelope::of::<Int>(COMBINER_HINDEXED_BLOCK, 2, count as usize, 1), new)
+        let (places, old) = (places.read(count)?, datatype(old)?);
+        let made = indexed(&old.typemap, |_| len, places, 1)?;
+        publish(made, Contents::of::<Int>(COMBINER_HINDEXED_BLOCK, [old]).counts(&[count, len]).addresses(places), new)
     }
 
-    fn Type_create_struct | Type_create_struct_c(
-        count: Int, lens: Array<Int>, places: Array<Wide>, types: Array<Handle>, new: Ref<Handle>,
+    fn Type_create_struct = Type_struct | Type_create_struct_c(
+        count: Int, lens: List<Int>, places: List<Bytes>, types: List<MPI_Datatype>, new: Ref<MPI_Datatype>,
     ) {
-        let fields = places.read(count)?.iter().zip(widened(lens.read(count)?)).zip(types.read(count)?);
-        let parts = fields.map(|((&at, len), &of)| Ok((at, block(&datatype(of)?, len)?)));
-        let made = Datatype::list(&parts.collect::<Result<Vec<(Wide, Datatype)>>>()?)?.padded()?;
-        publish(made, Envelope::of::<Int>(COMBINER_STRUCT, 1 + count as usize, count as usize, count as usize), new)
+        let (lens, places, handles) = (lens.read(count)?, places.read(count)?, types.read(count)?);
+        let mut types = Vec::with_capacity(handles.len());
+        handles.iter().try_for_each(|&of| datatype(of).map(|of| types.push(of)))?;
+        let fields = places.iter().zip(lens).zip(&types).map(|((&at, &len), of)| Ok((at, length(len)?, &of.typemap)));
+        let made = Typemap::list(fields)?.padded()?;
+        publish(made, Contents::of::<Int>(COMBINER_STRUCT, types).counts(&[count]).counts(lens).addresses(places), new)
     }
 
-    fn Type_create_subarray | Type_create_subarray_c(
-        rank: c_int, sizes: Array<Int>, subsizes: Array<Int>, starts: Array<Int>, order: c_int, old: Handle,
-        new: Ref<Handle>,
-    ) {
-        ensure!(rank > 0, ERR_DIMS, "an array cannot have {rank} dimensions");
-        ensure!(matches!(order, ORDER_C | ORDER_FORTRAN), ERR_ARG, "{order} is no order");
-        let parts = widened(subsizes.read(rank)?).zip(widened(starts.read(rank)?));
-        let mut dimensions: Vec<(Wide, (Wide, Wide))> = widened(sizes.read(rank)?).zip(parts).collect();
-        if order == ORDER_C {
-            dimensions.reverse();
+    fn Type_create_resized | Type_create_resized_c(old: MPI_Datatype, lower: Bytes, extent: Bytes, new: Ref<MPI_Datatype>) {
+        let old = datatype(old)?;
+        let made = old.typemap.clone().resized(lower, extent)?;
+        publish(made, Contents::of::<Int>(COMBINER_RESIZED, [old]).addresses(&[lower, extent]), new)
+    }
+
+    fn Type_dup(old: MPI_Datatype, new: Ref<MPI_Datatype>) {
+        let (original, committed) = state(|state| state.types.get(old).map(|entry| (entry.datatype.clone(), entry.committed)))?;
+        publish(original.typemap.clone(), Contents::of::<c_int>(COMBINER_DUP, [original]), new)?;
+        if committed {
+            state(|state| state.commit(new.get()))?;
         }
-        let mut envelope = Envelope::of::<Int>(COMBINER_SUBARRAY, 3 * rank as usize, 0, 1);
-        envelope.1[0] += 2;
-        publish(subarray(old, dimensions)?, envelope, new)
+        attribute::copy_all(Kind::Datatype, old, new.get()).inspect_err(|_| {
+            attribute::discard_all(Kind::Datatype, new.get());
+            let _ = free(new.get()).and(new.set(DATATYPE_NULL));
+        })
     }
 
-    fn Type_create_resized | Type_create_resized_c(old: Handle, lower: Wide, extent: Wide, new: Ref<Handle>) {
-        publish(datatype(old)?.resized(lower, extent)?, Envelope::of::<Int>(COMBINER_RESIZED, 0, 2, 1), new)
+    fn Type_commit(datatype: Ref<MPI_Datatype>) {
+        state(|state| state.commit(datatype.get()))
     }
 
-    fn Type_dup(old: Handle, new: Ref<Handle>) {
-        let committed = state(|state| state.types.get(old).map(|entry| entry.committed))?;
-        publish(datatype(old)?, Envelope(COMBINER_DUP, [0, 0, 0, 1]), new)?;
-        if committed { commit(new.get()) } else { Ok(()) }
-    }
-
-    fn Type_commit(datatype: Ref<Handle>) {
-        commit(datatype.get())
-    }
-
-    fn Type_free(datatype: Ref<Handle>) {
-        state(|state| state.types.remove(datatype.get()).inspect(|_| state.runs.set(datatype.get().0, Run::default())))?;
-        datatype.set(DATATYPE_NULL)
+    fn Type_free(datatype: Ref<MPI_Datatype>) {
+        free(datatype.get()).and_then(|()| datatype.set(DATATYPE_NULL))
     }
 }

@@ -1,12 +1,14 @@
 //! A datatype at an address, and how the messaging layer is told of it.
 
 use std::borrow::Cow;
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use pml::raw::{Buffer, Layout};
 use pml::{Pack, Unpack};
 
-use super::{Form, Map};
+use super::map::{Form, Listing, Map};
+use super::typemap::{Typemap, too_large};
 use crate::abi::*;
 use crate::arguments::{self, Memory};
 use crate::failure::{Result, ensure};
@@ -31,7 +33,7 @@ impl Data {
         }
         let entry = state.types.get(datatype)?;
         ensure!(entry.committed, ERR_TYPE, "the datatype has not been committed");
-        let map = entry.datatype.contiguous(count)?.map;
+        let map = entry.datatype.typemap.contiguous(count)?.map;
         let is_memory = !base.is_in_place() && base.at(map.start) as usize >= Memory::LOWEST;
         ensure!(
             map.size == 0 || is_memory,
@@ -45,12 +47,15 @@ impl Data {
         self.map.size
     }
 
-    /// A collective's two buffers must not start at the same byte.
-    pub(crate) fn check_disjoint(&self, other: &Self) -> Result<()> {
-        let first = |data: &Self| (data.len() > 0).then(|| data.base.at(data.map.start));
-        let is_shared = first(self).is_some() && first(self) == first(other);
-        ensure!(!is_shared, ERR_BUFFER, "the two buffers are one: use MPI_IN_PLACE");
-        Ok(())
+    /// The message that is these, one after another.
+    pub(super) fn joined(parts: &[Self]) -> Result<Self> {
+        parts
+            .iter()
+            .try_fold(0, |len: Wide, part| len.checked_add(part.len() as Wide))
+            .ok_or_else(too_large)?;
+        let mut listing = Listing::with_room_for(parts.len());
+        parts.iter().for_each(|part| listing.push(part.base.address() as Wide, 1, &part.map, 0));
+        Ok(Self { base: Memory::BOTTOM, map: listing.finish() })
     }
 
     fn contiguous(&self) -> Option<*mut [u8]> {
@@ -68,27 +73,19 @@ impl Data {
         })
     }
 
-    /// Stores a message.
-    pub(crate) fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        ensure!(
-            bytes.len() <= self.len(),
-            ERR_TRUNCATE,
-            "{} bytes do not fit a buffer of {}",
-            bytes.len(),
-            self.len()
-        );
-        self.unpack(0, bytes);
-        Ok(())
-    }
-
-    /// Has `fill` make the whole message, in place if that is possible.
-    pub(crate) fn fill(&mut self, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+    /// Has `change` work on the whole message, in place if that is possible.
+    pub(crate) fn fill(&mut self, change: impl FnOnce(&mut [u8])) {
         if let Some(bytes) = self.contiguous() {
             // SAFETY: the program has lent them.
-            return fill(unsafe { &mut *bytes });
+            return change(unsafe { &mut *bytes });
         }
         let mut bytes = self.read().into_owned();
-        fill(&mut bytes).and_then(|()| self.write(&bytes))
+        change(&mut bytes);
+        self.unpack(0, &bytes);
+    }
+
+    pub(super) fn for_collective(self) -> Result<Described> {
+        self.describe(Layout::packing_and_unpacking)
     }
 
     pub(super) fn for_send(self) -> Result<Described> {
@@ -124,12 +121,17 @@ impl Pack for Data {
     }
 
     fn pack(&self, offset: usize, packed: &mut [u8]) {
-        let mut to = packed.as_mut_ptr();
+        let (base, mut to) = (self.base, packed.as_mut_ptr());
         // SAFETY: the runs are the program's, and add up to the slice.
-        self.map.walk(offset, packed.len(), |at, len| unsafe {
-            to.copy_from(self.base.at(at), len);
-            to = to.add(len);
-        });
+        self.map.walk(
+            offset,
+            packed.len(),
+            #[inline(always)]
+            |at, len| unsafe {
+                copy(base.at(at), to, len);
+                to = to.add(len);
+            },
+        );
     }
 }
 
@@ -139,12 +141,78 @@ impl Unpack for Data {
     }
 
     fn unpack(&mut self, offset: usize, packed: &[u8]) {
-        let mut from = packed.as_ptr();
+        let (base, mut from) = (self.base, packed.as_ptr());
         // SAFETY: as for `pack`.
-        self.map.walk(offset, packed.len(), |at, len| unsafe {
-            from.copy_to(self.base.at(at), len);
-            from = from.add(len);
-        });
+        self.map.walk(
+            offset,
+            packed.len(),
+            #[inline(always)]
+            |at, len| unsafe {
+                copy(from, base.at(at), len);
+                from = from.add(len);
+            },
+        );
+    }
+}
+
+/// A short run is two moves, which may overlap, and not a call.
+///
+/// # Safety
+///
+/// As for [`std::ptr::copy`].
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    #[inline(always)]
+    unsafe fn both_ends<T>(from: *const u8, to: *mut u8, len: usize) {
+        let last = len - size_of::<T>();
+        // SAFETY: both are within the run.
+        unsafe {
+            let ends = (from.cast::<T>().read_unaligned(), from.add(last).cast::<T>().read_unaligned());
+            to.cast::<T>().write_unaligned(ends.0);
+            to.add(last).cast::<T>().write_unaligned(ends.1);
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len {
+            8..=16 => both_ends::<MaybeUninit<[u8; 8]>>(from, to, len),
+            17..=32 => both_ends::<MaybeUninit<[u8; 16]>>(from, to, len),
+            4..8 => both_ends::<MaybeUninit<[u8; 4]>>(from, to, len),
+            _ => from.copy_to(to, len),
+        }
+    }
+}
+
+/// Packed elements, laid out again as their datatype has them, for a function of the program's.
+pub(crate) struct Unpacked {
+    data: Data,
+    _memory: Vec<u128>,
+}
+
+impl Unpacked {
+    /// Where the datatype's displacements would count from, if packed elements are laid out so already.
+    pub(crate) fn origin_of(of: &Typemap, packed: *const u8) -> Option<Memory> {
+        let is_dense = matches!(of.map.form, Form::Run) && of.extent() == of.size() as Wide;
+        is_dense.then(|| Memory::of(packed).moved(-of.map.start))
+    }
+
+    pub(crate) fn new(of: &Typemap, packed: &[u8]) -> Self {
+        let all = of.contiguous(packed.len() / of.size()).ok().expect("the program's buffer has more");
+        // A function may copy whole elements, with their padding.
+        let [bounds, data] = [all.bounds, all.true_bounds].map(Option::unwrap_or_default);
+        let (lower, upper) = (bounds.lower.min(data.lower) & !15, bounds.upper.max(data.upper));
+        let mut memory = vec![0; (upper - lower) as usize / 16 + 1];
+        let mut data = Data { base: Memory::of(memory.as_mut_ptr()).moved(-lower), map: all.map };
+        data.unpack(0, packed);
+        Self { data, _memory: memory }
+    }
+
+    pub(crate) fn origin(&self) -> Memory {
+        self.data.base
+    }
+
+    pub(crate) fn pack(&self, packed: &mut [u8]) {
+        self.data.pack(0, packed);
     }
 }
 

@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use std::ops::Range;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::abi::Wide;
@@ -23,11 +23,35 @@ pub(super) enum Form {
     Run,
     /// Two or more of a map that starts at zero, this far apart.
     Repeat(Wide, Arc<Map>),
-    /// Two or more maps, each with the offset in the message at which it ends.
-    List(Arc<[(usize, Map)]>),
+    List(Arc<List>),
 }
 
-/// The datatype has checked that no size or displacement overflows.
+/// Two or more blocks. Each is one run, or some repeats of an element. A block takes 16 bytes, or 20 if any is no run.
+#[derive(Default)]
+pub(super) struct List {
+    pub(super) blocks: Vec<Block>,
+    /// For each block, 0 if it is a run, and otherwise one more than its element's index. It is empty if all are runs.
+    kinds: Vec<u32>,
+    /// Each starts at zero, and has its stride.
+    elements: Vec<(Map, Wide)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Block {
+    pub(super) start: Wide,
+    /// The offset in the message at which it ends.
+    pub(super) end: usize,
+}
+
+impl List {
+    /// What a block repeats, and how far apart. `None` if it is a run.
+    #[inline(always)]
+    pub(super) fn element(&self, block: usize) -> Option<&(Map, Wide)> {
+        self.elements.get((*self.kinds.get(block)? as usize).checked_sub(1)?)
+    }
+}
+
+/// The type map has checked that no size or displacement overflows.
 impl Map {
     pub(super) fn run(size: usize) -> Self {
         Self { size, ..Self::default() }
@@ -47,87 +71,80 @@ impl Map {
         };
         Self { start: self.start, size: self.size * count, form }
     }
+}
 
-    /// The maps one after another, each moved by its displacement.
-    pub(super) fn list(parts: impl Iterator<Item = (Wide, Self)>) -> Self {
-        let (mut list, mut first): (Vec<(usize, Self)>, Option<Wide>) = (Vec::new(), None);
-        for (displacement, mut part) in parts.filter(|(_, part)| part.size > 0) {
-            part.start += displacement;
-            part.start -= *first.get_or_insert(part.start);
-            let end = list.last().map_or(0, |&(end, _)| end) + part.size;
-            match (list.last_mut(), &part.form) {
-                (Some((last_end, last @ Self { form: Form::Run, .. })), Form::Run)
-                    if last.start + last.size as Wide == part.start =>
-                {
-                    (*last_end, last.size) = (end, last.size + part.size);
-                }
-                _ => list.push((end, part)),
-            }
-        }
-        let start = first.unwrap_or(0);
-        match &list[..] {
-            [] => Self::default(),
-            [(_, only)] => Self { start, ..only.clone() },
-            &[.., (size, _)] => Self { start, size, form: Form::List(list.into()) },
+/// Makes a map of blocks, one after another.
+pub(super) struct Listing {
+    list: List,
+    /// The displacement of the first.
+    start: Wide,
+    /// Each element's kind, by the address and stride of its form, its size and its own stride.
+    known: HashMap<(usize, Wide, usize, Wide), u32>,
+}
+
+impl Listing {
+    pub(super) fn with_room_for(blocks: usize) -> Self {
+        Self {
+            list: List { blocks: Vec::with_capacity(blocks), ..List::default() },
+            start: 0,
+            known: HashMap::new(),
         }
     }
 
-    /// Shows `visit` the displacement and length of each run of the `len` bytes from `offset` on. A program can
-    /// nest types deeper than any stack, so this keeps its own.
-    pub(super) fn walk(&self, mut offset: usize, mut len: usize, mut visit: impl FnMut(Wide, usize)) {
-        if matches!(self.form, Form::Run) {
-            return visit(self.start + offset as Wide, len);
+    /// Adds `count` of `element` at `displacement`, each `stride` after the last.
+    pub(super) fn push(&mut self, displacement: Wide, count: usize, element: &Map, stride: Wide) {
+        let size = count * element.size;
+        if size == 0 {
+            return;
         }
-        let (mut level, mut above) = (Level::enter(self, 0, &mut offset), Vec::new());
-        while len > 0 {
-            match level.next() {
-                Some((part @ Self { form: Form::Run, .. }, base)) => {
-                    let run = len.min(part.size - offset);
-                    visit(base + part.start + std::mem::take(&mut offset) as Wide, run);
-                    len -= run;
+        if self.list.blocks.is_empty() {
+            self.start = displacement + element.start;
+        }
+        let is_run = matches!(element.form, Form::Run) && (count == 1 || stride == element.size as Wide);
+        let kind = if is_run { 0 } else { self.kind_of(element, stride) };
+        let List { blocks, kinds, .. } = &mut self.list;
+        let start = displacement + element.start - self.start;
+        let end_of = |back: usize| blocks.len().checked_sub(back).map_or(0, |index| blocks[index].end);
+        let (end, last_size) = (end_of(1) + size, end_of(1) - end_of(2));
+        let follows_run = is_run && kinds.last().is_none_or(|&kind| kind == 0);
+        match blocks.last_mut() {
+            Some(last) if follows_run && last.start + last_size as Wide == start => last.end = end,
+            _ => {
+                if kind != 0 || !kinds.is_empty() {
+                    kinds.reserve_exact(blocks.capacity() - kinds.len());
+                    kinds.resize(blocks.len(), 0);
+                    kinds.push(kind);
                 }
-                Some((part, base)) => {
-                    above.push(std::mem::replace(&mut level, Level::enter(part, base, &mut offset)))
-                }
-                None => level = above.pop().expect("the bytes are within the map"),
+                blocks.push(Block { start, end });
             }
         }
     }
-}
 
-/// A walk's place among the parts of one map.
-struct Level<'a> {
-    form: &'a Form,
-    base: Wide,
-    left: Range<usize>,
-}
-
-impl<'a> Level<'a> {
-    /// Starts at the part that has byte `offset`, and makes that an offset into the part.
-    #[inline]
-    fn enter(map: &'a Map, base: Wide, offset: &mut usize) -> Self {
-        let (left, passed) = match &map.form {
-            Form::Run => (0..0, 0),
-            Form::Repeat(_, inner) => {
-                (*offset / inner.size..map.size / inner.size, *offset - *offset % inner.size)
-            }
-            Form::List(parts) if *offset == 0 => (0..parts.len(), 0),
-            Form::List(parts) => {
-                let index = parts.partition_point(|&(end, _)| end <= *offset);
-                (index..parts.len(), parts[index].0 - parts[index].1.size)
-            }
+    fn kind_of(&mut self, element: &Map, stride: Wide) -> u32 {
+        let (address, step) = match &element.form {
+            Form::Run => (0, 0),
+            Form::Repeat(step, inner) => (Arc::as_ptr(inner).addr(), *step),
+            Form::List(list) => (Arc::as_ptr(list).addr(), 0),
         };
-        *offset -= passed;
-        Self { form: &map.form, base: base + map.start, left }
+        *self.known.entry((address, step, element.size, stride)).or_insert_with(|| {
+            self.list.elements.push((Map { start: 0, ..element.clone() }, stride));
+            self.list.elements.len() as u32
+        })
     }
 
-    /// The next part, and the displacement that its own counts from.
-    #[inline(always)]
-    fn next(&mut self) -> Option<(&'a Map, Wide)> {
-        match (self.left.next()?, self.form) {
-            (index, Form::Repeat(stride, inner)) => Some((inner, self.base + index as Wide * stride)),
-            (index, Form::List(parts)) => Some((&parts[index].1, self.base)),
-            (_, Form::Run) => None,
+    pub(super) fn finish(self) -> Map {
+        let Self { mut list, start, .. } = self;
+        match (&list.blocks[..], list.element(0)) {
+            ([], _) => Map::default(),
+            ([only], None) => Map { start, ..Map::run(only.end) },
+            ([only], Some((element, stride))) => {
+                Map { start, ..element.repeat(only.end / element.size, *stride) }
+            }
+            (&[.., Block { end: size, .. }], _) => {
+                list.blocks.shrink_to_fit();
+                list.kinds.shrink_to_fit();
+                Map { start, size, form: Form::List(list.into()) }
+            }
         }
     }
 }
@@ -143,7 +160,10 @@ impl Form {
         match self {
             Self::Run => {}
             Self::Repeat(_, inner) => Arc::get_mut(inner).into_iter().for_each(take),
-            Self::List(parts) => Arc::get_mut(parts).into_iter().flatten().for_each(|(_, map)| take(map)),
+            Self::List(list) => Arc::get_mut(list)
+                .into_iter()
+                .flat_map(|list| &mut list.elements)
+                .for_each(|(map, _)| take(map)),
         }
     }
 }

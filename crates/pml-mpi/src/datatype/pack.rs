@@ -2,15 +2,15 @@
 
 use pml::{Pack, Unpack};
 
-use super::{Data, Datatype, inspect};
+use super::{Data, Typemap, inspect};
 use crate::abi::*;
-use crate::arguments::{self, Array, Memory, Ref, or_undefined};
+use crate::arguments::{self, Array, Input, List, Memory, Ref, or_undefined};
 use crate::comm::endpoint;
 use crate::export::export;
 use crate::failure::{Result, ensure};
 
 /// The `len` bytes at `position` of a buffer of `size`, with `position` moved past them.
-fn advance<Int>(position: &Ref<Int>, len: usize, size: Int) -> Result<std::ops::Range<usize>>
+pub(super) fn advance<Int>(position: &Ref<Int>, len: usize, size: Int) -> Result<std::ops::Range<usize>>
 where
     Int: Copy + Into<Wide> + TryFrom<usize> + From<std::ffi::c_int>,
 {
@@ -27,21 +27,21 @@ where
 
 export! {
     fn Pack | Pack_c(
-        buf: Memory, count: Int, of: Handle, packed: Array<u8>, size: Int, position: Ref<Int>, comm: Handle,
+        buf: Input, count: Int, of: MPI_Datatype, packed: Array<u8>, size: Int, position: Ref<Int>, comm: MPI_Comm,
     ) on comm {
         let (_, data, packed) = (endpoint(comm)?, Data::new((buf, count.into(), of))?, packed.write(size)?);
         advance(&position, data.len(), size).map(|place| data.pack(0, &mut packed[place]))
     }
 
     fn Unpack | Unpack_c(
-        packed: Array<u8>, size: Int, position: Ref<Int>, buf: Memory, count: Int, of: Handle, comm: Handle,
+        packed: List<u8>, size: Int, position: Ref<Int>, buf: Memory, count: Int, of: MPI_Datatype, comm: MPI_Comm,
     ) on comm {
         let (_, mut data, packed) = (endpoint(comm)?, Data::new((buf, count.into(), of))?, packed.read(size)?);
         advance(&position, data.len(), size).map(|place| data.unpack(0, &packed[place]))
     }
 
-    fn Pack_size | Pack_size_c(count: Int, of: Handle, comm: Handle, size: Ref<Int>) on comm {
+    fn Pack_size | Pack_size_c(count: Int, of: MPI_Datatype, comm: MPI_Comm, size: Ref<Int>) on comm {
         endpoint(comm)?;
-        size.set(or_undefined::<Int>(arguments::count(count)?.checked_mul(inspect(of, Datatype::size)?)))
+        size.set(or_undefined::<Int>(arguments::count(count)?.checked_mul(inspect(of, Typemap::size)?)))
     }
 }

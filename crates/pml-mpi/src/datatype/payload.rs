@@ -2,9 +2,12 @@
 
 #![forbid(unsafe_code)]
 
+use std::ops::Range;
+
 use pml::raw::Buffer;
 
-use super::{Data, Datatype, Described, Form, Triple};
+use super::map::Form;
+use super::{Data, Described, Triple, Typemap};
 use crate::abi::Wide;
 use crate::arguments::Memory;
 use crate::failure::Result;
@@ -20,7 +23,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(super) fn of(datatype: &Datatype) -> Self {
+    pub(super) fn of(datatype: &Typemap) -> Self {
         let (Form::Run, Ok(size)) = (&datatype.map.form, u32::try_from(datatype.size())) else {
             return Self::default();
         };
@@ -46,14 +49,58 @@ impl Payload {
         Self::new(state, triple, Data::for_recv)
     }
 
+    pub(crate) const EMPTY: Self = Self { buffer: Buffer::EMPTY, kept: None };
+
+    /// For a collective, which may read what it has written.
+    #[inline(always)]
+    pub(crate) fn either_way(state: &State, triple: Triple) -> Result<Self> {
+        Self::new(state, triple, Data::for_collective)
+    }
+
+    /// The same for a collective's `count` blocks, and where each is in it.
+    pub(crate) fn blocks(
+        state: &State,
+        count: usize,
+        block: impl Fn(usize) -> Result<Triple>,
+    ) -> Result<(Self, Vec<Range<usize>>)> {
+        // If each is one run, the payload is the memory that they span. Its gaps are never touched.
+        let (mut places, mut lowest, mut highest) = (Vec::with_capacity(count), usize::MAX, 0);
+        for index in 0..count {
+            let triple = block(index)?;
+            let run = if triple.1 == 0 { Some(Buffer::EMPTY) } else { Self::run(state, triple) };
+            let Some((start, len)) = run.and_then(|run| Some((run.contiguous()?.addr(), run.len()))) else {
+                break;
+            };
+            if len > 0 {
+                (lowest, highest) = (lowest.min(start), highest.max(start.saturating_add(len)));
+            }
+            places.push(start..start.saturating_add(len));
+        }
+        let mut end = 0;
+        if places.len() == count {
+            for place in &mut places {
+                *place =
+                    if Range::is_empty(place) { end..end } else { place.start - lowest..place.end - lowest };
+                end = place.end;
+            }
+            let buffer = Buffer::new(Memory::BOTTOM.at(lowest as Wide), highest.saturating_sub(lowest));
+            return Ok((Self { buffer, kept: None }, places));
+        }
+        let blocks = (0..count).map(|index| Data::of(state, block(index)?)).collect::<Result<Vec<Data>>>()?;
+        let all = Self::keeping(Box::new(Data::joined(&blocks)?.for_collective()?));
+        let follow = |block: &Data| {
+            end += block.len();
+            end - block.len()..end
+        };
+        Ok((all, blocks.iter().map(follow).collect()))
+    }
+
     #[inline(always)]
     fn new(state: &State, data: Triple, describe: fn(Data) -> Result<Described>) -> Result<Self> {
         let (base, count, of) = data;
         match Self::run(state, data) {
             Some(buffer) => Ok(Self { buffer, kept: None }),
-            None if count == 0 && state.runs.get(of.0).is_some_and(|run| run.limit > 0) => {
-                Ok(Self { buffer: Buffer::EMPTY, kept: None })
-            }
+            None if count == 0 && state.runs.get(of.0).is_some_and(|run| run.limit > 0) => Ok(Self::EMPTY),
             None => Ok(Self::keeping(Self::describe(state, base, count, of, describe)?)),
         }
     }

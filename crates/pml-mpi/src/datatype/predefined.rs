@@ -1,10 +1,12 @@
 //! The predefined datatypes, as they are on 64-bit Linux.
 
-#![forbid(unsafe_code)]
+use std::ffi::c_int;
 
-use super::{Datatype, Entry, Envelope, Map, Run, Signature, Span};
+use super::{Contents, Datatype, Entry, Typemap, datatype};
 use crate::abi::*;
-
+use crate::arguments::Ref;
+use crate::export::export;
+use crate::failure::failure;
 use crate::state::state;
 
 /// A kind of number, and its size in bytes.
@@ -85,39 +87,78 @@ const PREDEFINED: &[(usize, &str, Basic)] = &[
     (0x2e3, "COMPLEX16", Complex(8)), (0x2eb, "COMPLEX32", Opaque(32, 16)),
 ];
 
-fn element(size: usize, alignment: usize) -> Datatype {
-    let bounds = Some(Span { lower: 0, upper: size as Wide });
-    let (map, signature, alignment) = (Map::run(size), Signature::element(size), alignment as Wide);
-    Datatype { map, signature, bounds, true_bounds: bounds, alignment, ..Datatype::default() }
+/// Each one's name without its `MPI_`, and its handle.
+pub(crate) fn constants() -> impl Iterator<Item = (&'static str, usize)> {
+    PREDEFINED.iter().map(|&(handle, name, _)| (name, handle))
 }
 
-fn number(number: Number) -> Datatype {
-    let (Signed(size) | Unsigned(size) | Float(size)) = number;
-    element(size, size)
+fn named(name: &str) -> Option<Handle> {
+    constants().find(|&(known, _)| known == name).map(|(_, handle)| Handle(handle))
+}
+
+/// The types of a pair's value and index.
+fn halves(pair: &'static str) -> [Handle; 2] {
+    let names = pair
+        .strip_prefix('2')
+        .map(|half| [half; 2])
+        .or(pair.strip_suffix("_INT").map(|value| [value, "INT"]));
+    names.expect("a pair is named for its halves").map(|name| named(name).expect("they are predefined"))
+}
+
+fn define(handle: Handle, name: &'static str, basic: Basic) -> Datatype {
+    let mut contents = Contents::of::<c_int>(COMBINER_NAMED, []);
+    contents.named = Some(handle);
+    let mut typemap = match basic {
+        Basic::Number(Signed(size) | Unsigned(size) | Float(size)) | Logical(size) => {
+            Typemap::element(size, size)
+        }
+        Complex(part) => Typemap::element(2 * part, part),
+        Byte => Typemap::element(1, 1),
+        Opaque(size, alignment) => Typemap::element(size, alignment),
+        Pair(..) => {
+            contents.types = halves(name).map(|half| datatype(half).ok().expect("it comes first")).into();
+            let [value, index] = [0, 1].map(|half| contents.types[half].typemap.clone());
+            let after_value = value.extent().max(index.alignment);
+            Typemap::joined(&[(0, value), (after_value, index)])
+                .and_then(Typemap::padded)
+                .ok()
+                .expect("a pair is small")
+        }
+    };
+    typemap.basic = Some(basic);
+    let external_size = match name {
+        _ if matches!(basic, Pair(..)) => return Datatype::new(typemap, contents),
+        "LONG" | "UNSIGNED_LONG" => 4,
+        "WCHAR" => 2,
+        _ => typemap.size(),
+    };
+    Datatype { typemap, contents, elements: 1, external_size }
 }
 
 pub(crate) fn predefine() {
     for &(handle, name, basic) in PREDEFINED {
-        let mut datatype = match basic {
-            Basic::Number(kind) => number(kind),
-            Complex(part) => element(2 * part, part),
-            Logical(size) => element(size, size),
-            Byte => element(1, 1),
-            Opaque(size, alignment) => element(size, alignment),
-            Pair(value, index) => {
-                let (value, index) = (number(value), number(index));
-                let parts = [(0, value.clone()), (value.extent().max(index.alignment), index)];
-                Datatype::list(&parts).and_then(Datatype::padded).ok().expect("a pair is small")
-            }
+        let entry = Entry::new(define(Handle(handle), name, basic).into(), format!("MPI_{name}").into());
+        state(|state| {
+            state.types.predefine(Handle(handle), entry);
+            state.commit(Handle(handle)).ok().expect("it has just been defined");
+        });
+    }
+}
+
+export! {
+    fn Type_match_size(class: c_int, size: c_int, found: Ref<MPI_Datatype>) {
+        let kind = match class {
+            TYPECLASS_INTEGER => "INTEGER",
+            TYPECLASS_REAL => "REAL",
+            TYPECLASS_COMPLEX => "COMPLEX",
+            _ => return Err(failure!(ERR_ARG, "{class} is no class of types")),
         };
-        datatype.basic = Some(basic);
-        state(|state| state.runs.set(handle, Run::of(&datatype)));
-        let entry = Entry {
-            datatype,
-            committed: true,
-            name: format!("MPI_{name}"),
-            envelope: Envelope(COMBINER_NAMED, [0; 4]),
-        };
-        state(|state| state.types.predefine(Handle(handle), entry));
+        found.set(named(&format!("{kind}{size}")).ok_or_else(|| failure!(ERR_ARG, "no {kind} has {size} bytes"))?)
+    }
+
+    fn Type_get_value_index(value: MPI_Datatype, index: MPI_Datatype, pair: Ref<MPI_Datatype>) {
+        datatype(value).and(datatype(index))?;
+        let found = PREDEFINED.iter().find(|&&(_, name, basic)| matches!(basic, Pair(..)) && halves(name) == [value, index]);
+        pair.set(found.map_or(DATATYPE_NULL, |&(handle, ..)| Handle(handle)))
     }
 }

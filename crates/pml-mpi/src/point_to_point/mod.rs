@@ -8,10 +8,10 @@ use std::ffi::c_int;
 use pml::raw::Engine;
 use pml::{Dest, Fabric, Mode, Source, Tag, TagFilter};
 
-pub(crate) use self::buffered::Attachment;
+pub(crate) use self::buffered::{Attachment, BufferOwner};
 pub(crate) use self::probe::Matched;
 use crate::abi::*;
-use crate::arguments::{Memory, Ref, Statuses};
+use crate::arguments::{Input, Memory, Ref, Statuses};
 use crate::comm::{Endpoint, check_tag, tag_filter};
 use crate::datatype::{Payload, Triple};
 use crate::export::export;
@@ -243,19 +243,19 @@ macro_rules! sends {
     ($($mode:ident: $($send:ident)|+, $($isend:ident)|+, $($init:ident)|+;)*) => {
         export! {$(
             #[critical_path(is_rank(dest, comm) && is_run(buf, count, of))]
-            fn $($send)|+(buf: Memory, count: Int, of: Handle, dest: c_int, tag: c_int, comm: Handle) on comm {
+            fn $($send)|+(buf: Input, count: Int, of: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm) on comm {
                 send::<ALONE>(((buf, count.into(), of), dest, tag, comm), Mode::$mode)
             }
 
             #[critical_path(is_rank(dest, comm) && is_run(buf, count, of))]
             fn $($isend)|+(
-                buf: Memory, count: Int, of: Handle, dest: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
+                buf: Input, count: Int, of: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: Ref<MPI_Request>,
             ) on comm {
                 isend::<ALONE>(((buf, count.into(), of), dest, tag, comm), Mode::$mode, Lifetime::Once, request)
             }
 
             fn $($init)|+(
-                buf: Memory, count: Int, of: Handle, dest: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
+                buf: Input, count: Int, of: MPI_Datatype, dest: c_int, tag: c_int, comm: MPI_Comm, request: Ref<MPI_Request>,
             ) on comm {
                 isend::<ALONE>(((buf, count.into(), of), dest, tag, comm), Mode::$mode, Lifetime::Persistent, request)
             }
@@ -276,34 +276,34 @@ export! {
             && is_rank(source, comm) && is_run(recvbuf, recvcount, recvtype) && recvtag >= 0
     )]
     fn Sendrecv | Sendrecv_c(
-        sendbuf: Memory, sendcount: Int, sendtype: Handle, dest: c_int, sendtag: c_int,
-        recvbuf: Memory, recvcount: Int, recvtype: Handle, source: c_int, recvtag: c_int,
-        comm: Handle, status: Statuses,
+        sendbuf: Input, sendcount: Int, sendtype: MPI_Datatype, dest: c_int, sendtag: c_int,
+        recvbuf: Memory, recvcount: Int, recvtype: MPI_Datatype, source: c_int, recvtag: c_int,
+        comm: MPI_Comm, status: Statuses,
     ) on comm {
         let (from, into) = ((sendbuf, sendcount.into(), sendtype), (recvbuf, recvcount.into(), recvtype));
         sendrecv::<ALONE>((from, dest, sendtag, comm), (into, source, recvtag, comm), false, status)
     }
 
     fn Sendrecv_replace | Sendrecv_replace_c(
-        buf: Memory, count: Int, of: Handle, dest: c_int, sendtag: c_int, source: c_int, recvtag: c_int,
-        comm: Handle, status: Statuses,
+        buf: Memory, count: Int, of: MPI_Datatype, dest: c_int, sendtag: c_int, source: c_int, recvtag: c_int,
+        comm: MPI_Comm, status: Statuses,
     ) on comm {
         let data = (buf, count.into(), of);
         sendrecv::<false>((data, dest, sendtag, comm), (data, source, recvtag, comm), true, status)
     }
 
     fn Isendrecv | Isendrecv_c(
-        sendbuf: Memory, sendcount: Int, sendtype: Handle, dest: c_int, sendtag: c_int,
-        recvbuf: Memory, recvcount: Int, recvtype: Handle, source: c_int, recvtag: c_int,
-        comm: Handle, request: Ref<Handle>,
+        sendbuf: Input, sendcount: Int, sendtype: MPI_Datatype, dest: c_int, sendtag: c_int,
+        recvbuf: Memory, recvcount: Int, recvtype: MPI_Datatype, source: c_int, recvtag: c_int,
+        comm: MPI_Comm, request: Ref<MPI_Request>,
     ) on comm {
         let (from, into) = ((sendbuf, sendcount.into(), sendtype), (recvbuf, recvcount.into(), recvtype));
         isendrecv((from, dest, sendtag, comm), (into, source, recvtag, comm), false, request)
     }
 
     fn Isendrecv_replace | Isendrecv_replace_c(
-        buf: Memory, count: Int, of: Handle, dest: c_int, sendtag: c_int, source: c_int, recvtag: c_int,
-        comm: Handle, request: Ref<Handle>,
+        buf: Memory, count: Int, of: MPI_Datatype, dest: c_int, sendtag: c_int, source: c_int, recvtag: c_int,
+        comm: MPI_Comm, request: Ref<MPI_Request>,
     ) on comm {
         let data = (buf, count.into(), of);
         isendrecv((data, dest, sendtag, comm), (data, source, recvtag, comm), true, request)
@@ -313,7 +313,7 @@ export! {
         is_rank(source, comm) && is_run(buf, count, of) && tag >= 0,
         source == ANY_SOURCE && is_run(buf, count, of)
     )]
-    fn Recv | Recv_c(buf: Memory, count: Int, of: Handle, source: c_int, tag: c_int, comm: Handle, status: Statuses) on comm {
+    fn Recv | Recv_c(buf: Memory, count: Int, of: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm, status: Statuses) on comm {
         recv::<ALONE>(((buf, count.into(), of), source, tag, comm), status)
     }
 
@@ -322,13 +322,13 @@ export! {
         source == ANY_SOURCE && is_run(buf, count, of)
     )]
     fn Irecv | Irecv_c(
-        buf: Memory, count: Int, of: Handle, source: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
+        buf: Memory, count: Int, of: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm, request: Ref<MPI_Request>,
     ) on comm {
         irecv::<ALONE>(((buf, count.into(), of), source, tag, comm), Lifetime::Once, request)
     }
 
     fn Recv_init | Recv_init_c(
-        buf: Memory, count: Int, of: Handle, source: c_int, tag: c_int, comm: Handle, request: Ref<Handle>,
+        buf: Memory, count: Int, of: MPI_Datatype, source: c_int, tag: c_int, comm: MPI_Comm, request: Ref<MPI_Request>,
     ) on comm {
         irecv::<ALONE>(((buf, count.into(), of), source, tag, comm), Lifetime::Persistent, request)
     }

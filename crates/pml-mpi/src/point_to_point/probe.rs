@@ -101,31 +101,31 @@ fn receive<const ALONE: bool>(data: Triple, handle: Ref<Handle>) -> Result<Start
 }
 
 export! {
-    fn Probe(source: c_int, tag: c_int, comm: Handle, status: Statuses) on comm {
+    fn Probe(source: c_int, tag: c_int, comm: MPI_Comm, status: Statuses) on comm {
         probe((source, tag, comm), None, status)
     }
 
-    fn Iprobe(source: c_int, tag: c_int, comm: Handle, flag: Ref<c_int>, status: Statuses) on comm {
+    fn Iprobe(source: c_int, tag: c_int, comm: MPI_Comm, flag: Ref<c_int>, status: Statuses) on comm {
         probe((source, tag, comm), Some(flag), status)
     }
 
     #[critical_path(is_rank(source, comm) && tag >= 0, true)]
-    fn Mprobe(source: c_int, tag: c_int, comm: Handle, message: Ref<Handle>, status: Statuses) on comm {
+    fn Mprobe(source: c_int, tag: c_int, comm: MPI_Comm, message: Ref<MPI_Message>, status: Statuses) on comm {
         take::<ALONE>((source, tag, comm), None, message, status)
     }
 
     #[critical_path(is_rank(source, comm) && tag >= 0, true)]
-    fn Improbe(source: c_int, tag: c_int, comm: Handle, flag: Ref<c_int>, message: Ref<Handle>, status: Statuses) on comm {
+    fn Improbe(source: c_int, tag: c_int, comm: MPI_Comm, flag: Ref<c_int>, message: Ref<MPI_Message>, status: Statuses) on comm {
         take::<ALONE>((source, tag, comm), Some(flag), message, status)
     }
 
     #[critical_path(is_run(buf, count, of))]
-    fn Mrecv | Mrecv_c(buf: Memory, count: Int, of: Handle, message: Ref<Handle>, status: Statuses) {
+    fn Mrecv | Mrecv_c(buf: Memory, count: Int, of: MPI_Datatype, message: Ref<MPI_Message>, status: Statuses) {
         receive::<ALONE>((buf, count.into(), of), message)?.wait::<ALONE>(status)
     }
 
     #[critical_path(is_run(buf, count, of))]
-    fn Imrecv | Imrecv_c(buf: Memory, count: Int, of: Handle, message: Ref<Handle>, request: Ref<Handle>) {
+    fn Imrecv | Imrecv_c(buf: Memory, count: Int, of: MPI_Datatype, message: Ref<MPI_Message>, request: Ref<MPI_Request>) {
         let started = receive::<ALONE>((buf, count.into(), of), message)?;
         enter::<ALONE, _>(|state, _| request.set(started.publish(state, Lifetime::Once)))
     }

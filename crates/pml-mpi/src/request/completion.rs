@@ -7,7 +7,7 @@ use pml::raw::{Engine, Request};
 
 use super::{Access, Active, RequestState, complete_or_peek, complete_quickly, handle};
 use crate::abi::*;
-use crate::arguments::{Array, Ref, Statuses};
+use crate::arguments::{Array, List, Ref, Statuses};
 use crate::export::export;
 use crate::failure::{Failure, Result, failure};
 use crate::instance::{self, instance};
@@ -248,59 +248,59 @@ fn some(
 
 export! {
     #[critical_path]
-    fn Wait(request: Ref<Handle>, status: Statuses) {
+    fn Wait(request: Ref<MPI_Request>, status: Statuses) {
         request.update(#[inline(always)] |request| wait::<ALONE>(request, status))
     }
 
     #[critical_path]
-    fn Test(request: Ref<Handle>, flag: Ref<c_int>, status: Statuses) {
+    fn Test(request: Ref<MPI_Request>, flag: Ref<c_int>, status: Statuses) {
         request.update(#[inline(always)] |request| match try_quickly::<ALONE>(request, status)? {
             true => flag.set(true),
             false => test_slow::<ALONE>(request, flag, status),
         })
     }
 
-    fn Request_get_status(request: Handle, flag: Ref<c_int>, status: Statuses) {
+    fn Request_get_status(request: MPI_Request, flag: Ref<c_int>, status: Statuses) {
         test_one(&mut { request }, flag, status, Access::Peek)
     }
 
     #[critical_path]
-    fn Waitall(count: c_int, requests: Array<Handle>, statuses: Statuses) {
+    fn Waitall(count: c_int, requests: Array<MPI_Request>, statuses: Statuses) {
         wait_all::<ALONE>(requests.write(count)?, statuses)
     }
 
-    fn Testall(count: c_int, requests: Array<Handle>, flag: Ref<c_int>, statuses: Statuses) {
+    fn Testall(count: c_int, requests: Array<MPI_Request>, flag: Ref<c_int>, statuses: Statuses) {
         test_all(requests.write(count)?, flag, statuses, Access::Complete)
     }
 
-    fn Request_get_status_all(count: c_int, requests: Array<Handle>, flag: Ref<c_int>, statuses: Statuses) {
+    fn Request_get_status_all(count: c_int, requests: List<MPI_Request>, flag: Ref<c_int>, statuses: Statuses) {
         test_all(&mut requests.read(count)?.to_vec(), flag, statuses, Access::Peek)
     }
 
-    fn Waitany(count: c_int, requests: Array<Handle>, index: Ref<c_int>, status: Statuses) {
+    fn Waitany(count: c_int, requests: Array<MPI_Request>, index: Ref<c_int>, status: Statuses) {
         any(requests.write(count)?, (index, None), status, Access::Complete)
     }
 
-    fn Testany(count: c_int, requests: Array<Handle>, index: Ref<c_int>, flag: Ref<c_int>, status: Statuses) {
+    fn Testany(count: c_int, requests: Array<MPI_Request>, index: Ref<c_int>, flag: Ref<c_int>, status: Statuses) {
         any(requests.write(count)?, (index, Some(flag)), status, Access::Complete)
     }
 
     fn Request_get_status_any(
-        count: c_int, requests: Array<Handle>, index: Ref<c_int>, flag: Ref<c_int>, status: Statuses,
+        count: c_int, requests: List<MPI_Request>, index: Ref<c_int>, flag: Ref<c_int>, status: Statuses,
     ) {
         any(&mut requests.read(count)?.to_vec(), (index, Some(flag)), status, Access::Peek)
     }
 
-    fn Waitsome(count: c_int, requests: Array<Handle>, done: Ref<c_int>, indices: Array<c_int>, statuses: Statuses) {
+    fn Waitsome(count: c_int, requests: Array<MPI_Request>, done: Ref<c_int>, indices: Array<c_int>, statuses: Statuses) {
         some(requests.write(count)?, (done, indices), statuses, (Blocking::Wait, Access::Complete))
     }
 
-    fn Testsome(count: c_int, requests: Array<Handle>, done: Ref<c_int>, indices: Array<c_int>, statuses: Statuses) {
+    fn Testsome(count: c_int, requests: Array<MPI_Request>, done: Ref<c_int>, indices: Array<c_int>, statuses: Statuses) {
         some(requests.write(count)?, (done, indices), statuses, (Blocking::Test, Access::Complete))
     }
 
     fn Request_get_status_some(
-        count: c_int, requests: Array<Handle>, done: Ref<c_int>, indices: Array<c_int>, statuses: Statuses,
+        count: c_int, requests: List<MPI_Request>, done: Ref<c_int>, indices: Array<c_int>, statuses: Statuses,
     ) {
         some(&mut requests.read(count)?.to_vec(), (done, indices), statuses, (Blocking::Test, Access::Peek))
     }

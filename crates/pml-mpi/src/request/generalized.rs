@@ -6,9 +6,9 @@ use std::ffi::{c_int, c_void};
 use pml::raw::{Buffer, Queue, Request};
 use pml::{Mode, Rank, Tag};
 
-use super::{Access, Composite, Lifetime, Operation};
+use super::{Access, Composite, Ending, Lifetime, Operation};
 use crate::abi::*;
-use crate::arguments::{Argument, Ref, Statuses};
+use crate::arguments::{Ref, Statuses};
 use crate::comm::{Origin, comm};
 use crate::export::export;
 use crate::failure::{Result, ensure, failure};
@@ -19,9 +19,11 @@ type Query = unsafe extern "C" fn(*mut c_void, *mut Status) -> c_int;
 type Free = unsafe extern "C" fn(*mut c_void) -> c_int;
 type Cancel = unsafe extern "C" fn(*mut c_void, c_int) -> c_int;
 
-impl Argument for Option<Query> {}
-impl Argument for Option<Free> {}
-impl Argument for Option<Cancel> {}
+aliases! {
+    Query: MPI_Grequest_query_function;
+    Free: MPI_Grequest_free_function;
+    Cancel: MPI_Grequest_cancel_function;
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Callbacks {
@@ -72,10 +74,9 @@ fn channel(handle: Handle) -> Result<(Queue, Tag)> {
 fn mark(handle: Handle, flag: fn(&mut Callbacks) -> &mut bool) -> Result<(Request, Callbacks)> {
     state(|state| {
         let operation = &mut state.requests.get_mut(handle)?.operation;
-        let callbacks = operation
-            .callbacks
-            .as_mut()
-            .ok_or_else(|| failure!(ERR_REQUEST, "the request is not generalized"))?;
+        let Ending::Generalized(callbacks) = &mut operation.ending else {
+            return Err(failure!(ERR_REQUEST, "the request is not generalized"));
+        };
         ensure!(
             !std::mem::replace(flag(callbacks), true),
             ERR_REQUEST,
@@ -100,10 +101,11 @@ pub(super) fn free(handle: Handle) -> Result<()> {
 
 export! {
     fn Grequest_start(
-        query: Option<Query>, free: Option<Free>, cancel: Option<Cancel>, argument: *mut c_void, request: Ref<Handle>,
+        query: Option<MPI_Grequest_query_function>, free: Option<MPI_Grequest_free_function>,
+        cancel: Option<MPI_Grequest_cancel_function>, argument: *mut c_void, request: Ref<MPI_Request>,
     ) {
-        let callbacks = Some(Callbacks { query, free, cancel, argument, completed: false, freed: false });
-        let operation = Operation { callbacks, ..Operation::of(Request::NULL, Origin::default(), Lifetime::Once) };
+        let ending = Ending::Generalized(Callbacks { query, free, cancel, argument, completed: false, freed: false });
+        let operation = Operation { ending, ..Operation::of(Request::NULL, Origin::default(), Lifetime::Once) };
         let instance = instance()?;
         request.set(state(|state| state.requests.insert(Composite { operation, kept: [None, None] })))?;
         let (queue, tag) = channel(request.get())?;
@@ -112,7 +114,7 @@ export! {
         state(|state| state.requests.get_mut(request.get()).map(|entry| entry.operation.parts[0] = receive))
     }
 
-    fn Grequest_complete(request: Handle) {
+    fn Grequest_complete(request: MPI_Request) {
         let (instance, (queue, tag)) = (instance()?, channel(request)?);
         let marked = mark(request, |callbacks| &mut callbacks.completed)?;
         // SAFETY: as above.

@@ -14,10 +14,10 @@ use self::generalized::Callbacks;
 pub(crate) use self::handle::{Lifetime, from_int, to_int};
 use crate::abi::*;
 use crate::arguments::{Array, Ref, Statuses};
-use crate::comm::Origin;
+use crate::comm::{Origin, finish_duplicating};
 use crate::datatype::Described;
 use crate::export::export;
-use crate::failure::{Failure, Result, ensure};
+use crate::failure::{Failure, Result, ensure, failure};
 use crate::instance;
 use crate::state::{State, enter, state};
 
@@ -36,10 +36,19 @@ struct Operation {
     parts: [Request; 2],
     origin: Origin,
     lifetime: Lifetime,
-    callbacks: Option<Callbacks>,
+    ending: Ending,
 }
 
-/// A request that has data with gaps, two parts or callbacks.
+/// What completing a request does besides.
+#[derive(Clone, Copy)]
+enum Ending {
+    Plain,
+    Generalized(Callbacks),
+    /// It opens this communicator.
+    Duplicate(Handle),
+}
+
+/// A request that has data with gaps, two parts or more to its ending.
 pub(crate) struct Composite {
     operation: Operation,
     kept: [Option<Box<Described>>; 2],
@@ -96,9 +105,31 @@ impl Composite {
         };
         Self { operation, kept: [receive.kept, send.kept] }
     }
+
+    pub(crate) fn duplicating(agreement: Request, origin: Origin, new: Handle) -> Self {
+        let operation =
+            Operation { ending: Ending::Duplicate(new), ..Operation::of(agreement, origin, Lifetime::Once) };
+        Self { operation, kept: [None, None] }
+    }
 }
 
 impl State {
+    /// A collective may keep the descriptions of two buffers.
+    pub(crate) fn publish_collective(
+        &mut self,
+        request: Request,
+        origin: Origin,
+        lifetime: Lifetime,
+        kept: [Option<Box<Described>>; 2],
+    ) -> Handle {
+        match kept {
+            [kept, None] | [None, kept] => Started { request, origin, kept }.publish(self, lifetime),
+            kept => {
+                self.requests.insert(Composite { operation: Operation::of(request, origin, lifetime), kept })
+            }
+        }
+    }
+
     #[cold]
     fn publish_keeping(&mut self, request: Request, lifetime: Lifetime, kept: Box<Described>) -> Handle {
         let operation = Operation::of(request, self.origin(request), lifetime);
@@ -132,7 +163,7 @@ impl State {
 impl Operation {
     #[inline(always)]
     fn of(request: Request, origin: Origin, lifetime: Lifetime) -> Self {
-        Self { parts: [request, Request::NULL], origin, lifetime, callbacks: None }
+        Self { parts: [request, Request::NULL], origin, lifetime, ending: Ending::Plain }
     }
 
     fn parts(&self) -> impl Iterator<Item = Request> {
@@ -154,15 +185,21 @@ impl Operation {
     #[inline]
     fn write_result(&self, status: Statuses, access: Access) -> Result<()> {
         let instance = instance::instance()?;
+        if let (Ending::Duplicate(new), Access::Complete) = (self.ending, access) {
+            status.update(|status| *status = Status::EMPTY);
+            return finish_duplicating(new).map_err(|failure| failure.handled_by(self.origin));
+        }
         let result = |part: Request| match access {
             Access::Complete => instance.wait(part),
             Access::Peek => instance.engine(|engine| engine.peek(part)).expect("it has finished"),
         };
         let first = result(self.parts[0]);
         let second = self.parts().nth(1).map(result).transpose();
-        match self.callbacks {
-            Some(callbacks) => first.map_err(Into::into).and_then(|_| callbacks.write_result(status, access)),
-            None => status.write_result(first, self.origin.first).and_then(|()| Ok(second.map(drop)?)),
+        match self.ending {
+            Ending::Generalized(callbacks) => {
+                first.map_err(Into::into).and_then(|_| callbacks.write_result(status, access))
+            }
+            _ => status.write_result(first, self.origin.first).and_then(|()| Ok(second.map(drop)?)),
         }
         .map_err(|failure| failure.handled_by(self.origin))
     }
@@ -267,32 +304,34 @@ fn free(state: &mut State, engine: &mut Engine<Fabric>, handle: Handle) -> Resul
 
 export! {
     #[critical_path]
-    fn Start(request: Ref<Handle>) {
+    fn Start(request: Ref<MPI_Request>) {
         start::<ALONE>(&[request.get()])
     }
 
     #[critical_path]
-    fn Startall(count: c_int, requests: Array<Handle>) {
+    fn Startall(count: c_int, requests: Array<MPI_Request>) {
         start::<ALONE>(requests.read(count)?)
     }
 
-    fn Cancel(request: Ref<Handle>) {
+    fn Cancel(request: Ref<MPI_Request>) {
         let operation = state(|state| state.live_operation(request.get()))?;
-        match operation.callbacks {
-            Some(callbacks) => {
+        match operation.ending {
+            Ending::Duplicate(_) => Err(failure!(ERR_REQUEST, "the making of a communicator cannot be cancelled")),
+            Ending::Generalized(callbacks) => {
                 callbacks.cancel(instance::engine::<false, _>(|engine| Ok(operation.state(engine)))? == RequestState::Finished)
             }
-            None => instance::engine::<false, _>(|engine| {
+            Ending::Plain => instance::engine::<false, _>(|engine| {
                 operation.parts().try_for_each(|part| engine.cancel(part)).map_err(|error| failure_of(operation.origin, error))
             }),
         }
     }
 
-    fn Request_free(request: Ref<Handle>) {
+    fn Request_free(request: Ref<MPI_Request>) {
         let handle = request.get();
-        match state(|state| state.live_operation(handle))?.callbacks {
-            Some(_) => generalized::free(handle)?,
-            None => enter::<false, _>(|state, engine| free(state, engine, handle))?,
+        match state(|state| state.live_operation(handle))?.ending {
+            Ending::Duplicate(_) => return Err(failure!(ERR_REQUEST, "the request that makes a communicator must be completed")),
+            Ending::Generalized(_) => generalized::free(handle)?,
+            Ending::Plain => enter::<false, _>(|state, engine| free(state, engine, handle))?,
         }
         request.set(REQUEST_NULL)
     }

@@ -6,11 +6,26 @@ use std::ops::{Add, Mul, Sub};
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub(super) struct LongDouble([u8; 16]);
+pub(crate) struct LongDouble(pub(crate) [u8; 16]);
 
 unsafe extern "C" {
     safe fn pml_long_double_apply(left: &mut LongDouble, operation: c_char, right: &LongDouble);
     safe fn pml_long_double_less(left: &LongDouble, right: &LongDouble) -> c_int;
+    safe fn pml_long_double_to_quadruple(bytes: &mut [u8; 16]);
+    safe fn pml_long_double_from_quadruple(bytes: &mut [u8; 16]);
+}
+
+impl LongDouble {
+    /// IEEE's binary128, in the processor's byte order.
+    pub(crate) fn to_quadruple(mut self) -> [u8; 16] {
+        pml_long_double_to_quadruple(&mut self.0);
+        self.0
+    }
+
+    pub(crate) fn from_quadruple(mut bytes: [u8; 16]) -> Self {
+        pml_long_double_from_quadruple(&mut bytes);
+        Self(bytes)
+    }
 }
 
 macro_rules! operators {
