@@ -115,9 +115,10 @@ impl Collective {
         Some(Key { kind: discriminant(self), part, root, elements })
     }
 
-    /// Refuses equal blocks that would cut an element of `element` bytes in two.
+    /// What the safe tiers refuse besides: equal blocks that would cut an element of `element` bytes in two, and received
+    /// blocks that overlap. MPI forbids those too, but its programs have them, so the raw tier lets them by.
     #[inline]
-    pub(crate) fn check_elements(
+    pub(crate) fn check_typed(
         &self,
         (rank, size): (Rank, u32),
         (data, buffer): (Option<Buffer>, Buffer),
@@ -130,13 +131,15 @@ impl Collective {
             }
             _ => Ok(()),
         };
+        let written =
+            |places: &Places, count: usize| check_apart(places).and_then(|()| whole(places, output, count));
         match self {
-            Self::Gather { root, blocks } if *root == rank => whole(blocks, output, size),
+            Self::Gather { root, blocks } if *root == rank => written(blocks, size),
             Self::Scatter { root, blocks } if *root == rank => whole(blocks, input, size),
-            Self::Allgather { blocks } => whole(blocks, output, size),
-            Self::Alltoall { sent, received } => whole(sent, input, size).and(whole(received, output, size)),
+            Self::Allgather { blocks } => written(blocks, size),
+            Self::Alltoall { sent, received } => whole(sent, input, size).and(written(received, size)),
             Self::Neighbours { destinations, sent, sources, received } => {
-                whole(sent, input, destinations.len()).and(whole(received, output, sources.len()))
+                whole(sent, input, destinations.len()).and(written(received, sources.len()))
             }
             _ => Ok(()),
         }
@@ -218,7 +221,7 @@ impl Collective {
             Self::Barrier => Operation::Barrier,
             &Self::Broadcast { root } => Operation::Broadcast { root: place(root)?, len: output },
             Self::Gather { root, blocks } if place(*root)? == rank => {
-                Operation::Gather { root: rank, len: input, blocks: written(blocks, size, output)? }
+                Operation::Gather { root: rank, len: input, blocks: within(blocks, size, output)? }
             }
             Self::Gather { root, blocks } => {
                 Operation::Gather { root: place(*root)?, len: input, blocks: unknown(blocks) }
@@ -230,11 +233,11 @@ impl Collective {
                 Operation::Scatter { root: place(*root)?, len: output, blocks: unknown(blocks) }
             }
             Self::Allgather { blocks } => {
-                Operation::Allgather { len: input, blocks: written(blocks, size, output)? }
+                Operation::Allgather { len: input, blocks: within(blocks, size, output)? }
             }
             Self::Alltoall { sent, received } => Operation::Alltoall {
                 sent: within(if in_place { received } else { sent }, size, input)?,
-                received: written(received, size, output)?,
+                received: within(received, size, output)?,
             },
             Self::Neighbours { .. } if in_place => {
                 return Err(refuse("a neighbour exchange cannot be in place".into()));
@@ -247,7 +250,7 @@ impl Collective {
                     destinations,
                     sent,
                     sources,
-                    received: written(received, sources.len() as u32, output)?,
+                    received: within(received, sources.len() as u32, output)?,
                 }
             }
             Self::Reduce { root, with } => {
@@ -337,9 +340,7 @@ fn within(places: &Places, count: u32, len: usize) -> Result<Blocks<'_>, Box<Err
     }
 }
 
-/// The same for blocks that are received.
-#[inline]
-fn written(places: &Places, count: u32, len: usize) -> Result<Blocks<'_>, Box<Error>> {
+fn check_apart(places: &Places) -> Result<(), Box<Error>> {
     let is_ordered = |places: &[Range<usize>]| places.is_sorted_by(|one, next| one.end <= next.start);
     if let Some(places) = places.as_ref().filter(|places| !is_ordered(places)) {
         let mut sorted: Vec<Range<usize>> =
@@ -349,7 +350,7 @@ fn written(places: &Places, count: u32, len: usize) -> Result<Blocks<'_>, Box<Er
             return Err(refuse("the blocks of a receive overlap".into()));
         }
     }
-    within(places, count, len)
+    Ok(())
 }
 
 /// The elements of `len` bytes that are combined into a buffer of `result`.

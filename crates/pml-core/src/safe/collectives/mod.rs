@@ -82,7 +82,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         // SAFETY: the caller's promise. Nothing has been started on the buffers yet.
         Operation::start_on_held(&self.handle, held, |held| unsafe {
             let (data, buffer) = memory(held.get_mut())?;
-            what.check_elements((self.rank(), self.size()), (data, buffer), size_of::<R::Item>())?;
+            what.check_typed((self.rank(), self.size()), (data, buffer), size_of::<R::Item>())?;
             Ok(self.handle.engine(|engine| begin(engine, self.queue, &what, data, buffer))?)
         })
     }
@@ -98,7 +98,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
 
     // Not generic over the buffers, so that it is compiled once.
     fn run_on(&self, what: &raw::Collective, memory: Memory, element: usize) -> Result<()> {
-        what.check_elements((self.rank(), self.size()), memory, element)?;
+        what.check_typed((self.rank(), self.size()), memory, element)?;
         // SAFETY: `guard` sees to it that the collective ends within the borrows.
         let request = self.handle.engine(|engine| unsafe {
             engine.start_blocking_collective(self.queue, what, memory, || !self.handle.is_contended())
