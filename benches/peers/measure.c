@@ -20,6 +20,7 @@ static MPI_Request requests[DEEPEST];
 
 #include "collectives.h"
 #include "exchanges.h"
+#include "packing.h"
 
 static void require(int holds, const char *what) {
   if (!holds) {
@@ -154,6 +155,8 @@ static const struct Measure {
     {"unexpected", unexpected, NULL, 0, 8, 0},
     {"barrier", barrier, NULL, 0, 0, 1},   {"allreduce", allreduce, NULL, 1, 1, 1},
     {"broadcast", broadcast, NULL, 1, 1, 1}, {"alltoall", alltoall, NULL, 0, 1, 1},
+    {"pack_vector", pack_vector, NULL, 0, 1, 1}, {"pack_subarray", pack_subarray, NULL, 0, 1, 1},
+    {"pack_indexed", pack_indexed, NULL, 0, 1, 1},
     EXCHANGES(with_send),     EXCHANGES(with_any_source), EXCHANGES(with_waitall),
     EXCHANGES(with_test),     EXCHANGES(with_recv),       EXCHANGES(with_sendrecv),
     EXCHANGES(with_startall), EXCHANGES(with_ssend),      EXCHANGES(with_mprobe),
