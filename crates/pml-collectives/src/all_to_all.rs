@@ -1,6 +1,6 @@
 //! All-to-all, by Bruck's algorithm or pairwise, and the exchange with neighbours.
 
-use crate::planner::{Planner, WINDOW, doublings, segments_of_bytes};
+use crate::planner::{Planner, WINDOW, doublings};
 use crate::{Area, Blocks, NOBODY};
 
 /// Among fewer ranks, one round of all the messages beats several rounds of few.
@@ -102,7 +102,7 @@ impl Planner<'_> {
         let (rank, size) = (self.rank, self.size);
         for partner in (0..size).map(|sum| (sum + size - rank) % size).filter(|&partner| partner != rank) {
             let block = Area::Output.span(blocks.at(partner));
-            for ours in segments_of_bytes(block.len, self.thresholds.segment).map(|bytes| block.part(bytes)) {
+            for ours in self.segments_of_bytes(block.len).map(|bytes| block.part(bytes)) {
                 let theirs = self.spare(ours.len);
                 self.sendrecv((partner, ours), (partner, theirs));
                 self.copy(theirs, ours);

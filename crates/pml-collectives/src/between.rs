@@ -1,7 +1,7 @@
 //! Collectives between two groups, as on MPI's intercommunicators. Data is combined or shared out within each group,
 //! and crosses between their first ranks. Blocks go straight to their ranks.
 
-use crate::planner::{Planner, segments};
+use crate::planner::Planner;
 use crate::{Area, Blocks, Call, Elements, Operation, Schedule, Span, Thresholds};
 
 impl Schedule {
@@ -45,7 +45,7 @@ impl Schedule {
                 planner.swap_with_all(others, |other| input.span(sent.at(other)), received)
             }
             Operation::Reduce { root, len, elements } if root == rank => {
-                for bytes in segments(len, elements.size, thresholds.segment) {
+                for bytes in planner.segments(len, elements.size) {
                     planner.recv(first, Area::Output.span(bytes));
                     planner.wait();
                 }
@@ -91,7 +91,7 @@ impl Planner<'_> {
 
     /// Reduces each segment to this group's first rank, and shows `then` its offset and that rank's result.
     fn reduce_at_first(&mut self, len: usize, elements: Elements, then: impl Fn(&mut Self, usize, Span)) {
-        for bytes in segments(len, elements.size, self.thresholds.segment) {
+        for bytes in self.segments(len, elements.size) {
             let reduced = self.reserve(bytes.len());
             self.reduce_by_tree(0, Area::Input.span(bytes.clone()), reduced);
             then(self, bytes.start, reduced);

@@ -78,7 +78,7 @@ impl Blocks<'_> {
 }
 
 /// What a reduction combines. Its operation must be associative.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 pub struct Elements {
     /// The length of one, which is not zero. Data is cut only between them.
     pub size: usize,
@@ -97,7 +97,7 @@ pub struct Thresholds {
     pub long_block: usize,
     /// One block of an all-to-all, or of a reduce-scatter.
     pub long_alltoall: usize,
-    /// Long data moves in segments of at most this length, or of one element. It is not zero.
+    /// Data that is longer than this moves in segments of this length and one element.
     pub segment: usize,
     /// Whether the ranks take turns on too few cores. A round then costs each a trip through the scheduler, and a message
     /// next to nothing, so algorithms with fewer rounds are chosen. They give the same bits.

@@ -50,7 +50,7 @@ impl<'a> Planner<'a> {
     #[inline]
     pub(crate) fn new(schedule: &'a mut Schedule, call: &Call<'_>, thresholds: &'a Thresholds) -> Self {
         schedule.steps.clear();
-        schedule.scratch = 0;
+        (schedule.scratch, schedule.has_segments) = (0, false);
         let &Call { rank, size, in_place, .. } = call;
         Self { schedule, rank, size, in_place, thresholds, reserved: 0, is_busy: false }
     }
@@ -155,6 +155,34 @@ impl<'a> Planner<'a> {
         self.reserved = 0;
     }
 
+    /// The pieces in which `len` bytes move. A whole one has the fewest elements that are more than `most` bytes. The last
+    /// is always shorter, even if that leaves it empty, so ranks that disagree on the length see that.
+    #[inline]
+    pub(crate) fn segments_over(
+        &mut self,
+        most: usize,
+        len: usize,
+        element: usize,
+    ) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
+        let whole = if len <= most { len + 1 } else { most - most % element + element };
+        self.schedule.has_segments |= len >= whole;
+        (0..len / whole + 1).map(move |index| index * whole..len.min((index + 1) * whole))
+    }
+
+    #[inline]
+    pub(crate) fn segments(
+        &mut self,
+        len: usize,
+        element: usize,
+    ) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
+        self.segments_over(self.thresholds.segment, len, element)
+    }
+
+    /// Those of data that is only moved. They begin on words, which copies faster.
+    pub(crate) fn segments_of_bytes(&mut self, len: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        self.segments(len, size_of::<u64>())
+    }
+
     /// Where this rank's data is at the start.
     #[inline]
     pub(crate) fn input(&self) -> Area {
@@ -231,33 +259,7 @@ pub(crate) fn doublings(size: u32) -> impl Iterator<Item = u32> {
 /// One of `count` nearly equal parts of `len` bytes, in whole elements.
 #[inline]
 pub(crate) fn cut(len: usize, element: usize, index: usize, count: usize) -> Range<usize> {
-    if count == 1 {
-        return 0..len;
-    }
     let (each, longer) = (len / element / count, len / element % count);
     let start = |index: usize| (index * each + index.min(longer)) * element;
     start(index)..start(index + 1)
-}
-
-/// The segments of data that is only moved. They begin on words, which copies faster.
-pub(crate) fn segments_of_bytes(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
-    let word = size_of::<u64>();
-    segments(len.next_multiple_of(word), word, most).map(move |bytes| bytes.start..bytes.end.min(len))
-}
-
-/// How many parts keep each within `most` bytes, or one element. Several are never all full, so ranks that disagree
-/// on the length see that in the first.
-#[inline]
-pub(crate) fn count_segments(len: usize, element: usize, most: usize) -> usize {
-    if len <= most { 1 } else { (len / element / (most / element).max(1) + 1).min(len / element) }
-}
-
-#[inline]
-pub(crate) fn segments(
-    len: usize,
-    element: usize,
-    most: usize,
-) -> impl ExactSizeIterator<Item = Range<usize>> {
-    let count = count_segments(len, element, most);
-    (0..count).map(move |index| cut(len, element, index, count))
 }

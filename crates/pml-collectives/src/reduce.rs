@@ -1,6 +1,6 @@
 //! Reduce and allreduce: a tree or recursive doubling for short data, and Rabenseifner's algorithm or a ring for long.
 
-use crate::planner::{Planner, cut, doublings, segments};
+use crate::planner::{Planner, cut, doublings};
 use crate::tree::Edge;
 use crate::{Area, Elements, Span};
 
@@ -39,7 +39,7 @@ impl Planner<'_> {
     pub(crate) fn reduce(&mut self, root: u32, len: usize, elements: Elements) {
         // Between two ranks, halving would send half of the data there and back.
         let is_long = len >= self.thresholds.long_reduction && self.size > 2;
-        for bytes in segments(len, elements.size, self.thresholds.segment) {
+        for bytes in self.segments(len, elements.size) {
             let (ours, result) = match self.rank == root {
                 true => (self.input().span(bytes.clone()), Area::Output.span(bytes)),
                 false => (Area::Input.span(bytes.clone()), self.reserve(bytes.len())),
@@ -85,7 +85,7 @@ impl Planner<'_> {
         } else {
             limits.segment
         };
-        for bytes in segments(len, elements.size, most) {
+        for bytes in self.segments_over(most, len, elements.size) {
             let (ours, result) = (ours.part(bytes.clone()), result.part(bytes));
             match (is_ring, is_long) {
                 (true, _) => self.ring_allreduce(elements, ours, result),

@@ -1,6 +1,6 @@
 //! Reduce-scatter: an allreduce for short blocks, and pairwise exchanges for long ones.
 
-use crate::planner::{Planner, count_segments, cut};
+use crate::planner::Planner;
 use crate::{Area, Blocks, Elements, Span};
 
 impl Planner<'_> {
@@ -16,9 +16,9 @@ impl Planner<'_> {
         // In place, the front is another rank's block until that has been sent.
         let result = if self.in_place { Area::Output.span(ours) } else { front };
         let longest = (0..self.size).map(|rank| blocks.at(rank).len()).max().unwrap_or(0);
-        let (count, input) = (count_segments(longest, elements.size, self.thresholds.segment), self.input());
-        for index in 0..count {
-            let segment = |block: Span| block.part(cut(block.len, elements.size, index, count));
+        let input = self.input();
+        for bytes in self.segments(longest, elements.size) {
+            let segment = |block: Span| block.part(bytes.start.min(block.len)..bytes.end.min(block.len));
             self.combine_pairwise(|rank| segment(input.span(blocks.at(rank))), segment(result));
             self.release();
         }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::planner::{Planner, segments_of_bytes};
+use crate::planner::Planner;
 use crate::tree::{Edge, Tree};
 use crate::{Area, Blocks, Span};
 
@@ -43,7 +43,7 @@ impl Planner<'_> {
     fn pipelined_broadcast(&mut self, root: u32, len: usize) {
         let (size, place) = (self.size, self.below(root));
         let rank_at = |place: u32| (place + root) % size;
-        for segment in segments_of_bytes(len, self.thresholds.segment).map(|bytes| Area::Output.span(bytes)) {
+        for segment in self.segments_of_bytes(len).map(|bytes| Area::Output.span(bytes)) {
             if place > 0 {
                 self.recv(rank_at((place - 1) / 2), segment);
             }

@@ -1,6 +1,6 @@
 //! Scans: recursive doubling, or a pipeline when there are enough segments to fill one.
 
-use crate::planner::{Planner, doublings, segments};
+use crate::planner::{Planner, doublings};
 use crate::{Area, Elements, Span};
 
 impl Planner<'_> {
@@ -10,7 +10,7 @@ impl Planner<'_> {
 
     /// Every input moves up by one rank, and all but the first rank then scan.
     pub(crate) fn exclusive_scan(&mut self, len: usize, elements: Elements) {
-        for bytes in segments(len, elements.size, self.thresholds.segment) {
+        for bytes in self.segments(len, elements.size) {
             let (ours, result) = (self.input().span(bytes.clone()), Area::Output.span(bytes));
             let theirs = if self.in_place { self.spare(result.len) } else { result };
             if self.rank > 0 {
@@ -28,7 +28,7 @@ impl Planner<'_> {
     }
 
     fn scan_from(&mut self, first: u32, input: Area, len: usize, elements: Elements) {
-        let segments = segments(len, elements.size, self.thresholds.segment);
+        let segments = self.segments(len, elements.size);
         let (count, is_pipeline) = (self.size - first, segments.len() >= self.size as usize);
         for (mut ours, result) in segments.map(|bytes| (input.span(bytes.clone()), Area::Output.span(bytes)))
         {

@@ -62,6 +62,7 @@ pub enum Step {
 pub struct Schedule {
     pub(crate) steps: Vec<Step>,
     pub(crate) scratch: usize,
+    pub(crate) has_segments: bool,
 }
 
 impl Schedule {
@@ -69,6 +70,11 @@ impl Schedule {
     #[inline]
     pub fn steps(&self) -> &[Step] {
         &self.steps
+    }
+
+    /// Whether the data is cut into segments, so that the number of steps depends on its length.
+    pub fn has_segments(&self) -> bool {
+        self.has_segments
     }
 
     /// How much scratch memory that takes: two segments at most, or twice the whole data if its blocks are short.

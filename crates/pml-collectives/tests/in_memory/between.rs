@@ -33,7 +33,7 @@ impl Trial {
                 others,
                 &self.thresholds,
             );
-            assert!(schedule.scratch() <= 2 * self.thresholds.segment);
+            assert!(schedule.scratch() <= 2 * (self.thresholds.segment + WORD));
             let is_source = matches!(operation, Operation::Broadcast { .. }) && rank == border;
             let output = if is_source { expected.clone() } else { vec![UNTOUCHED; expected.len()] };
             let mut rank = Rank::new(schedule, &input, &output);

@@ -30,7 +30,7 @@ fn compose(first: Word, second: Word) -> Word {
     Word::from(a.wrapping_mul(c)) << 32 | Word::from(b.wrapping_mul(c).wrapping_add(d))
 }
 
-/// With all data short; with all long; and with all long and cut into segments of one word. Sizes that could make a star
+/// With all data short; with all long; and with all long and cut into segments of two words. Sizes that could make a star
 /// also take turns on few cores.
 fn for_each_trial(play: impl Fn(&mut Trial)) {
     let from = |long, segment, is_crowded| Thresholds {
@@ -105,7 +105,7 @@ impl Trial {
                 .plan(&Call { rank, size: self.size, in_place: self.in_place, operation }, &self.thresholds);
             if self.thresholds.long_block == 0 {
                 assert!(
-                    schedule.scratch() <= 2 * self.thresholds.segment,
+                    schedule.scratch() <= 2 * (self.thresholds.segment + WORD),
                     "{} bytes of scratch",
                     schedule.scratch()
                 );

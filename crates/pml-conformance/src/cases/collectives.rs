@@ -151,7 +151,7 @@ pub(crate) fn neighbours_exchange_in_the_order_of_their_lists<B: Backend>(t: &mu
         &mut theirs,
         &[left, right],
         &[0..1, 0..1],
-        &[right, left],
+        &[right.0, left.0],
         &[2..3, 0..1],
     )?;
     assert_eq!(theirs, [left.0, left.0, right.0]);
@@ -304,6 +304,12 @@ pub(crate) fn bad_arguments_start_nothing_and_lengths_that_disagree_are_an_error
         assert!(world.allreduce_value(u8::from(gathered.is_err()), Max)? > 0);
         assert_eq!(room[2 * count..], [0, 0]);
     }
+    // One has twice the segments of the others, and its first are as long as theirs.
+    for is_longer in [rank == 0, rank != 0].into_iter().filter(|_| size == 2) {
+        let mut ours = vec![0_u8; (4 * LONG_FROM + 1) << (1 + u32::from(is_longer))];
+        let reduced = world.reduce(InPlace, &mut ours, Sum, 0);
+        assert!(rank != 0 || matches!(reduced, Err(Error::Mismatch { .. })), "{reduced:?}");
+    }
     // Each of these differs from another in one thing that its schedule depends on.
     for round in 0..2 * size {
         assert_eq!(world.allreduce_value(1, Sum)?, size);
@@ -314,6 +320,23 @@ pub(crate) fn bad_arguments_start_nothing_and_lengths_that_disagree_are_an_error
         assert_eq!(ours, [root * (rank + 1)]);
     }
     Ok(())
+}
+
+pub(crate) fn one_that_is_cancelled_releases_its_senders_and_cannot_start_again<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    let mut sharing = t.world.init(Collective::broadcast(vec![0_u8; 300 << 10], 0))?;
+    // The others have given up before the root begins.
+    if t.rank() != 0 {
+        sharing.start().and(sharing.cancel())?;
+        assert!(sharing.wait()?.is_cancelled());
+        assert!(matches!(sharing.start().and_then(|()| sharing.wait()), Err(Error::Collective(_))));
+    }
+    t.side.barrier()?;
+    if t.rank() == 0 {
+        sharing.start().and_then(|()| sharing.wait())?;
+    }
+    t.side.barrier()
 }
 
 pub(crate) fn gathers_to_a_slow_root_stay_within_the_allowance<B: Backend>(t: &mut Trial<B>) -> Result<()> {

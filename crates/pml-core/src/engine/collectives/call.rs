@@ -2,7 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-use std::mem::{Discriminant, discriminant};
 use std::ops::Range;
 
 use pml_collectives::{Blocks, Call, Elements, NOBODY, Operation, Schedule, Thresholds};
@@ -56,17 +55,12 @@ pub enum Collective {
     Between { border: Rank, what: Box<Collective> },
 }
 
-/// All that a schedule depends on, for a call that has no lists.
+/// All that a schedule depends on, for a call that has no lists. It is words, so that comparing two takes no branches.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Key {
-    kind: Discriminant<Collective>,
-    part: Part,
-    root: Rank,
-    elements: Elements,
-}
+pub(super) struct Key([usize; 5]);
 
 /// One rank's part in a collective.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) struct Part {
     pub(super) rank: u32,
     pub(super) size: u32,
@@ -97,22 +91,24 @@ impl Collective {
 
     #[inline(always)]
     pub(super) fn key(&self, part: Part) -> Option<Key> {
-        let root = match *self {
-            Self::Broadcast { root }
-            | Self::Gather { root, blocks: None }
-            | Self::Scatter { root, blocks: None }
-            | Self::Reduce { root, .. } => root,
-            Self::Barrier
-            | Self::Allgather { blocks: None }
-            | Self::Alltoall { sent: None, received: None }
-            | Self::Allreduce { .. }
-            | Self::ReduceScatter { blocks: None, .. }
-            | Self::Scan { .. }
-            | Self::ExclusiveScan { .. } => Rank(0),
+        let (kind, root, with) = match self {
+            Self::Barrier => (0, Rank(0), None),
+            Self::Broadcast { root } => (1, *root, None),
+            Self::Gather { root, blocks: None } => (2, *root, None),
+            Self::Scatter { root, blocks: None } => (3, *root, None),
+            Self::Allgather { blocks: None } => (4, Rank(0), None),
+            Self::Alltoall { sent: None, received: None } => (5, Rank(0), None),
+            Self::Reduce { root, with } => (6, *root, Some(with)),
+            Self::Allreduce { with } => (7, Rank(0), Some(with)),
+            Self::ReduceScatter { blocks: None, with } => (8, Rank(0), Some(with)),
+            Self::Scan { with } => (9, Rank(0), Some(with)),
+            Self::ExclusiveScan { with } => (10, Rank(0), Some(with)),
             _ => return None,
         };
-        let elements = self.reduction().map_or(Elements { size: 0, commute: false }, |with| with.elements);
-        Some(Key { kind: discriminant(self), part, root, elements })
+        let Part { rank, size, input, output, in_place } = part;
+        let (element, commute) = with.map_or((0, false), |with| (with.elements.size, with.elements.commute));
+        let what = root.index() << 32 | kind << 2 | usize::from(commute) << 1 | usize::from(in_place);
+        Some(Key([what, (rank as usize) << 32 | size as usize, input, output, element]))
     }
 
     /// What the safe tiers refuse besides: equal blocks that would cut an element of `element` bytes in two, and received

@@ -23,7 +23,7 @@ impl<B: Backend> Engine<B> {
                         Some(result) => self.note_result(id, result),
                         None => return Some(request),
                     }
-                } else if run.next < run.schedule.steps().len() {
+                } else if run.next + 1 < run.schedule.steps().len() {
                     run.next += 1;
                 } else if run.agreement.is_none() || !self.needs_another_round(id) {
                     break;
@@ -109,8 +109,10 @@ impl<B: Backend> Engine<B> {
     }
 
     /// What a run that is over comes to.
-    #[inline(always)]
     pub(super) fn conclude(&mut self, id: RunId) -> Result<Status, Box<Error>> {
+        if self.collectives[id].has_failed() {
+            self.note_failure(id);
+        }
         let run = &mut self.collectives[id];
         let (error, is_abandoned) = (run.error.take(), std::mem::take(&mut run.is_abandoned));
         match run.agreement.take() {
@@ -128,7 +130,7 @@ impl<B: Backend> Engine<B> {
     #[inline(never)]
     fn needs_another_round(&mut self, id: RunId) -> bool {
         let run = &mut self.collectives[id];
-        let has_failed = run.error.is_some() || run.is_abandoned;
+        let has_failed = run.has_failed();
         let Some(mut agreement) = run.agreement.take_if(|_| !has_failed) else { return false };
         let outcome = self.next_round(&mut agreement);
         let run = &mut self.collectives[id];

@@ -25,6 +25,7 @@
 
 mod call;
 mod executor;
+mod failed;
 mod run;
 
 use std::collections::VecDeque;
@@ -34,6 +35,7 @@ use pml_collectives::Thresholds;
 
 pub use self::call::Collective;
 use self::call::{Key, Part, refuse};
+use self::failed::Failed;
 use self::run::Run;
 use crate::backend::{Backend, Buffer, Token};
 use crate::data::Reduction;
@@ -61,11 +63,20 @@ pub(super) struct Collectives {
     pub(super) ready: VecDeque<RunId>,
     /// Whether a call further up the stack will resume them.
     pub(super) are_held: bool,
+    /// The latest runs that have not ended well.
+    failed: VecDeque<Failed>,
 }
 
 impl Collectives {
     pub(super) fn new(thresholds: Thresholds) -> Self {
-        Self { thresholds, runs: Vec::new(), free: Vec::new(), ready: VecDeque::new(), are_held: false }
+        Self {
+            thresholds,
+            runs: Vec::new(),
+            free: Vec::new(),
+            ready: VecDeque::new(),
+            are_held: false,
+            failed: VecDeque::new(),
+        }
     }
 
     /// A free run that has the schedule for `key`.
@@ -92,7 +103,7 @@ impl Collectives {
         if let Some(oldest) = self.free.len().checked_sub(KEPT_RUNS).map(|place| self.free[place]) {
             self[oldest].clear(0);
         }
-        let kept = self.thresholds.segment.saturating_mul(2);
+        let kept = self.thresholds.segment.saturating_mul(3);
         self[id].clear(kept);
         self.free.push(id);
     }
@@ -263,9 +274,10 @@ impl<B: Backend> Engine<B> {
             }
         }
         self.alive()?;
-        let result = self.conclude(id);
+        let result =
+            if self.collectives[id].has_failed() { self.conclude(id).map(|_| None) } else { Ok(None) };
         self.collectives.free(id);
-        result.map(|_| None)
+        result
     }
 
     /// Starts to agree on a context id with the queue's ranks. The id is reserved, and is the length in the status.
@@ -292,11 +304,12 @@ impl<B: Backend> Engine<B> {
         (data, buffer): (Option<Buffer>, Buffer),
     ) -> Result<RunId, Box<Error>> {
         let internal = self.internal_queue(queue)?;
-        let state = self.queue(queue)?;
+        let state = self.queue(internal)?;
         let (ours, all) = state.place();
         let (rank, size, members, tag) = match among {
             Among::All { is_persistent } => {
-                let number = state.collectives[usize::from(is_persistent)] % TAGS;
+                let count = &mut state.collectives[usize::from(is_persistent)];
+                let number = std::mem::replace(count, count.wrapping_add(1)) % TAGS;
                 (ours.0, all, &[][..], Tag(u32::from(is_persistent) * TAGS + number))
             }
             Among::Some(_, tag) if tag < EMBEDDERS_TAGS => {
@@ -312,18 +325,30 @@ impl<B: Backend> Engine<B> {
         let key = what.key(part).filter(|_| members.is_empty());
         let id = match key.as_ref().and_then(|key| self.collectives.take_planned(key)) {
             Some(id) => id,
-            None => self.plan_anew(internal, what, (part, members), key)?,
+            None => self
+                .plan_anew(internal, what, (part, members), key)
+                .inspect_err(|_| self.give_back_tag(internal, tag))?,
         };
         let run = &mut self.collectives[id];
         (run.queue, run.tag, run.rank, run.next) = (internal, tag, ours, 0);
         run.reduction = what.reduction().cloned();
         // SAFETY: the caller's promise.
-        unsafe { run.bind(data, buffer) }.inspect_err(|_| self.collectives.free(id))?;
-        if let Among::All { is_persistent } = among {
-            let count = &mut self.queue(queue)?.collectives[usize::from(is_persistent)];
-            *count = count.wrapping_add(1);
+        if let Err(error) = unsafe { run.bind(data, buffer) } {
+            self.collectives.free(id);
+            self.give_back_tag(internal, tag);
+            return Err(error);
         }
         Ok(id)
+    }
+
+    /// For a call that has been refused.
+    #[cold]
+    fn give_back_tag(&mut self, internal: Queue, Tag(tag): Tag) {
+        if let Some(count) =
+            self.queue(internal).ok().and_then(|state| state.collectives.get_mut((tag / TAGS) as usize))
+        {
+            *count = count.wrapping_sub(1);
+        }
     }
 
     #[inline(never)]
@@ -360,7 +385,10 @@ impl<B: Backend> Engine<B> {
     /// Follows a persistent request's becoming pending.
     #[inline(never)]
     pub(super) fn restart(&mut self, request: Request, id: RunId) {
-        (self.collectives[id].next, self.collectives[id].is_blocking) = (0, false);
+        let run = &mut self.collectives[id];
+        run.error.clone_from(&run.lasting_error);
+        (run.next, run.is_blocking) =
+            (if run.error.is_some() { run.schedule.steps().len() } else { 0 }, false);
         self.run_for(request, id);
     }
 

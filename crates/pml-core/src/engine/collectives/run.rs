@@ -49,6 +49,8 @@ pub(in crate::engine) struct Run {
     pub(super) started: Vec<Started>,
     /// The first thing that has gone wrong.
     pub(super) error: Option<Box<Error>>,
+    /// Why a persistent one cannot start again: messages of the start that went wrong may be on their way.
+    pub(super) lasting_error: Option<Box<Error>>,
     /// Whether it has left steps out.
     pub(super) is_abandoned: bool,
     /// Whether it is a blocking call's.
@@ -75,6 +77,7 @@ impl Run {
             reduction: None,
             started: Vec::new(),
             error: None,
+            lasting_error: None,
             is_abandoned: false,
             is_blocking: false,
             token: None,
@@ -115,6 +118,11 @@ impl Run {
         Ok(())
     }
 
+    #[inline(always)]
+    pub(super) fn has_failed(&self) -> bool {
+        self.error.is_some() || self.is_abandoned
+    }
+
     /// The lengths of the program's two buffers.
     pub(super) fn lengths(&self) -> [usize; 2] {
         [Area::Input, Area::Output].map(|area| self.areas[area as usize].len())
@@ -123,7 +131,15 @@ impl Run {
     /// Keeps at most `most` bytes of scratch memory for the next collective.
     #[inline]
     pub(super) fn clear(&mut self, most: usize) {
-        (self.reduction, self.agreement) = (None, None);
+        self.reduction = None;
+        if size_of_val(&self.scratch[..]) > most || self.agreement.is_some() || self.lasting_error.is_some() {
+            self.clear_slow(most);
+        }
+    }
+
+    #[cold]
+    fn clear_slow(&mut self, most: usize) {
+        (self.agreement, self.lasting_error) = (None, None);
         if size_of_val(&self.scratch[..]) > most {
             (self.scratch, self.schedule, self.key) = Default::default();
         }
@@ -233,8 +249,8 @@ impl Run {
         }
     }
 
-    /// Takes the result of the last of `started`, and says whether the run can go on. One whose lengths disagree does,
-    /// so that nobody hangs.
+    /// Takes the result of the last of `started`, and says whether the run can go on. One whose lengths disagree does, so that nobody
+    /// hangs, unless the other rank may have fewer segments to send.
     #[inline(always)]
     pub(super) fn note(&mut self, result: Result<Status>) -> bool {
         let expected = self.started.pop().map_or(0, |started| started.expected);
@@ -243,6 +259,7 @@ impl Run {
             Ok(status) if status.bytes() == expected => {}
             Ok(status) | Err(Error::Truncated { status, .. }) => {
                 self.note_mismatch(status.source().unwrap_or(self.rank), status.bytes(), expected);
+                return !self.schedule.has_segments();
             }
             Err(error) => {
                 self.error.get_or_insert_with(|| error.into());

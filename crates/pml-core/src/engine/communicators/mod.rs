@@ -75,7 +75,7 @@ pub(super) struct QueueState {
     first_dead: Option<Rank>,
     /// The internal queue that goes with it, once that is open. It closes when this one is freed.
     twin: Option<Queue>,
-    /// How many collectives have been started on it, and how many persistent ones made.
+    /// If it is internal, how many collectives have been started on it, and how many persistent ones made.
     pub(super) collectives: [u32; 2],
     /// Where its buffered sends keep their copies.
     pool: Pool,

@@ -65,6 +65,7 @@ impl<B: Backend> Engine<B> {
         if self.ended.is_none() && self.failures.relies_on_fabric {
             self.watch_awaited_peers();
         }
+        self.discard_for_failed_runs();
         if self.ended.is_none() && self.failures.any() {
             self.discard_failed_collectives().unwrap_or_else(|error| self.fail(error));
             self.end_if_overdue();

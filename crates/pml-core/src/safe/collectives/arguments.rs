@@ -136,12 +136,12 @@ operators! {
     #[doc(alias = "MPI_MAX")]
     Max(a, b) = a.max(b), if b > a || b.is_nan() { b } else { a };
     /// The bits that are set in every integer.
-    #[doc(alias("MPI_BAND", "MPI_LAND"))]
+    #[doc(alias = "MPI_BAND")]
     And(a, b) = a & b;
     /// The bits that are set in any integer.
-    #[doc(alias("MPI_BOR", "MPI_LOR"))]
+    #[doc(alias = "MPI_BOR")]
     Or(a, b) = a | b;
     /// The bits that are set in an odd number of integers.
-    #[doc(alias("MPI_BXOR", "MPI_LXOR"))]
+    #[doc(alias = "MPI_BXOR")]
     Xor(a, b) = a ^ b;
 }

@@ -10,7 +10,7 @@ use crate::backend::Backend;
 use crate::raw::Collective::*;
 use crate::safe::buffers::Contiguous;
 use crate::safe::{Comm, RecvBuffer, Sharing};
-use crate::{Rank, Result};
+use crate::{Dest, Rank, Result};
 
 macro_rules! collectives {
     ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) = $what:expr;)*) => {
@@ -35,8 +35,8 @@ macro_rules! collectives {
     };
 }
 
-fn listed(ranks: &[impl Into<Option<Rank>> + Copy]) -> Vec<Option<Rank>> {
-    ranks.iter().map(|&rank| rank.into()).collect()
+fn listed(ranks: &[impl Into<Dest> + Copy]) -> Vec<Option<Rank>> {
+    ranks.iter().map(|&rank| if let Dest::Rank(rank) = rank.into() { Some(rank) } else { None }).collect()
 }
 
 collectives! {
@@ -78,14 +78,14 @@ collectives! {
     /// Block `i` of `data` goes to `destinations[i]`, and block `i` of `buffer` comes from `sources[i]`. A rank may be listed
     /// twice, and `None` is the null process. Every rank of the communicator must call it, and none in place.
     #[doc(alias = "MPI_Neighbor_alltoall")]
-    fn neighbour_alltoall(destinations: &[impl Into<Option<Rank>> + Copy], sources: &[impl Into<Option<Rank>> + Copy]) =
+    fn neighbour_alltoall(destinations: &[impl Into<Dest> + Copy], sources: &[impl Into<Dest> + Copy]) =
         Neighbours { destinations: listed(destinations), sent: None, sources: listed(sources), received: None };
 
     /// The same with a [`Block`] for each neighbour. Those that are sent may overlap, or all be the same.
     #[doc(alias("MPI_Neighbor_alltoallv", "MPI_Neighbor_allgather", "MPI_Neighbor_allgatherv"))]
     fn neighbour_alltoallv(
-        destinations: &[impl Into<Option<Rank>> + Copy], sent: &[impl Block],
-        sources: &[impl Into<Option<Rank>> + Copy], received: &[impl Block]
+        destinations: &[impl Into<Dest> + Copy], sent: &[impl Block],
+        sources: &[impl Into<Dest> + Copy], received: &[impl Block]
     ) = Neighbours {
         destinations: listed(destinations), sent: places::<R::Item>(sent),
         sources: listed(sources), received: places::<R::Item>(received),

@@ -130,7 +130,8 @@ macro_rules! persistent {
                 self.operation.get().has_finished().then(|| self.wait()).transpose()
             }
 
-            /// Asks that this start move no message. Its status then says whether it was cancelled.
+            /// Asks that this start move no message. Its status then says whether it was cancelled. A collective
+            /// that has been cancelled cannot start again.
             #[doc(alias = "MPI_Cancel")]
             pub fn cancel(&self) -> Result<()> {
                 self.operation.get().cancel()

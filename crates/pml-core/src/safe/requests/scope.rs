@@ -27,7 +27,19 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         self.try_scope(body)
     }
 
-    /// The same, for a `body` with an error type of its own.
+    /// The same, for a `body` with an error type of its own. A call that fails to start gives its buffer back with its
+    /// error, and that borrow cannot leave the scope: `map_err(Error::from)` drops it.
+    ///
+    /// ```
+    /// # use pml_core::{Comm, Error, backend::Backend};
+    /// fn read(world: &Comm<impl Backend>, text: &mut [u8]) -> Result<u32, Box<dyn std::error::Error>> {
+    ///     world.try_scope(|scope| {
+    ///         let request = scope.irecv(text, 0, 0).map_err(Error::from)?;
+    ///         let (status, text) = request.wait().map_err(Error::from)?;
+    ///         Ok(str::from_utf8(&text[..status.bytes()])?.parse()?)
+    ///     })
+    /// }
+    /// ```
     pub fn try_scope<'env, R, E: From<Error>>(
         &'env self,
         body: impl FnOnce(&Scope<'env, B, S>) -> Result<R, E>,
