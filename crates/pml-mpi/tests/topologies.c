@@ -35,6 +35,8 @@ static void cartesian(void) {
     int sizes[] = {2, 2}, periods[] = {0, 1}, found[6];
     MPI_Comm grid, row;
     MPI_Cart_create(WORLD, 2, sizes, periods, 0, &grid);
+        MPI_Cart_map(WORLD, 2, (int[]){2, 0}, periods, found);
+    say("in an empty grid: %d", found[0]);
     MPI_Cart_map(WORLD, 2, sizes, periods, found);
     say("mapped to %d, with a grid: %d", found[0], grid != MPI_COMM_NULL);
     if (grid == MPI_COMM_NULL) return;

@@ -8,7 +8,7 @@ use libtest_mimic::Trial;
 
 use crate::harness::{needing, test, tests};
 use crate::mpi::{mpich, needing_mpich, printed, scratch};
-use crate::{PML, expect, limited, outcome};
+use crate::{PML, expect, limited, outcome, pml};
 
 const SOURCE: &str = "examples/c/pi.c";
 const ANSWER: &str = "4 ranks make pi 3.14159265";
@@ -29,7 +29,9 @@ fn tool(name: &str) -> Command {
     limited(PREFIX.join("lib/fabric-pml/bin").join(name).to_str().unwrap())
 }
 
+/// Under any launcher, it finds the library by itself.
 fn runs(program: &Path) -> Command {
+    expect(pml(&["run", "-n", "4"]).arg(program).env_remove("LD_LIBRARY_PATH"), 0, &[ANSWER]);
     let mut command = tool("mpiexec");
     expect(command.args(["-np", "4"]).arg(program).env_remove("LD_LIBRARY_PATH"), 0, &[ANSWER]);
     command
@@ -45,7 +47,12 @@ fn c_and_cxx_go_from_source_to_four_ranks() {
     }
 }
 
-fn mpiexec_keeps_a_time_limit() {
+fn mpiexec_shows_the_way_to_the_library_and_keeps_a_time_limit() {
+    expect(
+        tool("mpiexec").args(["-n", "1", "printenv", "LD_LIBRARY_PATH"]),
+        0,
+        &["moved prefix/lib/fabric-pml"],
+    );
     expect(tool("mpiexec").args(["-n", "2", "sleep", "600"]).env("MPIEXEC_TIMEOUT", "0.2"), 124, &[]);
 }
 
@@ -99,7 +106,10 @@ fn cmake_finds_it() {
 
 pub(crate) fn trials() -> Vec<Trial> {
     let has = |program: &str| outcome(limited(program).arg("--version")).0 == Some(0);
-    let mut trials = tests![c_and_cxx_go_from_source_to_four_ranks, mpiexec_keeps_a_time_limit];
+    let mut trials = tests![
+        c_and_cxx_go_from_source_to_four_ranks,
+        mpiexec_shows_the_way_to_the_library_and_keeps_a_time_limit
+    ];
     trials.extend([
         needing_mpich(test(
             "toolchain::such_a_program_also_runs_on_mpich",

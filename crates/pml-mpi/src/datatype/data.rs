@@ -1,7 +1,7 @@
 //! A datatype at an address, and how the messaging layer is told of it.
 
 use std::borrow::Cow;
-use std::mem::MaybeUninit;
+
 use std::ptr::NonNull;
 
 use pml::raw::{Buffer, Layout};
@@ -159,26 +159,20 @@ impl Unpack for Data {
 ///
 /// # Safety
 ///
-/// As for [`std::ptr::copy`].
+/// As for [`std::ptr::copy_nonoverlapping`].
 #[inline(always)]
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    #[inline(always)]
-    unsafe fn both_ends<T>(from: *const u8, to: *mut u8, len: usize) {
-        let last = len - size_of::<T>();
-        // SAFETY: both are within the run.
-        unsafe {
-            let ends = (from.cast::<T>().read_unaligned(), from.add(last).cast::<T>().read_unaligned());
-            to.cast::<T>().write_unaligned(ends.0);
-            to.add(last).cast::<T>().write_unaligned(ends.1);
-        }
-    }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise, and both ends are within the run.
     unsafe {
+        let both_ends = |size: usize| {
+            from.copy_to_nonoverlapping(to, size);
+            from.add(len - size).copy_to_nonoverlapping(to.add(len - size), size);
+        };
         match len {
-            8..=16 => both_ends::<MaybeUninit<[u8; 8]>>(from, to, len),
-            17..=32 => both_ends::<MaybeUninit<[u8; 16]>>(from, to, len),
-            4..8 => both_ends::<MaybeUninit<[u8; 4]>>(from, to, len),
-            _ => from.copy_to(to, len),
+            8..=16 => both_ends(8),
+            17..=32 => both_ends(16),
+            4..8 => both_ends(4),
+            _ => from.copy_to_nonoverlapping(to, len),
         }
     }
 }

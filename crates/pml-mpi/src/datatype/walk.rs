@@ -114,11 +114,12 @@ impl Stretch {
                 }
             };
         }
-        // A copy of a size that the compiler knows is one move.
+        // A copy of a size that the compiler knows is a move or two.
         match size {
             4 => each!(4),
             8 => each!(8),
             16 => each!(16),
+            32 => each!(32),
             _ => each!(size),
         }
         self.len -= whole * size;

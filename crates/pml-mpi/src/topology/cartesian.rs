@@ -16,9 +16,9 @@ pub(crate) struct Grid {
     periods: Vec<c_int>,
 }
 
-/// How many ranks a grid has, if its sizes are positive and that fits.
+/// How many ranks a grid has, if no size is negative and that fits.
 pub(crate) fn volume(sizes: &[c_int]) -> Option<c_int> {
-    sizes.iter().try_fold(1, |volume: c_int, &size| volume.checked_mul(size).filter(|_| size > 0))
+    sizes.iter().try_fold(1, |volume: c_int, &size| volume.checked_mul(size).filter(|_| size >= 0))
 }
 
 pub(crate) fn coordinates(sizes: &[c_int], mut rank: c_int) -> Vec<c_int> {
