@@ -9,6 +9,7 @@ use pml::{Pack, Unpack};
 
 use super::map::{Form, Listing, Map};
 use super::typemap::{Typemap, too_large};
+use super::walk::Visitor;
 use crate::abi::*;
 use crate::arguments::{self, Memory};
 use crate::failure::{Result, ensure};
@@ -121,17 +122,7 @@ impl Pack for Data {
     }
 
     fn pack(&self, offset: usize, packed: &mut [u8]) {
-        let (base, mut to) = (self.base, packed.as_mut_ptr());
-        // SAFETY: the runs are the program's, and add up to the slice.
-        self.map.walk(
-            offset,
-            packed.len(),
-            #[inline(always)]
-            |at, len| unsafe {
-                copy(base.at(at), to, len);
-                to = to.add(len);
-            },
-        );
+        self.map.walk(offset, packed.len(), Copier::<true> { base: self.base, packed: packed.as_mut_ptr() });
     }
 }
 
@@ -141,17 +132,37 @@ impl Unpack for Data {
     }
 
     fn unpack(&mut self, offset: usize, packed: &[u8]) {
-        let (base, mut from) = (self.base, packed.as_ptr());
-        // SAFETY: as for `pack`.
         self.map.walk(
             offset,
             packed.len(),
-            #[inline(always)]
-            |at, len| unsafe {
-                copy(from, base.at(at), len);
-                from = from.add(len);
-            },
+            Copier::<false> { base: self.base, packed: packed.as_ptr().cast_mut() },
         );
+    }
+}
+
+/// Copies each run to the next packed bytes, or from them.
+struct Copier<const PACKS: bool> {
+    base: Memory,
+    packed: *mut u8,
+}
+
+impl<const PACKS: bool> Visitor for Copier<PACKS> {
+    #[inline(always)]
+    fn visit(&mut self, start: Wide, len: usize) {
+        let (from, to) =
+            if PACKS { (self.base.at(start), self.packed) } else { (self.packed, self.base.at(start)) };
+        // SAFETY: the runs are the program's, and add up to the packed bytes.
+        unsafe { copy(from, to, len) };
+        self.packed = self.packed.wrapping_add(len);
+    }
+
+    #[inline(always)]
+    fn expect(&self, _start: Wide) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch touches nothing.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(self.base.at(_start).cast())
+        }
     }
 }
 

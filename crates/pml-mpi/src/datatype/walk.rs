@@ -7,6 +7,16 @@ use std::ops::Range;
 use super::map::{Form, List, Map};
 use crate::abi::Wide;
 
+/// How many strided runs ahead a walk has memory fetched. The processor's own prefetcher stops at each page.
+const AHEAD: usize = 32;
+
+/// What a walk shows the runs to, each by its displacement and its length.
+pub(super) trait Visitor {
+    fn visit(&mut self, start: Wide, len: usize);
+    /// A run may be here soon.
+    fn expect(&self, start: Wide);
+}
+
 /// A walk's place among the parts of one map.
 struct Level<'a> {
     parts: Parts<'a>,
@@ -28,10 +38,10 @@ struct Stretch {
 }
 
 impl Map {
-    /// Shows `visit` the displacement and length of each run of the `len` bytes from `offset` on. A program can
+    /// Shows `visitor` each run of the `len` bytes from `offset` on. A program can
     /// nest types deeper than any stack, so this keeps its own.
     #[inline(always)]
-    pub(super) fn walk(&self, offset: usize, len: usize, mut visit: impl FnMut(Wide, usize)) {
+    pub(super) fn walk(&self, offset: usize, len: usize, mut visitor: impl Visitor) {
         if len == 0 {
             return;
         }
@@ -40,13 +50,13 @@ impl Map {
         while stretch.len > 0 {
             let deeper = match level.parts {
                 Parts::Repeats(&Map { form: Form::Run, size, .. }, stride) => {
-                    stretch.visit_strided(&level, size, stride, &mut visit);
+                    stretch.visit_strided(&level, size, stride, &mut visitor);
                     None
                 }
                 Parts::Repeats(inner, stride) => {
                     level.left.next().map(|index| stretch.enter(inner, level.base + index as Wide * stride))
                 }
-                Parts::Blocks(list) => stretch.visit_listed(&mut level, list, &mut visit),
+                Parts::Blocks(list) => stretch.visit_listed(&mut level, list, &mut visitor),
             };
             match deeper {
                 Some(deeper) => above.push(std::mem::replace(&mut level, deeper)),
@@ -85,32 +95,27 @@ impl Stretch {
     }
 
     #[inline(always)]
-    fn visit_run(&mut self, start: Wide, size: usize, visit: &mut impl FnMut(Wide, usize)) {
+    fn visit_run(&mut self, start: Wide, size: usize, visitor: &mut impl Visitor) {
         let len = self.len.min(size - self.offset);
-        visit(start + std::mem::take(&mut self.offset) as Wide, len);
+        visitor.visit(start + std::mem::take(&mut self.offset) as Wide, len);
         self.len -= len;
     }
 
     /// Visits all that is left of a level whose parts are runs of `size`.
     #[inline(always)]
-    fn visit_strided(
-        &mut self,
-        level: &Level<'_>,
-        size: usize,
-        stride: Wide,
-        visit: &mut impl FnMut(Wide, usize),
-    ) {
+    fn visit_strided(&mut self, level: &Level<'_>, size: usize, stride: Wide, visitor: &mut impl Visitor) {
         let (start_of, Range { start: mut next, end }) =
             (|index: usize| level.base + index as Wide * stride, level.left.clone());
         if self.offset > 0 {
-            self.visit_run(start_of(next), size, visit);
+            self.visit_run(start_of(next), size, visitor);
             next += 1;
         }
         let whole = if self.len >= (end - next) * size { end - next } else { self.len / size };
         macro_rules! each {
             ($size:expr) => {
                 for index in next..next + whole {
-                    visit(start_of(index), $size);
+                    visitor.expect(start_of(index).wrapping_add(stride.wrapping_mul(AHEAD as Wide)));
+                    visitor.visit(start_of(index), $size);
                 }
             };
         }
@@ -124,7 +129,7 @@ impl Stretch {
         }
         self.len -= whole * size;
         if next + whole < end && self.len > 0 {
-            self.visit_run(start_of(next + whole), size, visit);
+            self.visit_run(start_of(next + whole), size, visitor);
         }
     }
 
@@ -134,7 +139,7 @@ impl Stretch {
         &mut self,
         level: &mut Level<'a>,
         list: &'a List,
-        visit: &mut impl FnMut(Wide, usize),
+        visitor: &mut impl Visitor,
     ) -> Option<Level<'a>> {
         let mut passed = level.left.start.checked_sub(1).map_or(0, |before| list.blocks[before].end);
         for (index, block) in level.left.clone().zip(&list.blocks[level.left.start..]) {
@@ -144,7 +149,7 @@ impl Stretch {
                 level.left.start = index + 1;
                 return Some(self.enter_repeats(element, size, *stride, start));
             }
-            self.visit_run(start, size, visit);
+            self.visit_run(start, size, visitor);
             if self.len == 0 {
                 break;
             }
