@@ -110,6 +110,12 @@ int main(void) {
     blocks(WORLD, size - 2, MPI_INT);
     blocks(WORLD, 0, spaced);
     blocks(inter, rank % 2 ? 1 : rank == 2 ? MPI_ROOT : MPI_PROC_NULL, MPI_INT);
+        /* The standard forbids this order, and programs have it. */
+    if (rank > 0) MPI_Barrier(WORLD);
+    MPI_Iallreduce(&rank, in, 1, MPI_INT, MPI_SUM, WORLD, &request);
+    if (rank == 0) MPI_Barrier(WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    say("out of order: %d", in[0]);
     own_operation(MPI_INT);
     own_operation(spaced);
     /* Along the second axis, a rank is both its own neighbours. */

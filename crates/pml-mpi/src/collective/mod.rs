@@ -20,7 +20,7 @@ use crate::comm::Origin;
 use crate::export::export;
 use crate::failure::Result;
 use crate::info;
-use crate::instance::{self, instance};
+use crate::instance::{self, either, instance};
 use crate::request::Lifetime;
 use crate::state::{enter, state};
 
@@ -46,8 +46,7 @@ impl Call {
                     |engine| Ok(engine.collective(queue, &self.what, data, buffer)?),
                 );
             }
-            let request = instance()?.engine(|engine| engine.icollective(queue, &self.what, data, buffer))?;
-            Ok(instance()?.wait(request).map(drop)?)
+            Ok(either!(instance()?, pml => pml.collective_raw(queue, &self.what, data, buffer))?)
         }
     }
 

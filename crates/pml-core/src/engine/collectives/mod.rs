@@ -44,10 +44,9 @@ use crate::engine::{Awaited, Driver, Engine, Queue, Request};
 use crate::slots::{Kind, State};
 use crate::{Error, Rank, Result, Status, Tag};
 
-/// On an internal queue, collectives take this many tags in rotation. Persistent ones take as many again, since ranks
-/// may start those in different orders. The rest are the embedder's.
-const TAGS: u32 = 1 << 22;
-pub(crate) const EMBEDDERS_TAGS: Tag = Tag(2 * TAGS);
+/// On an internal queue, each [`Form`] of collective takes this many tags in rotation. The upper half is the embedder's.
+const TAGS: u32 = 1 << 21;
+pub(crate) const EMBEDDERS_TAGS: Tag = Tag(4 * TAGS);
 
 /// How many runs keep their memory and their schedule between collectives. A program's loop repeats a few.
 const KEPT_RUNS: usize = 4;
@@ -139,17 +138,24 @@ impl IndexMut<RunId> for Collectives {
     }
 }
 
+/// Each counts its calls by itself. Ranks may start persistent ones in different orders. They should not mix the other two
+/// differently, but other MPIs let them, and so programs do.
+#[derive(Clone, Copy)]
+enum Form {
+    Blocking,
+    NonBlocking,
+    Persistent,
+}
+
 /// Who takes part, and under which tag.
 #[derive(Clone, Copy)]
 enum Among<'a> {
-    All { is_persistent: bool },
+    All(Form),
     Some(&'a [Rank], Tag),
 }
 
-const ALL: Among<'_> = Among::All { is_persistent: false };
-
 impl<B: Backend> Engine<B> {
-    /// Plays this rank's part in a collective of all the queue's ranks, which must start theirs in the same order.
+    /// Plays this rank's part in a collective of all the queue's ranks, which must start theirs in the same order and the same form.
     /// That uses a second context that goes with the queue's, and which no receive of the program's can see.
     ///
     /// If the arguments are bad, nothing has happened. A rank that gets a message of another length than it expects plays
@@ -187,7 +193,7 @@ impl<B: Backend> Engine<B> {
         buffer: Buffer,
     ) -> Result<Request> {
         // SAFETY: the caller's promise.
-        let id = unsafe { self.plan(queue, ALL, what, (data, buffer)) }?;
+        let id = unsafe { self.plan(queue, Among::All(Form::NonBlocking), what, (data, buffer)) }?;
         Ok(self.launch(queue, id, false))
     }
 
@@ -223,7 +229,7 @@ impl<B: Backend> Engine<B> {
         buffer: Buffer,
     ) -> Result<Request> {
         // SAFETY: the caller's promise.
-        let id = unsafe { self.plan(queue, Among::All { is_persistent: true }, what, (data, buffer)) }?;
+        let id = unsafe { self.plan(queue, Among::All(Form::Persistent), what, (data, buffer)) }?;
         let request = self.make_persistent(Kind::Collective, queue, PersistentOp::Collective(id));
         self.slots.requests.slot(request.token()).capacity = usize::MAX;
         Ok(request)
@@ -265,7 +271,7 @@ impl<B: Backend> Engine<B> {
         may: impl Fn() -> bool,
     ) -> Result<Option<Request>, Box<Error>> {
         // SAFETY: the caller's promise.
-        let id = unsafe { self.plan(queue, ALL, what, memory) }?;
+        let id = unsafe { self.plan(queue, Among::All(Form::Blocking), what, memory) }?;
         while let Some(awaited) = self.advance(id) {
             match self.wait_fast(awaited, &may) {
                 Some(status) => self.note_result(id, Ok(status)),
@@ -283,10 +289,11 @@ impl<B: Backend> Engine<B> {
     /// Starts to agree on a context id with the queue's ranks. The id is reserved, and is the length in the status.
     pub(crate) fn start_agreement(&mut self, queue: Queue, is_blocking: bool) -> Result<Request> {
         self.queue(queue)?;
+        let form = if is_blocking { Form::Blocking } else { Form::NonBlocking };
         let mut agreement = Box::new(self.begin_agreement());
         let all_max = Collective::Allreduce { with: Reduction::new(i64::max) };
         // SAFETY: the ballot has no layout, and the run keeps it.
-        let planned = unsafe { self.plan(queue, ALL, &all_max, (None, agreement.ballot())) };
+        let planned = unsafe { self.plan(queue, Among::All(form), &all_max, (None, agreement.ballot())) };
         let id = planned.inspect_err(|_| self.contexts.release(agreement.proposal()))?;
         self.collectives[id].agreement = Some(agreement);
         Ok(self.launch(queue, id, is_blocking))
@@ -307,10 +314,10 @@ impl<B: Backend> Engine<B> {
         let state = self.queue(internal)?;
         let (ours, all) = state.place();
         let (rank, size, members, tag) = match among {
-            Among::All { is_persistent } => {
-                let count = &mut state.collectives[usize::from(is_persistent)];
+            Among::All(form) => {
+                let count = &mut state.collectives[form as usize];
                 let number = std::mem::replace(count, count.wrapping_add(1)) % TAGS;
-                (ours.0, all, &[][..], Tag(u32::from(is_persistent) * TAGS + number))
+                (ours.0, all, &[][..], Tag(form as u32 * TAGS + number))
             }
             Among::Some(_, tag) if tag < EMBEDDERS_TAGS => {
                 return Err(refuse(format!("tag {tag} is not the embedder's")));

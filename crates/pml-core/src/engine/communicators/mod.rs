@@ -75,8 +75,8 @@ pub(super) struct QueueState {
     first_dead: Option<Rank>,
     /// The internal queue that goes with it, once that is open. It closes when this one is freed.
     twin: Option<Queue>,
-    /// If it is internal, how many collectives have been started on it, and how many persistent ones made.
-    pub(super) collectives: [u32; 2],
+    /// If it is internal, how many collectives of each form it has had.
+    pub(super) collectives: [u32; 3],
     /// Where its buffered sends keep their copies.
     pool: Pool,
     pub(super) traffic: Traffic,
@@ -407,7 +407,7 @@ impl<B: Backend> Engine<B> {
             fast_peers: Arc::default(),
             first_dead,
             twin: None,
-            collectives: [0; 2],
+            collectives: [0; 3],
             pool: Pool::DEFAULT,
             traffic: Traffic::default(),
         };

@@ -13,6 +13,7 @@ pub use self::arguments::{
 };
 use crate::backend::{Backend, Buffer};
 use crate::safe::buffers::{Contiguous, Held};
+use crate::safe::instance::handle::Handle;
 use crate::safe::requests::operation::Operation;
 use crate::safe::{Comm, Failed, Persistent, RecvBuffer, Request, Sharing};
 use crate::{Result, raw};
@@ -44,7 +45,8 @@ pub(super) fn memory<D: sealed::Data, R: RecvBuffer>((data, buffer): &mut (D, R)
 
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Starts a collective, which owns its data and its buffer, and gives both back. It advances in every call that makes
-    /// progress, and several may be under way at once. The ranks must start theirs in the same order, blocking or not.
+    /// progress, and several may be under way at once. The ranks must start theirs in the same order, and none may
+    /// make the blocking call in its place.
     ///
     /// Dropping the request lets it go on. Cancelling leaves it half done, so the other ranks may never finish theirs.
     #[doc(alias("MPI_Ibarrier", "MPI_Ibcast", "MPI_Iallreduce", "MPI_Ialltoall", "non-blocking collective"))]
@@ -99,11 +101,28 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     // Not generic over the buffers, so that it is compiled once.
     fn run_on(&self, what: &raw::Collective, memory: Memory, element: usize) -> Result<()> {
         what.check_typed((self.rank(), self.size()), memory, element)?;
-        // SAFETY: `guard` sees to it that the collective ends within the borrows.
-        let request = self.handle.engine(|engine| unsafe {
-            engine.start_blocking_collective(self.queue, what, memory, || !self.handle.is_contended())
+        // SAFETY: the buffers are borrowed for this call.
+        unsafe { self.handle.collective(self.queue, what, memory) }
+    }
+}
+
+impl<B: Backend, S: Sharing> Handle<B, S> {
+    /// A blocking collective, which waits outside the engine if it has to wait for long.
+    ///
+    /// # Safety
+    ///
+    /// As for [`raw::Engine::collective`].
+    pub(in crate::safe) unsafe fn collective(
+        &self,
+        queue: raw::Queue,
+        what: &raw::Collective,
+        memory: Memory,
+    ) -> Result<()> {
+        // SAFETY: `guard` sees to it that the collective ends within this call.
+        let request = self.engine(|engine| unsafe {
+            engine.start_blocking_collective(queue, what, memory, || !self.is_contended())
         })?;
-        request.map_or(Ok(()), |request| self.handle.guard(request).wait().map(drop))
+        request.map_or(Ok(()), |request| self.guard(request).wait().map(drop))
     }
 }
 

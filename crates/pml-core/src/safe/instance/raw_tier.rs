@@ -1,7 +1,7 @@
 //! Using the raw tier on an instance, which gives it communicators and threads.
 
-use crate::backend::Backend;
-use crate::engine::{Driver, EMBEDDERS_TAGS, Engine, Queue, Request};
+use crate::backend::{Backend, Buffer};
+use crate::engine::{Collective, Driver, EMBEDDERS_TAGS, Engine, Queue, Request};
 use crate::safe::{Comm, Pml, Sharing};
 use crate::{Result, Status, Tag};
 
@@ -26,6 +26,22 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     #[inline]
     pub fn wait_raw(&self, request: Request) -> Result<Status> {
         self.world.handle.wait_slow(request)
+    }
+
+    /// [`Engine::collective`], in the same way.
+    ///
+    /// # Safety
+    ///
+    /// As for that.
+    pub unsafe fn collective_raw(
+        &self,
+        queue: Queue,
+        what: &Collective,
+        data: Option<Buffer>,
+        buffer: Buffer,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.world.handle.collective(queue, what, (data, buffer)) }
     }
 
     /// Waits in the same way until one of `requests` is not pending, and completes none.
