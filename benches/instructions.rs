@@ -8,7 +8,6 @@
 //!
 //! With `CALLGRIND_OUT` set to a folder, the profiles are kept there.
 
-#[expect(dead_code)]
 #[path = "../crates/pml-mpi/src/abi.rs"]
 mod abi;
 #[path = "instructions/budgets.rs"]

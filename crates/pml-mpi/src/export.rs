@@ -86,7 +86,7 @@ macro_rules! export {
 macro_rules! symbols {
     ($(fn $name:ident $arguments:tt -> $result:ty $body:block)*) => {$(
         const _: () = {
-                        $crate::header::declare!($name, stringify!($result), stringify!($arguments));
+            $crate::header::declare!($name, stringify!($result), stringify!($arguments));
             #[unsafe(export_name = concat!("MPI_", stringify!($name)))]
             extern "C" fn plain $arguments -> $result $body
             #[unsafe(export_name = concat!("PMPI_", stringify!($name)))]

@@ -113,17 +113,17 @@ impl Users {
     fn add(&mut self, level: c_int) -> Result<c_int> {
         let is_level = matches!(level, THREAD_SINGLE | THREAD_FUNNELED | THREAD_SERIALIZED | THREAD_MULTIPLE);
         ensure!(is_level, ERR_ARG, "{level} is no thread level");
-        ensure!(
-            !self.has_stopped,
-            ERR_OTHER,
-            "MPI has been finalized, with no session before that, and cannot start again"
-        );
+        ensure!(!self.has_stopped, ERR_OTHER, "this process has left the job, and cannot join it again");
         let started = match STARTED.get() {
             Some(started) => started,
             None => start(level == THREAD_MULTIPLE).map(|started| STARTED.get_or_init(|| started))?,
         };
         self.open += 1;
         Ok(level.min(started.level))
+    }
+
+    fn is_last(&self) -> bool {
+        self.open == 1 && !self.is_kept
     }
 
     fn stop_if_unused(&mut self) -> Result<()> {
@@ -144,9 +144,12 @@ impl Users {
 
 /// Gives its thread level.
 pub(crate) fn open_session(level: c_int) -> Result<c_int> {
-    extern "C" fn stop_at_exit() {
-        // A child of a fork has no part in the job, and another thread may hold the lock there.
-        if started().is_some_and(|started| started.process == std::process::id()) {
+    unsafe extern "C" {
+        safe fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+    }
+    extern "C" fn stop_at_exit(status: c_int, _: usize) {
+        // A rank that fails must not wait for the others, and a child of a fork has no part in the job.
+        if status == 0 && started().is_some_and(|started| started.process == std::process::id()) {
             let mut users = users();
             users.is_kept = false;
             errhandler::code("exit", COMM_NULL, users.stop_if_unused());
@@ -155,8 +158,7 @@ pub(crate) fn open_session(level: c_int) -> Result<c_int> {
     let mut users = users();
     let level = users.add(level)?;
     if !std::mem::replace(&mut users.is_kept, true) {
-        // SAFETY: glibc runs it when this library is unloaded, if that is sooner.
-        unsafe { libc::atexit(stop_at_exit) };
+        on_exit(stop_at_exit, 0);
     }
     Ok(level)
 }
@@ -177,16 +179,20 @@ fn init(level: c_int) -> Result<c_int> {
 
 fn finalize() -> Result<()> {
     world()?;
-    let predefined = datatype::constants().map(|(_, handle)| (Kind::Datatype, Handle(handle)));
-    let objects =
-        [COMM_SELF, COMM_WORLD].map(|comm| (Kind::Communicator, comm)).into_iter().chain(predefined);
+    let types = datatype::constants()
+        .map(|(_, handle)| Handle(handle))
+        .chain(state::state(|state| state.freed_types.clone()));
+    let types = types.map(|handle| (Kind::Datatype, handle));
+    let objects = [COMM_SELF, COMM_WORLD].map(|comm| (Kind::Communicator, comm)).into_iter().chain(types);
     // A callback that fails is reported at once, while its communicator has a handler, and the rest go on.
     let codes: Vec<c_int> = objects
         .map(|(kind, object)| {
             errhandler::code("MPI_Finalize", COMM_NULL, attribute::delete_all(kind, object))
         })
         .collect();
-    let closed = close();
+    // Stopping would do this too, and put up with more.
+    let is_last = users().is_last();
+    let closed = if is_last { Ok(()) } else { comm::quiesce(SESSION_NULL) }.and(close());
     FINALIZED.store(true, Ordering::Release);
     match codes.into_iter().find(|&code| code != SUCCESS) {
         Some(code) => Err(failure!(code, "an attribute's delete function failed")

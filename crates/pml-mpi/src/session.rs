@@ -4,12 +4,12 @@ use std::ffi::{c_char, c_int};
 
 use crate::abi::*;
 use crate::arguments::{Array, Ref, Text};
-use crate::comm::comm;
+use crate::comm::{self, comm};
 use crate::errhandler::{self, HandlerOwner, Subject};
 use crate::export::export;
 use crate::failure::{Result, failure};
 use crate::info::{self, Info, MEMORY_KINDS, THREAD_LEVELS};
-use crate::point_to_point::{Attachment, BufferOwner};
+use crate::point_to_point::Attachment;
 use crate::state::state;
 use crate::{group, lifecycle};
 
@@ -58,7 +58,7 @@ export! {
     fn Session_finalize(session: Ref<MPI_Session>) {
         let handle = session.get();
         on(handle, || {
-            BufferOwner::Session(handle).detach()?;
+            comm::quiesce(handle)?;
             state(|state| state.sessions.remove(handle))?;
             session.set(SESSION_NULL).and(lifecycle::close())
         })

@@ -48,10 +48,39 @@ static void collectives(void) {
     CHECK(all[2 * COUNT - 2] == 2 * ours[0] && peak() - before < 8 * MIB);
 }
 
+static int rows_key;
+
+static void add_columns(void *lower, void *upper, int *count, MPI_Datatype *type) {
+    int *rows, has_rows;
+    MPI_Type_get_attr(*type, rows_key, &rows, &has_rows);
+    CHECK(has_rows);
+    for (long row = 0; row < *rows; row++)
+        for (int column = 0; column < *count; column++) ((long *)upper)[row * *rows + column] += ((long *)lower)[row * *rows + column];
+}
+
+// Each element spans the whole matrix, and its datatype is freed while the operation still asks it for its attribute.
+static void columns(void) {
+    int rows = 2000;
+    long *matrix = touched(8L * rows * rows), first = matrix[0];
+    MPI_Datatype column, narrow;
+    MPI_Request request;
+    MPI_Op op;
+    MPI_Type_vector(rows, 1, rows, MPI_LONG, &column);
+    MPI_Type_create_resized(column, 0, 8, &narrow);
+    MPI_Type_commit(&narrow);
+    MPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, MPI_TYPE_NULL_DELETE_FN, &rows_key, NULL);
+    MPI_Type_set_attr(narrow, rows_key, &rows);
+    MPI_Op_create(add_columns, 1, &op);
+    MPI_Iallreduce(MPI_IN_PLACE, matrix, rows, narrow, op, MPI_COMM_WORLD, &request);
+    MPI_Type_free(&narrow);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(matrix[0] == 2 * first && matrix[rows * rows - 1] == 2 * first);
+}
+
 int main(int argc, char **argv) {
     scenario = argv[argc - 1];
     start(MPI_THREAD_SINGLE);
     if (is("types")) types();
-    if (is("collectives")) collectives();
+    if (is("collectives")) collectives(), columns();
     return MPI_Finalize();
 }

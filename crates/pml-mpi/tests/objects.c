@@ -47,8 +47,9 @@ static void attributes(void) {
     MPI_Comm_set_attr(first, dropped, (void *)4);
     MPI_Comm_idup(first, &second, &request);
     MPI_Comm_delete_attr(first, kept);
-    for (flag = 0; !flag;) MPI_Test(&request, &flag, MPI_STATUS_IGNORE);
+    for (flag = 0; !flag;) MPI_Request_get_status(request, &flag, MPI_STATUS_IGNORE);
     MPI_Allreduce(&rank, &flag, 1, MPI_INT, MPI_SUM, second);
+    MPI_Waitany(1, &request, &flag, MPI_STATUS_IGNORE);
     say_attribute(first, kept), say_attribute(second, kept), say_attribute(second, counted), say_attribute(second, dropped);
     MPI_Comm_free(&second);
     refusal = MPI_ERR_OTHER;

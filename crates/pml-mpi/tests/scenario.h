@@ -15,7 +15,7 @@ static inline int is(const char *name) { return strcmp(scenario, name) == 0; }
 #define CHECK(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), _exit(99)))
 
-static void start(int level) {
+static inline void start(int level) {
     int provided;
     MPI_Init_thread(NULL, NULL, level, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);

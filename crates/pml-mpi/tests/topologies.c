@@ -83,6 +83,9 @@ static void distributed_graphs(void) {
     MPI_Comm ring;
     MPI_Dist_graph_create_adjacent(WORLD, 1, &left, MPI_UNWEIGHTED, 1, &right, MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &ring);
     describe_edges(ring);
+        MPI_Dist_graph_create_adjacent(WORLD, 1, rank ? &left : &(int){MPI_PROC_NULL}, MPI_UNWEIGHTED, 1,
+                                   right ? &right : &(int){MPI_PROC_NULL}, MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &ring);
+    describe_edges(ring);
     /* Each rank knows only an edge between two others. */
     MPI_Dist_graph_create(WORLD, 1, &right, &one, &beyond, &weight, MPI_INFO_NULL, 0, &ring);
     describe_edges(ring);

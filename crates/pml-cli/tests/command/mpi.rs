@@ -241,6 +241,13 @@ fn external32_has_the_standards_bytes() {
     expect(&mut on_ours(&program("external32"), "1", "shm"), 0, &[]);
 }
 
+fn what_ends_beside_a_session_gives_its_memory_back() {
+    let program = program("leaving");
+    for (scenario, code) in [("world", 0), ("session", 0), ("disconnect", 0), ("failure", 3)] {
+        expect(on_ours(&program, "2", "shm").arg(scenario), code, &[]);
+    }
+}
+
 fn the_library_is_found_in_a_prefix_with_any_name() {
     let (folder, program) = (tempfile::tempdir_in(scratch("")).unwrap(), program("unsupported"));
     let install = |from: &Path, to: &str| {
@@ -260,6 +267,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     let mut trials = tests![
         our_header_declares_what_mpichs_does,
         our_layouts_are_the_headers,
+        what_ends_beside_a_session_gives_its_memory_back,
         external32_has_the_standards_bytes,
         datatypes_stay_compressed_and_collectives_copy_no_buffer,
         the_predefined_datatypes_are_mpichs,

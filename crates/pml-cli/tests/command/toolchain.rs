@@ -53,6 +53,7 @@ fn mpiexec_shows_the_way_to_the_library_and_keeps_a_time_limit() {
         0,
         &["moved prefix/lib/fabric-pml"],
     );
+    expect(tool("mpiexec").args(["-n", "1", "true", ":", "true"]), 2, &["the same program"]);
     expect(tool("mpiexec").args(["-n", "2", "sleep", "600"]).env("MPIEXEC_TIMEOUT", "0.2"), 124, &[]);
 }
 

@@ -26,7 +26,7 @@ pub(super) fn operation(state: &State, op: Handle, of: Handle, count: Wide) -> R
     };
     if op.0 >= crate::state::FIRST_HANDLE {
         let own = state.operations.get(op)?;
-        return if size == 0 { Ok(with(u8::max)) } else { Ok(own.reduction(of, state.types.get(of)?)) };
+        return if size == 0 { Ok(with(u8::max)) } else { own.reduction(of, state.types.get(of)?, count) };
     }
     // An empty datatype has nothing to combine, so any operation that exists will do.
     let empty = || (size == 0).then(|| integer::<u8>(op).or(located::<u8, u8>(op))).flatten();

@@ -14,7 +14,7 @@ use crate::export::export;
 use crate::failure::{Result, ensure, failure};
 use crate::group::{self, group, our_rank};
 use crate::info::{self, Info};
-use crate::instance::{Either, either};
+use crate::instance::{Either, either, instance};
 use crate::point_to_point::BufferOwner;
 use crate::session;
 use crate::state::{enter, state};
@@ -143,7 +143,10 @@ export! {
     // All ranks are of one job, and so stay connected.
     fn Comm_disconnect(handle: Ref<MPI_Comm>) {
         state(|state| state.comms.check_freeable(handle.get()))?;
-        either!(&comm(handle.get())?.inner, inner => inner.barrier())?;
+        let ending = comm(handle.get())?;
+        either!(instance()?, pml => pml.wait_for_freed_raw(|queue| queue == ending.team.queue));
+        either!(&ending.inner, inner => inner.barrier())?;
+        drop(ending);
         free(handle)
     }
 }

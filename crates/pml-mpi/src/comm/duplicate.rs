@@ -41,7 +41,7 @@ fn copy_attributes(parent: Handle, new: Ref<Handle>, finish: impl FnOnce()) -> R
     })
 }
 
-/// The new handle names nothing that can be used until the request has been completed.
+/// The new handle names nothing that can be used until the program has seen the request finish.
 fn start(parent: Handle, hints: Handle, new: Ref<Handle>, request: Ref<Handle>) -> Result<()> {
     let (old, origin) = (comm(parent)?, endpoint(parent)?.origin);
     let entry = entry_for(old.clone(), parent, hints)?;

@@ -26,7 +26,7 @@ use crate::collective::Team;
 use crate::failure::{Result, failure};
 use crate::info::Info;
 use crate::instance::{Either, either, instance};
-use crate::point_to_point::Attachment;
+use crate::point_to_point::{Attachment, BufferOwner};
 use crate::state::state;
 use crate::topology::Topology;
 
@@ -63,6 +63,24 @@ pub(crate) fn comm(handle: Handle) -> Result<Arc<Communicator>> {
 
 pub(crate) fn endpoint(handle: Handle) -> Result<Endpoint> {
     state(|state| state.endpoint(handle).copied())
+}
+
+/// Leaves the program all the memory that it has lent on a session's communicators, or with the null one on the world's.
+pub(crate) fn quiesce(session: Handle) -> Result<()> {
+    let (ours, others): (Vec<_>, Vec<_>) = state(|state| {
+        let all = [COMM_WORLD, COMM_SELF].into_iter().chain(state.comms.made().map(|(handle, _)| handle));
+        let described = all.filter_map(|handle| {
+            Some((handle, state.endpoint(handle).ok()?.queue, state.comms.get(handle).ok()?.session))
+        });
+        described.partition(|&(_, _, of)| of == session)
+    });
+    // Nothing says any more whose a freed communicator was.
+    either!(instance()?, pml => pml.wait_for_freed_raw(|queue| others.iter().all(|&(_, other, _)| other != queue)));
+    let common = if session == SESSION_NULL { BufferOwner::Process } else { BufferOwner::Session(session) };
+    ours.into_iter()
+        .map(|(handle, ..)| BufferOwner::Communicator(handle))
+        .chain([common])
+        .try_for_each(|owner| owner.detach().map(drop))
 }
 
 pub(crate) fn predefine() -> Result<()> {

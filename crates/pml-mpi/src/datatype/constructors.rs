@@ -9,7 +9,7 @@ use crate::arguments::{self, List, Ref};
 use crate::attribute::{self, Kind};
 use crate::export::export;
 use crate::failure::{Result, ensure};
-use crate::state::state;
+use crate::state::{State, state};
 
 pub(super) fn publish(typemap: Typemap, contents: Contents, handle: Ref<Handle>) -> Result<()> {
     let entry = Entry::new(Datatype::new(typemap, contents).into(), Vec::new());
@@ -37,21 +37,26 @@ fn indexed<Int: Into<Wide>>(
     )
 }
 
+/// One that a reduction still needs keeps its handle and its attributes, until a later one is freed.
 fn free(handle: Handle) -> Result<()> {
-    state(|state| {
+    let is_used = |state: &mut State, handle| {
+        state.types.get(handle).is_ok_and(|entry| Arc::strong_count(&entry.users) > 1)
+    };
+    let unused: Vec<Handle> = state(|state| {
         state.types.check_freeable(handle)?;
         ensure!(!state.freed_types.contains(&handle), ERR_TYPE, "the datatype has been freed");
-        Ok(())
+        let candidates = std::mem::take(&mut state.freed_types).into_iter().chain([handle]);
+        let (used, unused) = candidates.partition(|&freed| is_used(state, freed));
+        state.freed_types = used;
+        Ok(unused)
     })?;
-    attribute::delete_all(Kind::Datatype, handle)?;
-    state(|state| {
-        state.runs.set(handle.0, Run::default());
-        state.freed_types.push(handle);
-        state.freed_types.retain(|&freed| {
-            let is_used = state.types.get(freed).is_ok_and(|entry| Arc::strong_count(&entry.users) > 1);
-            is_used || state.types.remove(freed).is_err()
-        });
-    });
+    for freed in unused {
+        match freed == handle {
+            true => attribute::delete_all(Kind::Datatype, freed)?,
+            false => attribute::discard_all(Kind::Datatype, freed),
+        }
+        state(|state| state.types.remove(freed).inspect(|_| state.runs.set(freed.0, Run::default())))?;
+    }
     Ok(())
 }
 

@@ -188,31 +188,38 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
-/// Packed elements, laid out again as their datatype has them, for a function of the program's.
+/// Room for some elements as their datatype lays them out, for a function of the program's. Only their own bytes are touched.
 pub(crate) struct Unpacked {
     data: Data,
     _memory: Vec<u128>,
 }
 
 impl Unpacked {
-    /// Where the datatype's displacements would count from, if packed elements are laid out so already.
-    pub(crate) fn origin_of(of: &Typemap, packed: *const u8) -> Option<Memory> {
-        let is_dense = matches!(of.map.form, Form::Run) && of.extent() == of.size() as Wide;
-        is_dense.then(|| Memory::of(packed).moved(-of.map.start))
+    /// How far before packed elements their datatype's displacements would count from, if they are laid out so already.
+    pub(crate) fn offset_if_dense(of: &Typemap) -> Option<Wide> {
+        (matches!(of.map.form, Form::Run) && of.extent() == of.size() as Wide).then_some(of.map.start)
     }
 
-    pub(crate) fn new(of: &Typemap, packed: &[u8]) -> Self {
-        let all = of.contiguous(packed.len() / of.size()).ok().expect("the program's buffer has more");
+    pub(crate) fn new(of: &Typemap, count: usize) -> Result<Self> {
+        let all = of.contiguous(count)?;
         // A function may copy whole elements, with their padding.
         let [bounds, data] = [all.bounds, all.true_bounds].map(Option::unwrap_or_default);
         let (lower, upper) = (bounds.lower.min(data.lower) & !15, bounds.upper.max(data.upper));
-        let mut memory = vec![0; (upper - lower) as usize / 16 + 1];
-        let mut data = Data { base: Memory::of(memory.as_mut_ptr()).moved(-lower), map: all.map };
-        data.unpack(0, packed);
-        Self { data, _memory: memory }
+        let (span, mut memory) = (upper.abs_diff(lower) as usize, Vec::<u128>::new());
+        ensure!(
+            memory.try_reserve_exact(span / 16 + 1).is_ok(),
+            ERR_NO_MEM,
+            "a user operation needs room for the {span} bytes that its datatype spans"
+        );
+        Ok(Self {
+            data: Data { base: Memory::of(memory.as_mut_ptr()).moved(-lower), map: all.map },
+            _memory: memory,
+        })
     }
 
-    pub(crate) fn origin(&self) -> Memory {
+    /// Gives the address that the displacements count from.
+    pub(crate) fn unpack(&mut self, packed: &[u8]) -> Memory {
+        self.data.unpack(0, packed);
         self.data.base
     }
 

@@ -185,7 +185,7 @@ impl Operation {
     #[inline]
     fn write_result(&self, status: Statuses, access: Access) -> Result<()> {
         let instance = instance::instance()?;
-        if let (Ending::Duplicate(new), Access::Complete) = (self.ending, access) {
+        if let Ending::Duplicate(new) = self.ending {
             status.update(|status| *status = Status::EMPTY);
             return finish_duplicating(new).map_err(|failure| failure.handled_by(self.origin));
         }

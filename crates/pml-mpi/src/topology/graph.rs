@@ -83,7 +83,8 @@ impl Ends {
         let weights = weights.read(if weights.address() == UNWEIGHTED { 0 } else { count })?.to_vec();
         ensure!(weights.iter().all(|&weight| weight >= 0), ERR_ARG, "an edge's weight is negative");
         let ranks = ranks.read(count)?.to_vec();
-        check_ranks(&ranks, size).map(|()| Self { ranks, weights })
+        ranks.split(|&rank| rank == PROC_NULL).try_for_each(|ranks| check_ranks(ranks, size))?;
+        Ok(Self { ranks, weights })
     }
 
     fn give(&self, room: c_int, ranks: Array<c_int>, weights: Array<c_int>) -> Result<()> {
@@ -172,6 +173,7 @@ export! {
         check_ranks(sources, old.size())?;
         let total = degrees.iter().map(|&degree| arguments::count(degree)).sum::<Result<usize>>()?;
         let ends = Ends::read(total as Wide, destinations, weights, old.size())?;
+        check_ranks(&ends.ranks, old.size())?;
         let sources = sources.iter().zip(degrees).flat_map(|(&source, &degree)| std::iter::repeat_n(source, degree as usize));
         let known = sources.enumerate().map(|(edge, source)| [source, ends.ranks[edge], ends.weights.get(edge).copied().unwrap_or(0)]);
         let edges = distribute(&old, known, weights.address() != UNWEIGHTED)?;

@@ -298,6 +298,11 @@ impl Queues {
             .for_each(|state| state.enable_fast_path(known));
     }
 
+    /// If it has been closed, the name is no open queue's.
+    pub(super) fn name(&self, index: u32) -> Option<Queue> {
+        Some(Queue { index, generation: self.states.get(index as usize)?.generation })
+    }
+
     pub(super) fn pool(&mut self, index: u32) -> &mut Pool {
         &mut self.states[index as usize].pool
     }

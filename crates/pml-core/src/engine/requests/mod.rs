@@ -16,7 +16,7 @@ use crate::engine::flow_control::BounceCopy;
 use crate::engine::notices::{Notice, Subject};
 use crate::engine::point_to_point::pool::Lease;
 
-use crate::engine::{Engine, Remote, Request};
+use crate::engine::{Engine, Queue, Remote, Request};
 use crate::slots::State;
 use crate::{Error, Rank, Result};
 
@@ -94,5 +94,19 @@ impl<B: Backend> Engine<B> {
     pub(super) fn request_state(&self, request: Request) -> Result<State> {
         let Some(state) = self.state_if_live(request) else { return Err(Error::StaleHandle) };
         Ok(state)
+    }
+
+    /// The operations that go on though the program has no handle to them, and their queues.
+    pub(crate) fn freed_requests(&self) -> Vec<(Queue, Request)> {
+        let pending = self.slots.requests.select(|slot| slot.state == State::Pending).into_iter();
+        let freed = pending.filter(|&request| {
+            self.state_if_live(request).is_none()
+                && !matches!(self.extras[request.index()].owner, Owner::Collective(_))
+        });
+        freed
+            .filter_map(|request| {
+                Some((self.queues.name(self.slots.requests.all()[request.index()].queue)?, request))
+            })
+            .collect()
     }
 }

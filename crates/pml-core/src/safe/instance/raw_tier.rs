@@ -44,6 +44,20 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         unsafe { self.world.handle.collective(queue, what, (data, buffer)) }
     }
 
+    /// Waits in the same way for the operations whose requests have been freed, buffered sends among them, on the queues that
+    /// `is_wanted` picks. It is also asked about those that have been closed.
+    pub fn wait_for_freed_raw(&self, is_wanted: impl Fn(Queue) -> bool) {
+        for (_, request) in self
+            .world
+            .handle
+            .engine(|engine| engine.freed_requests())
+            .into_iter()
+            .filter(|&(queue, _)| is_wanted(queue))
+        {
+            self.world.handle.driver().wait_until_finished(request, None);
+        }
+    }
+
     /// Waits in the same way until one of `requests` is not pending, and completes none.
     pub fn wait_for_any_raw(&self, requests: &[Request]) {
         let waits =
