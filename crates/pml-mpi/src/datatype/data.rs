@@ -7,9 +7,9 @@ use std::ptr::NonNull;
 use pml::raw::{Buffer, Layout};
 use pml::{Pack, Unpack};
 
+use super::copier::Copier;
 use super::map::{Form, Listing, Map};
-use super::typemap::{Typemap, too_large};
-use super::walk::Visitor;
+use super::typemap::too_large;
 use crate::abi::*;
 use crate::arguments::{self, Memory};
 use crate::failure::{Result, ensure};
@@ -17,8 +17,8 @@ use crate::state::{State, state};
 
 /// Memory that the program has lent, and the order of its bytes.
 pub(crate) struct Data {
-    base: Memory,
-    map: Map,
+    pub(super) base: Memory,
+    pub(super) map: Map,
 }
 
 impl Data {
@@ -137,94 +137,6 @@ impl Unpack for Data {
             packed.len(),
             Copier::<false> { base: self.base, packed: packed.as_ptr().cast_mut() },
         );
-    }
-}
-
-/// Copies each run to the next packed bytes, or from them.
-struct Copier<const PACKS: bool> {
-    base: Memory,
-    packed: *mut u8,
-}
-
-impl<const PACKS: bool> Visitor for Copier<PACKS> {
-    #[inline(always)]
-    fn visit(&mut self, start: Wide, len: usize) {
-        let (from, to) =
-            if PACKS { (self.base.at(start), self.packed) } else { (self.packed, self.base.at(start)) };
-        // SAFETY: the runs are the program's, and add up to the packed bytes.
-        unsafe { copy(from, to, len) };
-        self.packed = self.packed.wrapping_add(len);
-    }
-
-    #[inline(always)]
-    fn expect(&self, _start: Wide) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch touches nothing.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(self.base.at(_start).cast())
-        }
-    }
-}
-
-/// A short run is two moves, which may overlap, and not a call.
-///
-/// # Safety
-///
-/// As for [`std::ptr::copy_nonoverlapping`].
-#[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise, and both ends are within the run.
-    unsafe {
-        let both_ends = |size: usize| {
-            from.copy_to_nonoverlapping(to, size);
-            from.add(len - size).copy_to_nonoverlapping(to.add(len - size), size);
-        };
-        match len {
-            8..=16 => both_ends(8),
-            17..=32 => both_ends(16),
-            4..8 => both_ends(4),
-            _ => from.copy_to_nonoverlapping(to, len),
-        }
-    }
-}
-
-/// Room for some elements as their datatype lays them out, for a function of the program's. Only their own bytes are touched.
-pub(crate) struct Unpacked {
-    data: Data,
-    _memory: Vec<u128>,
-}
-
-impl Unpacked {
-    /// How far before packed elements their datatype's displacements would count from, if they are laid out so already.
-    pub(crate) fn offset_if_dense(of: &Typemap) -> Option<Wide> {
-        (matches!(of.map.form, Form::Run) && of.extent() == of.size() as Wide).then_some(of.map.start)
-    }
-
-    pub(crate) fn new(of: &Typemap, count: usize) -> Result<Self> {
-        let all = of.contiguous(count)?;
-        // A function may copy whole elements, with their padding.
-        let [bounds, data] = [all.bounds, all.true_bounds].map(Option::unwrap_or_default);
-        let (lower, upper) = (bounds.lower.min(data.lower) & !15, bounds.upper.max(data.upper));
-        let (span, mut memory) = (upper.abs_diff(lower) as usize, Vec::<u128>::new());
-        ensure!(
-            memory.try_reserve_exact(span / 16 + 1).is_ok(),
-            ERR_NO_MEM,
-            "a user operation needs room for the {span} bytes that its datatype spans"
-        );
-        Ok(Self {
-            data: Data { base: Memory::of(memory.as_mut_ptr()).moved(-lower), map: all.map },
-            _memory: memory,
-        })
-    }
-
-    /// Gives the address that the displacements count from.
-    pub(crate) fn unpack(&mut self, packed: &[u8]) -> Memory {
-        self.data.unpack(0, packed);
-        self.data.base
-    }
-
-    pub(crate) fn pack(&self, packed: &mut [u8]) {
-        self.data.pack(0, packed);
     }
 }
 

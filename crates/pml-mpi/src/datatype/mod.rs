@@ -3,6 +3,7 @@
 mod arrays;
 mod constructors;
 mod contents;
+mod copier;
 mod data;
 mod external;
 mod map;
@@ -11,15 +12,17 @@ mod payload;
 mod predefined;
 mod queries;
 mod typemap;
+mod unpacked;
 mod walk;
 
 use std::sync::Arc;
 
 use self::contents::Contents;
-pub(crate) use self::data::{Data, Described, Triple, Unpacked};
+pub(crate) use self::data::{Data, Described, Triple};
 pub(crate) use self::payload::{Payload, Run};
 pub(crate) use self::predefined::{Basic, Number, constants, predefine};
 pub(crate) use self::typemap::{Typemap, product};
+pub(crate) use self::unpacked::Unpacked;
 use crate::abi::*;
 use crate::failure::Result;
 use crate::state::{State, state};

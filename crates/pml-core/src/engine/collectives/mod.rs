@@ -26,18 +26,16 @@
 mod call;
 mod executor;
 mod failed;
+mod planning;
 mod run;
-
-use std::collections::VecDeque;
-use std::ops::{Index, IndexMut};
-
-use pml_collectives::Thresholds;
+mod table;
 
 pub use self::call::Collective;
-use self::call::{Key, Part, refuse};
-use self::failed::Failed;
+use self::call::refuse;
+use self::planning::{Among, Form};
 use self::run::Run;
-use crate::backend::{Backend, Buffer, Token};
+pub(super) use self::table::{Collectives, RunId};
+use crate::backend::{Backend, Buffer};
 use crate::data::Reduction;
 use crate::engine::point_to_point::persistent::PersistentOp;
 use crate::engine::{Awaited, Driver, Engine, Queue, Request};
@@ -47,112 +45,6 @@ use crate::{Error, Rank, Result, Status, Tag};
 /// On an internal queue, each [`Form`] of collective takes this many tags in rotation. The upper half is the embedder's.
 const TAGS: u32 = 1 << 21;
 pub(crate) const EMBEDDERS_TAGS: Tag = Tag(4 * TAGS);
-
-/// How many runs keep their memory and their schedule between collectives. A program's loop repeats a few.
-const KEPT_RUNS: usize = 4;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct RunId(u32);
-
-pub(super) struct Collectives {
-    thresholds: Thresholds,
-    runs: Vec<Run>,
-    /// The latest is last.
-    free: Vec<RunId>,
-    pub(super) ready: VecDeque<RunId>,
-    /// Whether a call further up the stack will resume them.
-    pub(super) are_held: bool,
-    /// The latest runs that have not ended well.
-    failed: VecDeque<Failed>,
-}
-
-impl Collectives {
-    pub(super) fn new(thresholds: Thresholds) -> Self {
-        Self {
-            thresholds,
-            runs: Vec::new(),
-            free: Vec::new(),
-            ready: VecDeque::new(),
-            are_held: false,
-            failed: VecDeque::new(),
-        }
-    }
-
-    /// A free run that has the schedule for `key`.
-    #[inline(always)]
-    fn take_planned(&mut self, key: &Key) -> Option<RunId> {
-        let age =
-            self.free.iter().rev().take(KEPT_RUNS).position(|&id| self[id].key.as_ref() == Some(key))?;
-        if age == 0 { self.free.pop() } else { Some(self.free.remove(self.free.len() - 1 - age)) }
-    }
-
-    /// The kept run that has been free for longest, or a new one.
-    fn take(&mut self, queue: Queue) -> RunId {
-        match self.free.len().checked_sub(KEPT_RUNS) {
-            Some(oldest) => self.free.remove(oldest),
-            None => {
-                self.runs.push(Run::new(queue));
-                RunId(self.runs.len() as u32 - 1)
-            }
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn free(&mut self, id: RunId) {
-        if let Some(oldest) = self.free.len().checked_sub(KEPT_RUNS).map(|place| self.free[place]) {
-            self[oldest].clear(0);
-        }
-        let kept = self.thresholds.segment.saturating_mul(3);
-        self[id].clear(kept);
-        self.free.push(id);
-    }
-
-    fn find(&self, is_wanted: impl Fn(&Run) -> bool) -> Option<RunId> {
-        self.runs.iter().position(is_wanted).map(|index| RunId(index as u32))
-    }
-
-    /// The run that has started `request`, and the program's request for that run.
-    pub(super) fn starter_of(&self, request: Request) -> Option<(RunId, Token)> {
-        let id = self.find(|run| run.started.iter().any(|started| started.request == request))?;
-        Some((id, self[id].token?))
-    }
-
-    pub(super) fn leak(&mut self, id: RunId) {
-        self[id].leak();
-    }
-}
-
-impl Index<RunId> for Collectives {
-    type Output = Run;
-
-    #[inline]
-    fn index(&self, id: RunId) -> &Run {
-        &self.runs[id.0 as usize]
-    }
-}
-
-impl IndexMut<RunId> for Collectives {
-    #[inline]
-    fn index_mut(&mut self, id: RunId) -> &mut Run {
-        &mut self.runs[id.0 as usize]
-    }
-}
-
-/// Each counts its calls by itself. Ranks may start persistent ones in different orders. They should not mix the other two
-/// differently, but other MPIs let them, and so programs do.
-#[derive(Clone, Copy)]
-enum Form {
-    Blocking,
-    NonBlocking,
-    Persistent,
-}
-
-/// Who takes part, and under which tag.
-#[derive(Clone, Copy)]
-enum Among<'a> {
-    All(Form),
-    Some(&'a [Rank], Tag),
-}
 
 impl<B: Backend> Engine<B> {
     /// Plays this rank's part in a collective of all the queue's ranks, which must start theirs in the same order and the same form.
@@ -299,86 +191,6 @@ impl<B: Backend> Engine<B> {
         Ok(self.launch(queue, id, is_blocking))
     }
 
-    /// # Safety
-    ///
-    /// The buffers' layouts must live until the run is over.
-    #[inline(always)]
-    unsafe fn plan(
-        &mut self,
-        queue: Queue,
-        among: Among<'_>,
-        what: &Collective,
-        (data, buffer): (Option<Buffer>, Buffer),
-    ) -> Result<RunId, Box<Error>> {
-        let internal = self.internal_queue(queue)?;
-        let state = self.queue(internal)?;
-        let (ours, all) = state.place();
-        let (rank, size, members, tag) = match among {
-            Among::All(form) => {
-                let count = &mut state.collectives[form as usize];
-                let number = std::mem::replace(count, count.wrapping_add(1)) % TAGS;
-                (ours.0, all, &[][..], Tag(form as u32 * TAGS + number))
-            }
-            Among::Some(_, tag) if tag < EMBEDDERS_TAGS => {
-                return Err(refuse(format!("tag {tag} is not the embedder's")));
-            }
-            Among::Some(members, tag) => {
-                let place = members.iter().position(|&member| member == ours);
-                let place = place.ok_or_else(|| refuse("this rank is not among its members".into()))?;
-                (place as u32, members.len() as u32, members, tag)
-            }
-        };
-        let part = Part::of(rank, size, data, buffer);
-        let key = what.key(part).filter(|_| members.is_empty());
-        let id = match key.as_ref().and_then(|key| self.collectives.take_planned(key)) {
-            Some(id) => id,
-            None => self
-                .plan_anew(internal, what, (part, members), key)
-                .inspect_err(|_| self.give_back_tag(internal, tag))?,
-        };
-        let run = &mut self.collectives[id];
-        (run.queue, run.tag, run.rank, run.next) = (internal, tag, ours, 0);
-        run.reduction = what.reduction().cloned();
-        // SAFETY: the caller's promise.
-        if let Err(error) = unsafe { run.bind(data, buffer) } {
-            self.collectives.free(id);
-            self.give_back_tag(internal, tag);
-            return Err(error);
-        }
-        Ok(id)
-    }
-
-    /// For a call that has been refused.
-    #[cold]
-    fn give_back_tag(&mut self, internal: Queue, Tag(tag): Tag) {
-        if let Some(count) =
-            self.queue(internal).ok().and_then(|state| state.collectives.get_mut((tag / TAGS) as usize))
-        {
-            *count = count.wrapping_sub(1);
-        }
-    }
-
-    #[inline(never)]
-    fn plan_anew(
-        &mut self,
-        internal: Queue,
-        what: &Collective,
-        (part, members): (Part, &[Rank]),
-        key: Option<Key>,
-    ) -> Result<RunId, Box<Error>> {
-        let (id, thresholds) = (self.collectives.take(internal), self.collectives.thresholds);
-        let run = &mut self.collectives[id];
-        members.clone_into(&mut run.members);
-        let planned = what.plan(part, &thresholds, &mut run.schedule, &mut run.members);
-        run.key = key.filter(|_| planned.is_ok());
-        planned.map(|()| id).inspect_err(|_| self.collectives.free(id))
-    }
-
-    /// Has collectives suit a job whose ranks all take turns on too few cores. Every rank must call it, or none.
-    pub(crate) fn plan_for_crowding(&mut self) {
-        self.collectives.thresholds.is_crowded = true;
-    }
-
     /// Gives a run its request.
     fn launch(&mut self, queue: Queue, id: RunId, is_blocking: bool) -> Request {
         self.collectives[id].is_blocking = is_blocking;
@@ -417,7 +229,7 @@ impl<B: Backend> Engine<B> {
     /// Finalizing would discard the messages of their later rounds. So it waits for those that have a request, and cancels
     /// those in which another thread is blocked.
     pub(super) fn end_collectives(&mut self) {
-        for id in (0..self.collectives.runs.len() as u32).map(RunId) {
+        for id in self.collectives.ids() {
             match self.collectives[id] {
                 Run { token: None, .. } => {}
                 Run { is_blocking: true, .. } => self.abandon_run(id),
