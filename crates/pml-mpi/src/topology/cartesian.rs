@@ -86,9 +86,7 @@ export! {
         let keep = |values: &[c_int]| values.iter().zip(kept).filter(|&(_, &kept)| kept != 0).map(|(&value, _)| value).collect();
         let corner = coordinates(&grid.sizes, rank).into_iter().zip(kept).map(|(at, &kept)| if kept == 0 { at.into() } else { 0 });
         let part = Grid { sizes: keep(&grid.sizes), periods: keep(&grid.periods) };
-        // As on MPICH, a grid with no axis left is the first rank's alone.
-        let color = grid.rank_at(corner).filter(|_| !part.sizes.is_empty() || rank == 0);
-        create(parent, color.map(|corner| corner as u32), Topology::Cartesian(part), new)
+        create(parent, grid.rank_at(corner).map(|corner| corner as u32), Topology::Cartesian(part), new)
     }
 
     fn Cartdim_get(of: MPI_Comm, dimensions: Ref<c_int>) on of {
