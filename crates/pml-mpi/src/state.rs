@@ -184,15 +184,21 @@ pub(crate) fn enter<const ALONE: bool, R>(
 /// The same for the state alone, which is empty before init and after finalize.
 #[inline(always)]
 pub(crate) fn state<R>(action: impl FnOnce(&mut State) -> R) -> R {
-    // SAFETY: no other call is under way.
-    if instance::is_alone() { action(unsafe { &mut *STATE.get() }) } else { shared_state(action) }
+    if instance::is_alone() {
+        // SAFETY: no other call is under way.
+        return action(unsafe { &mut *STATE.get() });
+    }
+    let (mut action, mut result) = (Some(action), None);
+    lend_shared(&mut |state| result = action.take().map(|action| action(state)));
+    result.expect("it has been lent")
 }
 
+/// It is not generic, so that the lock is compiled once and not for each of hundreds of callers.
 #[inline(never)]
-fn shared_state<R>(action: impl FnOnce(&mut State) -> R) -> R {
+fn lend_shared(action: &mut dyn FnMut(&mut State)) {
     let Ok(instance) = instance() else { return action(&mut { State::EMPTY }) };
     // SAFETY: we have the engine, here or further up the stack.
-    let lend = || action(unsafe { &mut *STATE.get() });
+    let mut lend = || action(unsafe { &mut *STATE.get() });
     if IS_INSIDE_ENGINE.get() { lend() } else { instance.engine(|_| lend()) }
 }
 

@@ -203,7 +203,7 @@ impl On<'_> {
         )
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn allreduce(self, operands: Operands, count: Wide) -> Result<Call> {
         self.combine(operands, (count, Some(count)), |with| Collective::Allreduce { with })
     }

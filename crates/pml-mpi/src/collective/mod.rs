@@ -22,7 +22,7 @@ use crate::failure::Result;
 use crate::info;
 use crate::instance::{self, either, instance};
 use crate::request::Lifetime;
-use crate::state::{enter, state};
+use crate::state::state;
 
 impl Call {
     /// A rank that only sends has its data read, and never written.
@@ -49,20 +49,22 @@ impl Call {
             Ok(either!(instance()?, pml => pml.collective_raw(queue, &self.what, data, buffer))?)
         }
     }
+}
 
-    #[inline(never)]
-    fn start(self, queue: Queue, origin: Origin, lifetime: Lifetime) -> Result<Handle> {
-        let (data, buffer) = self.buffers();
-        // SAFETY: the program lends the memory as MPI says, and the request keeps its description.
-        let request = instance()?.engine(|engine| unsafe {
-            match lifetime {
-                Lifetime::Once => engine.icollective(queue, &self.what, data, buffer),
-                Lifetime::Persistent => engine.collective_init(queue, &self.what, data, buffer),
-            }
-        })?;
-        let kept = [self.sent, self.received].map(|payload| payload?.kept);
-        enter::<false, _>(|state, _| Ok(state.publish_collective(request, origin, lifetime, kept)))
-    }
+/// With `hints`, it is persistent.
+fn start(comm: Handle, hints: Option<Handle>, make: &dyn Fn(On<'_>) -> Result<Call>) -> Result<Handle> {
+    hints.map(info::hints).transpose()?;
+    let (call, queue, origin) = check(comm, make)?;
+    let ((data, buffer), lifetime) = (call.buffers(), hints.map_or(Lifetime::Once, |_| Lifetime::Persistent));
+    // SAFETY: the program lends the memory as MPI says, and the request keeps its description.
+    let request = instance()?.engine(|engine| unsafe {
+        match lifetime {
+            Lifetime::Once => engine.icollective(queue, &call.what, data, buffer),
+            Lifetime::Persistent => engine.collective_init(queue, &call.what, data, buffer),
+        }
+    })?;
+    let kept = [call.sent, call.received].map(|payload| payload?.kept);
+    Ok(state(|state| state.publish_collective(request, origin, lifetime, kept)))
 }
 
 #[inline(always)]
@@ -86,13 +88,11 @@ macro_rules! collectives {
             }
 
             fn $($started)|+($($argument: $type,)* comm: MPI_Comm, request: Ref<MPI_Request>) on comm {
-                let (call, queue, origin) = check(comm, $make)?;
-                request.set(call.start(queue, origin, Lifetime::Once)?)
+                request.set(start(comm, None, &$make)?)
             }
 
             fn $($persistent)|+($($argument: $type,)* comm: MPI_Comm, info: MPI_Info, request: Ref<MPI_Request>) on comm {
-                let (call, queue, origin) = info::hints(info).and_then(|_| check(comm, $make))?;
-                request.set(call.start(queue, origin, Lifetime::Persistent)?)
+                request.set(start(comm, Some(info), &$make)?)
             }
         )*}
     };
