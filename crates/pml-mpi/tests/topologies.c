@@ -19,10 +19,10 @@ static void greet(MPI_Comm comm, int sources) {
 }
 
 static void balanced_grids(void) {
-    const int ranks[] = {1, 7, 12, 36, 72, 360, 1001, 4096, 30030, 735134400};
+    const int ranks[] = {1, 7, 12, 36, 72, 360, 1001, 4096, 5040, 5616, 30030, 98784, 735134400};
     for (int i = 0; rank == 0 && i < LENGTH(ranks); i++)
-        for (int dimensions = 1; dimensions <= 4; dimensions++) {
-            int sizes[4] = {0};
+        for (int dimensions = 1; dimensions <= 5; dimensions++) {
+            int sizes[5] = {0};
             MPI_Dims_create(ranks[i], dimensions, sizes);
             say_list("sizes", dimensions, sizes);
         }

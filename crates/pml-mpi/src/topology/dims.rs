@@ -23,8 +23,11 @@ impl Search {
         if rest == 1 {
             let smallest = self.chosen.last().filter(|_| left == 0).unwrap_or(&1);
             let spread = self.chosen.first().unwrap_or(&1) - smallest;
-            // Of two that are as close, the one with the larger factors at its ends wins.
-            if spread < self.best.1 || (spread == self.best.1 && self.chosen.first() > self.best.0.first()) {
+            // Of two that are as close, the one whose small factors are larger wins.
+            let upwards = |factors: &[c_int]| (factors.len(), Vec::from_iter(factors.iter().rev().copied()));
+            if spread < self.best.1
+                || (spread == self.best.1 && upwards(&self.chosen) > upwards(&self.best.0))
+            {
                 self.best = (self.chosen.clone(), spread);
             }
             return;
