@@ -27,9 +27,15 @@ mod site {
             return Err(format!("there is no portals4.h in {}: set PORTALS4_DIR to the absolute prefix of your Portals 4 library", include.display()).into());
         }
 
-        bindgen::builder()
-            .header("wrapper.h")
-            .clang_args(include.iter().map(|include| format!("-I{}", include.display())))
+        let header = || {
+            bindgen::builder()
+                .header("wrapper.h")
+                .clang_args(include.iter().map(|include| format!("-I{}", include.display())))
+        };
+        let names = header().allowlist_item("ptl_ni_fail_t|.*PTL_NI_TARGET_INVALID").generate();
+        let has_target_invalid = names.is_ok_and(|names| names.to_string().contains("PTL_NI_TARGET_INVALID"));
+        header()
+            .clang_args(has_target_invalid.then_some("-DPML_HAS_TARGET_INVALID"))
             .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
             .allowlist_function(FUNCTIONS)
             .allowlist_type("ptl_iovec_t")

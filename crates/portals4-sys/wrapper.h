@@ -31,6 +31,19 @@ NUMBER(EVENT_REPLY) NUMBER(EVENT_PT_DISABLED)
 NUMBER(NI_OK) NUMBER(NI_NO_MATCH) NUMBER(NI_UNDELIVERABLE)
 NUMBER(NI_DROPPED) NUMBER(NI_PT_DISABLED)
 
+/* BXI's, for a process or a portal that is not there. It may be an enumerator, so the build looks for it. */
+#ifdef PML_HAS_TARGET_INVALID
+NUMBER(NI_TARGET_INVALID)
+#else
+static const long long PML_NI_TARGET_INVALID = PTL_NI_UNDELIVERABLE;
+#endif
+
+/* Bull's open library has none, and takes any length. */
+#ifndef PTL_SIZE_MAX
+#define PTL_SIZE_MAX (~(ptl_size_t)0)
+#endif
+NAME(ptl_size_t, SIZE_MAX)
+
 /* Neither open library names itself, so each is known by an extension of its own. */
 #ifdef PTL_PT_MATCH_UNORDERED
 static const _Bool PML_IS_SANDIA = 1;

@@ -181,6 +181,11 @@ impl Sizing {
         self.peers * self.credits()
     }
 
+    /// The slots of the event queue.
+    pub fn events(&self) -> usize {
+        self.events
+    }
+
     /// The memory that the credits reserve, in overflow blocks.
     pub fn overflow_bytes(&self) -> usize {
         self.blocks * self.block_size

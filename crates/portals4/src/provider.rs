@@ -145,6 +145,8 @@ pub struct Info {
     /// Whether addressing is logical. The first processes that are added are then the only ones,
     /// must be the same for all, and must be added before any entry is appended.
     pub has_rank_map: bool,
+    /// Whether a job's processes must all have added each other before any sends.
+    pub adds_together: bool,
     /// Whether an entry can be unlinked while a message may be about to match it.
     pub unlinks_safely: bool,
     /// Whether it has a thread that keeps a core busy.

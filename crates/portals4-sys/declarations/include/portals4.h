@@ -3,7 +3,8 @@
  * library behind it: it lets CI compile and lint the system provider.
  *
  * The specification leaves values, sizes and field order open. They are odd here on purpose, so
- * that code which assumes a real library's does not compile.
+ * that code which assumes a real library's does not compile. Like BXI's, it adds a field to every
+ * struct and a kind of failure, and its sizes have fewer bits than their type.
  */
 #ifndef PORTALS4_H
 #define PORTALS4_H
@@ -18,6 +19,7 @@ typedef uint64_t ptl_size_t, ptl_match_bits_t, ptl_hdr_data_t, ptl_nid_t, ptl_ui
 typedef uint16_t ptl_pid_t, ptl_pt_index_t, ptl_interface_t;
 typedef int32_t ptl_rank_t, ptl_time_t;
 #define PTL_IFACE_DEFAULT ((ptl_interface_t)77)
+#define PTL_SIZE_MAX ((1ULL << 48) - 1)
 #define PTL_NID_ANY ((ptl_nid_t)-2)
 #define PTL_PID_ANY ((ptl_pid_t)-3)
 #define PTL_RANK_ANY ((ptl_rank_t)-4)
@@ -36,7 +38,9 @@ enum {
 typedef enum { PTL_OVERFLOW_LIST = 10, PTL_PRIORITY_LIST } ptl_list_t;
 typedef enum { PTL_SEARCH_DELETE = 20, PTL_SEARCH_ONLY } ptl_search_op_t;
 typedef enum { PTL_NO_ACK_REQ = 30, PTL_ACK_REQ } ptl_ack_req_t;
-typedef enum { PTL_NI_DROPPED = 40, PTL_NI_NO_MATCH, PTL_NI_OK, PTL_NI_PT_DISABLED, PTL_NI_UNDELIVERABLE } ptl_ni_fail_t;
+typedef enum {
+    PTL_NI_DROPPED = 40, PTL_NI_NO_MATCH, PTL_NI_OK, PTL_NI_PT_DISABLED, PTL_NI_TARGET_INVALID, PTL_NI_UNDELIVERABLE
+} ptl_ni_fail_t;
 typedef enum {
     PTL_EVENT_ACK = 50, PTL_EVENT_LINK, PTL_EVENT_PT_DISABLED, PTL_EVENT_PUT, PTL_EVENT_PUT_OVERFLOW,
     PTL_EVENT_REPLY, PTL_EVENT_SEARCH, PTL_EVENT_SEND
@@ -50,6 +54,7 @@ typedef union {
 typedef struct {
     ptl_size_t iov_len;
     void *iov_base;
+    uint16_t vendors_own;
 } ptl_iovec_t;
 
 typedef struct {
@@ -58,6 +63,7 @@ typedef struct {
     ptl_size_t max_war_ordered_size, max_waw_ordered_size;
     int max_cts, max_entries, max_eqs, max_iovecs, max_list_size, max_mds, max_pt_index;
     int max_triggered_ops, max_unexpected_headers;
+    uint16_t vendors_own;
 } ptl_ni_limits_t;
 
 typedef struct {
@@ -66,6 +72,7 @@ typedef struct {
     ptl_size_t length;
     unsigned int options;
     void *start;
+    uint16_t vendors_own;
 } ptl_md_t;
 
 typedef struct {
@@ -76,6 +83,7 @@ typedef struct {
     unsigned int options;
     void *start;
     ptl_uid_t uid;
+    uint16_t vendors_own;
 } ptl_me_t;
 
 typedef struct {
@@ -87,6 +95,7 @@ typedef struct {
     ptl_list_t ptl_list;
     void *start, *user_ptr;
     ptl_event_kind_t type;
+    uint16_t vendors_own;
 } ptl_event_t;
 
 int PtlInit(void);

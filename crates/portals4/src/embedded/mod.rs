@@ -132,6 +132,7 @@ unsafe impl Provider for Embedded {
             acks_are_free: true,
             has_rank_map: false,
             unlinks_safely: true,
+            adds_together: false,
             spins_a_thread: false,
         }
     }

@@ -52,7 +52,13 @@ pub(super) fn options(options: Options) -> u32 {
 pub(super) unsafe fn iovecs(entry: &Entry) -> Vec<ptl_iovec_t> {
     // SAFETY: the caller's promise.
     let ours = unsafe { entry.iovecs() }.unwrap_or_default();
-    ours.iter().map(|iovec| ptl_iovec_t { iov_base: iovec.start.cast(), iov_len: iovec.len as _ }).collect()
+    ours.iter()
+        .map(|iovec| ptl_iovec_t {
+            iov_base: iovec.start.cast(),
+            iov_len: iovec.len as _,
+            ..Default::default()
+        })
+        .collect()
 }
 
 impl Entries {

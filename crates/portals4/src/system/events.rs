@@ -25,7 +25,9 @@ fn kind(event: &ptl_event_t) -> Result<EventKind> {
                 "the library reported an event of type {other}, which was disabled"
             )));
         }
-        (_, PML_NI_UNDELIVERABLE) => EventKind::Failed(Failure::Undeliverable),
+        (_, failure) if failure == PML_NI_UNDELIVERABLE || failure == PML_NI_TARGET_INVALID => {
+            EventKind::Failed(Failure::Undeliverable)
+        }
         (_, PML_NI_DROPPED) => EventKind::Failed(Failure::Dropped),
         _ => EventKind::Failed(Failure::Violation),
     })
@@ -125,5 +127,19 @@ impl System {
         self.unsent += usize::from(PML_IS_BULL && awaited);
         self.events.push_back(event);
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_that_is_not_there_cannot_be_delivered_to() {
+        for failure in [PML_NI_TARGET_INVALID, PML_NI_UNDELIVERABLE] {
+            let event =
+                ptl_event_t { type_: PML_EVENT_ACK as _, ni_fail_type: failure as _, ..Default::default() };
+            assert_eq!(kind(&event).unwrap(), EventKind::Failed(Failure::Undeliverable));
+        }
     }
 }

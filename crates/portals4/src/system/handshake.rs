@@ -53,6 +53,7 @@ impl Handshake {
                 options: PML_MD_EVENT_SUCCESS_DISABLE,
                 eq_handle: queue,
                 ct_handle: pml_ct_none(),
+                ..Default::default()
             };
             check("PtlMDBind", library.PtlMDBind(handle, &knock, &mut descriptor))?;
             let door = ptl_me_t {

@@ -1,8 +1,8 @@
 //! The system provider: the site's `libportals`. `docs/portals4.md` lists each library's traps.
 
 // The library's integer types are whatever its header says, so a cast that is needless for one is
-// needed for another.
-#![allow(clippy::unnecessary_cast)]
+// needed for another. Its structs may have fields beyond the specification's, which are left zero.
+#![allow(clippy::unnecessary_cast, clippy::needless_update)]
 
 mod closing;
 mod entries;
@@ -145,6 +145,8 @@ impl System {
             // On Bull's, an append or search that meets an acked put waits for its sender to call in.
             acks_are_free: !PML_IS_BULL,
             has_rank_map: logical,
+            // Bull's needs its peers to answer their hellos.
+            adds_together: logical || PML_IS_BULL,
             // Sandia's unlink may abort, or claim an entry that a message has just consumed.
             unlinks_safely: !PML_IS_SANDIA,
             spins_a_thread: PML_IS_SANDIA,

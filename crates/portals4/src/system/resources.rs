@@ -64,10 +64,11 @@ impl Resources {
             for options in [0, PML_MD_EVENT_SEND_DISABLE, PML_MD_VOLATILE | PML_MD_EVENT_SUCCESS_DISABLE] {
                 let all_memory = ptl_md_t {
                     start: std::ptr::null_mut(),
-                    length: ptl_size_t::MAX,
+                    length: PML_SIZE_MAX,
                     options,
                     eq_handle: queue,
                     ct_handle: pml_ct_none(),
+                    ..Default::default()
                 };
                 let mut descriptor = Default::default();
                 check("PtlMDBind", library.PtlMDBind(handle, &all_memory, &mut descriptor))?;
