@@ -27,10 +27,21 @@ pml_core::choices! {
     }
 }
 
+pml_core::choices! {
+    #[derive(Default)]
+    pub(crate) enum NeighboursChoice {
+        #[default]
+        Auto = "auto",
+        Shm = "shm",
+        Network = "network",
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
     pub(crate) backend: BackendChoice,
+    pub(crate) neighbours: NeighboursChoice,
     pub(crate) core: CoreConfig,
     pub(crate) ucx: UcxConfig,
     pub(crate) portals4: Portals4Config,
@@ -131,6 +142,28 @@ impl Config {
             shm.direct_copies &= portals4.direct_copies;
         }
         settings
+    }
+
+    /// Whether it names no fabric. To name a provider is to name Portals.
+    pub(crate) fn is_open(&self) -> bool {
+        (self.settings.backend, self.settings.portals4.provider)
+            == (BackendChoice::Auto, ProviderChoice::Auto)
+    }
+
+    /// Whether UCX may come to be used, and to copy between neighbours. A file that leaves the fabric to `auto` can forbid that.
+    #[cfg(feature = "ucx")]
+    pub(crate) fn lets_ucx_copy(&self) -> bool {
+        #[cfg(feature = "shm")]
+        let is_forbidden = !self.in_effect().shm.direct_copies;
+        #[cfg(not(feature = "shm"))]
+        let is_forbidden = false;
+        self.settings.backend == BackendChoice::Ucx || (self.is_open() && !is_forbidden)
+    }
+
+    /// Whether it has `neighbours = "shm"`, and so is meant for a pair of fabrics.
+    #[doc(hidden)]
+    pub fn names_a_pair(&self) -> bool {
+        self.settings.neighbours == NeighboursChoice::Shm && self.settings.backend != BackendChoice::Shm
     }
 
     fn parse(name: String, text: String) -> Result<Self> {

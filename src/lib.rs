@@ -62,8 +62,11 @@ pub mod backend {
     pub use pml_core::backend::{
         ACTIVE_PREFIX, Armed, Backend, Claim, Description, Envelope, Events, Glance, Inspection, Key,
         MatchBits, OneSided, Outcome, Pattern, Posted, RecvOp, Registration, SendOp, Sleeper, Token,
-        TransferOp,
+        TransferOp, WireUp,
     };
+
+    #[cfg(feature = "shm")]
+    pub use crate::fabric::paired;
 }
 
 /// The raw tier: pointers, lengths and `Copy` handles. An MPI embeds this: start at

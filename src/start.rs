@@ -5,6 +5,8 @@
 use pml_core::bootstrap::{Bootstrap, Job};
 use pml_core::{Result, Shared, Sharing};
 
+use crate::fabric::Note;
+use crate::raw::Engine;
 use crate::{Config, Fabric, Pml};
 
 /// Starts this rank, with the configuration and the log filter from the environment.
@@ -33,11 +35,13 @@ pub fn init_shared() -> Result<Pml<Fabric, Shared>> {
 /// ([`detect`](crate::bootstrap::detect)), [a communicator](pml_core::Comm::into_bootstrap), or
 /// the embedder's own.
 pub fn open_with<S: Sharing>(config: &Config, bootstrap: Box<dyn Bootstrap>) -> Result<Pml<Fabric, S>> {
-    let mut job = Job::join(bootstrap)?;
-    let fabric = Fabric::agree(config, &mut job)?;
+    // `Job::join`, `Fabric::agree` and `Pml::start`, in two fences between them.
+    let (mut job, notes) = Job::join_sharing(bootstrap, &Note::of(config).to_bytes())?;
+    let engine =
+        Fabric::settle(config, &mut job, &notes, |opened, job| Engine::wire_up(opened, job, config.core()))?;
     #[cfg(feature = "ucx")]
-    let quirks = fabric.ucx_quirks(config, &job);
-    let pml = Pml::start(fabric, job, config.core())?;
+    let quirks = crate::fabric::Quirks::of(&engine.description(), config, &job);
+    let pml = Pml::on(engine, job)?;
     #[cfg(feature = "ucx")]
     quirks.apply(&pml)?;
     Ok(pml)

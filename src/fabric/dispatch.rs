@@ -21,6 +21,8 @@ mod signatures {
         fn limits(&self) -> Limits;
         fn address(&self) -> Vec<u8>;
         unsafe fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()>;
+        fn nearby_address(&self) -> Vec<u8>;
+        fn connect_nearby(&mut self, peers: &[(Peer, &[u8])]) -> Result<()>;
         fn has_contacted(&self, peer: Peer) -> bool;
         unsafe fn disconnect(&mut self, peers: &[Peer], token: Token) -> Result<Posted>;
         fn watch(&mut self, peer: Peer);
@@ -49,6 +51,8 @@ mod signatures {
 pub(super) enum Builtin {
     #[cfg(feature = "shm")]
     Shm(backend_shm::Shm),
+    #[cfg(feature = "shm")]
+    Paired(backend_shm::Paired),
     #[cfg(feature = "portals4")]
     EmbeddedPortals(backend_portals4::Portals4<backend_portals4::Embedded>),
     #[cfg(feature = "portals4-system")]
@@ -61,11 +65,22 @@ pub(super) enum Builtin {
 
 /// enum_dispatch only hints at inlining, and the calls that then remain cost a short message over a
 /// hundred instructions. So the fast path's methods take the first step here, where it can be forced.
+///
+/// A fourth tag to compare would turn the match into a jump through a table, so a pair is known by a flag.
 macro_rules! inlined {
     ($fabric:expr, $backend:ident => $call:expr) => {
         match &mut $fabric.0 {
             #[cfg(feature = "shm")]
             Builtin::Shm($backend) => $call,
+            #[cfg(feature = "shm")]
+            pair if $fabric.1 => {
+                // SAFETY: only a pair has the flag.
+                let Builtin::Paired($backend) = pair else { unsafe { std::hint::unreachable_unchecked() } };
+                $call
+            }
+            // SAFETY: it has the flag.
+            #[cfg(feature = "shm")]
+            Builtin::Paired(_) => unsafe { std::hint::unreachable_unchecked() },
             #[cfg(feature = "portals4")]
             Builtin::EmbeddedPortals($backend) => $call,
             #[cfg(feature = "portals4-system")]
@@ -78,7 +93,20 @@ macro_rules! inlined {
     };
 }
 
+impl Fabric {
+    #[cfg(any(feature = "shm", feature = "portals4", feature = "ucx"))]
+    pub(super) fn of(backend: impl Into<Builtin>) -> Self {
+        let backend = backend.into();
+        #[cfg(feature = "shm")]
+        let is_paired = matches!(backend, Builtin::Paired(_));
+        #[cfg(not(feature = "shm"))]
+        let is_paired = false;
+        Self(backend, is_paired)
+    }
+}
+
 // SAFETY: every call goes unchanged to a backend.
+#[allow(unused_unsafe, reason = "the match has its own, and some calls need one around it")]
 unsafe impl Backend for Fabric {
     #[inline(always)]
     unsafe fn send(&mut self, op: SendOp) -> Result<Posted> {
@@ -117,6 +145,14 @@ unsafe impl Backend for Fabric {
     unsafe fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.0.connect(peers) }
+    }
+
+    fn nearby_address(&self) -> Vec<u8> {
+        self.0.nearby_address()
+    }
+
+    fn connect_nearby(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
+        self.0.connect_nearby(peers)
     }
 
     fn has_contacted(&self, peer: Peer) -> bool {

@@ -29,8 +29,7 @@ impl FabricKind {
     /// Those that `config` allows, in the same order.
     pub fn allowed_by(config: &Config) -> Vec<Self> {
         let (backend, provider) = (config.settings.backend, config.settings.portals4.provider);
-        // To name a provider is to name Portals.
-        let is_open = (backend, provider) == (BackendChoice::Auto, ProviderChoice::Auto);
+        let is_open = config.is_open();
         let allows_portals = matches!(backend, BackendChoice::Auto | BackendChoice::Portals4);
         let allowed = |kind: &Self| match kind {
             Self::Shm => is_open || backend == BackendChoice::Shm,
@@ -39,6 +38,15 @@ impl FabricKind {
             Self::Ucx => is_open || backend == BackendChoice::Ucx,
         };
         Self::ALL.iter().copied().filter(allowed).collect()
+    }
+
+    pub(super) fn is_built_in(self) -> bool {
+        match self {
+            Self::Shm => cfg!(feature = "shm"),
+            Self::EmbeddedPortals => cfg!(feature = "portals4"),
+            Self::SystemPortals => cfg!(feature = "portals4-system"),
+            Self::Ucx => cfg!(feature = "ucx"),
+        }
     }
 }
 

@@ -4,6 +4,8 @@ mod absent;
 mod agreement;
 mod dispatch;
 mod kind;
+#[cfg(feature = "shm")]
+mod pair;
 #[cfg(feature = "ucx")]
 mod quirks;
 
@@ -25,12 +27,22 @@ pub(crate) use self::absent::ShmConfig;
 pub(crate) use self::absent::UcxConfig;
 #[cfg(not(feature = "portals4"))]
 pub(crate) use self::absent::portals4::{Portals4Config, ProviderChoice};
+pub(crate) use self::agreement::Note;
 use self::dispatch::Builtin;
 pub use self::kind::FabricKind;
+#[cfg(feature = "shm")]
+pub use self::pair::paired;
+#[cfg(feature = "ucx")]
+pub(crate) use self::quirks::Quirks;
 use crate::Config;
 
 /// Whichever built-in [`Backend`] the configuration chose. Calls are dispatched statically.
-pub struct Fabric(Builtin);
+pub struct Fabric(
+    Builtin,
+    /// Whether that is a pair.
+    #[cfg_attr(not(feature = "shm"), expect(dead_code))]
+    bool,
+);
 
 impl Fabric {
     /// Opens one fabric, here alone, with `config`'s settings for it and room for its job. One that was
@@ -40,8 +52,24 @@ impl Fabric {
     }
 
     /// The same, for a rank that knows whether it `reads_neighbours`' memory.
-    #[cfg_attr(not(feature = "ucx"), expect(unused_variables))]
     fn open_among(
+        kind: FabricKind,
+        config: &Config,
+        placement: Placement,
+        reads_neighbours: bool,
+    ) -> Result<Self> {
+        let alone = Self::open_alone(kind, config, placement, reads_neighbours)?;
+        if kind == FabricKind::Shm { Ok(alone) } else { alone.beside_shared_memory(kind, config, placement) }
+    }
+
+    #[cfg(not(feature = "shm"))]
+    fn beside_shared_memory(self, _: FabricKind, config: &Config, _: Placement) -> Result<Self> {
+        let why = || format!("its neighbours need shm: {}", absent::remedy(FabricKind::Shm));
+        if config.names_a_pair() { Err(Error::Unavailable(why())) } else { Ok(self) }
+    }
+
+    #[cfg_attr(not(feature = "ucx"), expect(unused_variables))]
+    fn open_alone(
         kind: FabricKind,
         config: &Config,
         placement: Placement,
@@ -49,23 +77,24 @@ impl Fabric {
     ) -> Result<Self> {
         match kind {
             #[cfg(feature = "shm")]
-            FabricKind::Shm => backend_shm::Shm::open(&config.in_effect().shm, placement.size as usize)
-                .map(|backend| Self(backend.into())),
+            FabricKind::Shm => {
+                backend_shm::Shm::open(&config.in_effect().shm, placement.size as usize).map(Self::of)
+            }
             #[cfg(feature = "portals4")]
             FabricKind::EmbeddedPortals => {
                 backend_portals4::Portals4::embedded(&config.settings.portals4, placement.size as usize)
-                    .map(|backend| Self(backend.into()))
+                    .map(Self::of)
                     .map_err(|error| config.locate("portals4", &[], error))
             }
             #[cfg(feature = "portals4-system")]
             FabricKind::SystemPortals => {
                 backend_portals4::Portals4::system(&config.settings.portals4, placement)
-                    .map(|backend| Self(backend.into()))
+                    .map(Self::of)
                     .map_err(|error| config.locate("portals4", &[], error))
             }
             #[cfg(feature = "ucx")]
             FabricKind::Ucx => backend_ucx::Ucx::open(&config.settings.ucx, placement, reads_neighbours)
-                .map(|backend| Self(backend.into()))
+                .map(Self::of)
                 .map_err(|failure| config.locate("ucx", &failure.key, failure.error)),
             #[allow(unreachable_patterns, reason = "a build may have them all")]
             _ => Err(Error::Unavailable(absent::remedy(kind).into())),

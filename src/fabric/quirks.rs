@@ -2,10 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+use pml_core::backend::Description;
 use pml_core::bootstrap::Job;
 use pml_core::{Error, Mode, Rank, Result, Sharing};
 
-use super::dispatch::Builtin;
 use crate::{Comm, Config, Fabric, Pml};
 
 pub(crate) struct Quirks {
@@ -14,17 +14,15 @@ pub(crate) struct Quirks {
     minds_tcp: bool,
 }
 
-impl Fabric {
-    pub(crate) fn ucx_quirks(&self, config: &Config, job: &Job) -> Quirks {
-        let (ucx, is_ucx) = (&config.settings.ucx, matches!(self.0, Builtin::Ucx(_)));
-        Quirks {
+impl Quirks {
+    pub(crate) fn of(fabric: &Description, config: &Config, job: &Job) -> Self {
+        let (ucx, is_ucx) = (&config.settings.ucx, fabric.wire.starts_with("ucx"));
+        Self {
             survives: is_ucx && ucx.survives_deaths(job.placement()),
             minds_tcp: is_ucx && job.rank() == Rank(0) && job.local_size() < job.size() && !ucx.names_tcp(),
         }
     }
-}
 
-impl Quirks {
     pub(crate) fn apply<S: Sharing>(self, pml: &Pml<Fabric, S>) -> Result<()> {
         let about = pml.description();
         if self.survives && about.version.starts_with("1.13.") {

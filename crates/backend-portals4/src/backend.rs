@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use pml_core::backend::{
     Armed, Backend, Claim, Clock, Description, Envelope, Events, Exposed, Exposure, Glance, Inspection,
-    MAX_ACTIVE, OneSided, Outcome, Pattern, Peer, Posted, RecvOp, SendOp, Sleeper, Token, wait_while_exposed,
+    MAX_ACTIVE, OneSided, Outcome, Pattern, Peer, Posted, RecvOp, SendOp, Sleeper, Token, WireUp,
+    wait_while_exposed,
 };
 use pml_core::{Activity, Limits, Result};
 use portals4::Provider;
@@ -26,6 +27,7 @@ unsafe impl<P: Provider> Backend for Portals4<P> {
         description.version = info.version;
         description.transports = vec![info.transport];
         description.spins_a_thread = info.spins_a_thread;
+        description.wire_up = if info.adds_together { WireUp::Together } else { WireUp::AtStart };
         description.thresholds = self.sizing.thresholds();
         description
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pml_core::backend::{
     Armed, Backend, Claim, Description, Envelope, Events, Glance, Inspection, MAX_ACTIVE, OneSided, Pattern,
-    Peer, Posted, RecvOp, SendOp, Sleeper, Token,
+    Peer, Posted, RecvOp, SendOp, Sleeper, Token, WireUp,
 };
 use pml_core::{Activity, Limits, Result};
 
@@ -22,6 +22,7 @@ unsafe impl Backend for Shm {
         description.transports = vec![TRANSPORT.into()];
         description.thresholds = vec![shmem::INLINE, self.config.eager_limit];
         description.thresholds.dedup();
+        description.wire_up = WireUp::AtStart;
         description
     }
 

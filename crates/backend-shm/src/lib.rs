@@ -3,12 +3,15 @@
 //! Each process reads [rings](shmem) that its neighbours write, and does its own [matching] inside its own calls. A
 //! frame is matched where it lies, and its data is copied once: into its receive, or into the unexpected queue. A full
 //! ring is the only back-pressure, and every call that makes progress empties the rings, so none stays full.
+//!
+//! [`Paired`] puts it beside a network's backend.
 
 mod backend;
 mod config;
 mod link;
 mod one_sided;
 mod operations;
+mod pair;
 mod progress;
 mod recv;
 mod rendezvous;
@@ -27,6 +30,7 @@ pub use self::config::ShmConfig;
 use self::link::Links;
 use self::one_sided::Memory;
 use self::operations::Operations;
+pub use self::pair::Paired;
 use self::progress::{Deferred, Source};
 use self::recv::Receive;
 use self::unexpected::{Copies, Message};

@@ -17,6 +17,8 @@ pub(crate) struct LinkId(u32);
 impl LinkId {
     /// This instance, whose messages to itself go through no ring.
     pub(crate) const LOOPBACK: Self = Self(0);
+    /// No process has it.
+    pub(crate) const NOBODY: Self = Self(u32::MAX);
 }
 
 pub(crate) struct Link {
@@ -66,7 +68,6 @@ impl Links {
         })
     }
 
-    /// Peers are numbered densely, so these are the next.
     pub(crate) fn add_peers(&mut self, peers: &[(Peer, &[u8])]) -> Result<()> {
         let ours = self[LinkId::LOOPBACK].address;
         let addresses =
@@ -79,9 +80,9 @@ impl Links {
                 "shared memory has room for {capacity} peers, not {needed}: see spare_peers in [shm]"
             )));
         }
-        for address in addresses {
-            let link = self.at(address);
-            self.by_peer.push(link);
+        for ((peer, _), address) in peers.iter().zip(addresses) {
+            self.by_peer.resize(self.by_peer.len().max(peer.index() + 1), LinkId::LOOPBACK);
+            self.by_peer[peer.index()] = self.at(address);
         }
         Ok(())
     }

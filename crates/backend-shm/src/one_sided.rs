@@ -78,6 +78,50 @@ impl Memory {
 }
 
 impl Shm {
+    /// Opens a region to all neighbours, or `only` to one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`OneSided::register`].
+    pub(crate) unsafe fn open_region(
+        &mut self,
+        start: Option<*mut u8>,
+        len: usize,
+        access: Access,
+        only: Option<LinkId>,
+    ) -> Result<Registration> {
+        let memory = &mut self.memory;
+        memory.last_name += 1;
+        let rights = if access.reads() { READ } else { 0 } | if access.writes() { WRITE } else { 0 };
+        let (seal, mut private) = (Seal { name: memory.last_name, len: len as u64, rights }, Vec::new());
+        // A host that is out of segments still has private memory.
+        let shared = (start.is_none() && only.is_none()).then(|| memory.arenas.allocate(seal).ok()).flatten();
+        let start = match start.or(shared.as_ref().map(OwnRegion::start)) {
+            Some(start) => start,
+            None => {
+                private
+                    .try_reserve_exact(len.div_ceil(size_of::<u128>()))
+                    .map_err(|_| Error::OutOfMemory(len))?;
+                private.as_mut_ptr() as *mut u8
+            }
+        };
+        let key = PackedKey { seal, place: shared.as_ref().map_or(Place::NOWHERE, OwnRegion::place) };
+        memory.regions.insert(seal.name, Region { start, seal, only, _shared: shared, _private: private });
+        Ok(Registration::new(Key(seal.name), start, bytemuck::bytes_of(&key).into()))
+    }
+
+    pub(crate) fn close_region(&mut self, Key(name): Key) {
+        for &link in &self.deferred.congested {
+            let queue = self.links[link].queue.iter_mut();
+            for reply in
+                queue.filter(|outgoing| (outgoing.frame.channel, outgoing.frame.key) == (wire::DATA, name))
+            {
+                *reply = Outgoing::bare(Id::in_word(reply.frame.word).frame(wire::REFUSED));
+            }
+        }
+        self.memory.regions.remove(&name);
+    }
+
     /// One chunk of a put. A name is never used again, so if any chunk is turned away, the last one is too.
     pub(crate) fn on_put(&mut self, link: LinkId, frame: Frame, chunk: &[u8]) {
         let rest = frame.len.saturating_sub(frame.offset).max(chunk.len());
@@ -175,36 +219,12 @@ unsafe impl OneSided for Shm {
         len: usize,
         access: Access,
     ) -> Result<Registration> {
-        let (memory, only) = (&mut self.memory, access.peer().map(|peer| self.links.of(peer)));
-        memory.last_name += 1;
-        let rights = if access.reads() { READ } else { 0 } | if access.writes() { WRITE } else { 0 };
-        let (seal, mut private) = (Seal { name: memory.last_name, len: len as u64, rights }, Vec::new());
-        // A host that is out of segments still has private memory.
-        let shared = (start.is_none() && only.is_none()).then(|| memory.arenas.allocate(seal).ok()).flatten();
-        let start = match start.or(shared.as_ref().map(OwnRegion::start)) {
-            Some(start) => start,
-            None => {
-                private
-                    .try_reserve_exact(len.div_ceil(size_of::<u128>()))
-                    .map_err(|_| Error::OutOfMemory(len))?;
-                private.as_mut_ptr() as *mut u8
-            }
-        };
-        let key = PackedKey { seal, place: shared.as_ref().map_or(Place::NOWHERE, OwnRegion::place) };
-        memory.regions.insert(seal.name, Region { start, seal, only, _shared: shared, _private: private });
-        Ok(Registration::new(Key(seal.name), start, bytemuck::bytes_of(&key).into()))
+        // SAFETY: the caller's promise.
+        unsafe { self.open_region(start, len, access, access.peer().map(|peer| self.links.of(peer))) }
     }
 
-    unsafe fn deregister(&mut self, Key(name): Key, _: Token) -> Result<Posted> {
-        for &link in &self.deferred.congested {
-            let queue = self.links[link].queue.iter_mut();
-            for reply in
-                queue.filter(|outgoing| (outgoing.frame.channel, outgoing.frame.key) == (wire::DATA, name))
-            {
-                *reply = Outgoing::bare(Id::in_word(reply.frame.word).frame(wire::REFUSED));
-            }
-        }
-        self.memory.regions.remove(&name);
+    unsafe fn deregister(&mut self, region: Key, _: Token) -> Result<Posted> {
+        self.close_region(region);
         Ok(Posted::Done)
     }
 

@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 
-use pml_core::backend::{Envelope, Events, Glance, MatchBits, Outcome, Token};
+use pml_core::backend::{Claim, Envelope, Events, Glance, MatchBits, Outcome, Token};
 use pml_core::{Activity, Error, Result};
 use shmem::{Frame, Received, copy_any};
 
 use crate::Shm;
 use crate::link::{LinkId, Outgoing};
 use crate::operations::{Operation, Role};
-use crate::recv::{deliver_expected, store};
+use crate::recv::{Receive, deliver_expected, store};
 use crate::unexpected::{Body, Message};
 use crate::wire::{self, Id};
 
@@ -43,6 +43,8 @@ pub(crate) struct Deferred {
     /// Our active messages to ourselves.
     pub(crate) loopback: Vec<(Token, *const [u8])>,
     pub(crate) failure: Option<Error>,
+    /// The receives that have matched the network's messages. The [pair](crate::Paired) takes them before it polls us.
+    pub(crate) for_network: Vec<(Claim, Receive)>,
 }
 
 impl Deferred {

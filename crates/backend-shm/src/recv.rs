@@ -35,7 +35,7 @@ fn criteria(pattern: Pattern) -> Criteria<()> {
     Criteria { bits: pattern.bits().get(), ignore: pattern.ignore(), source: None }
 }
 
-fn node(token: Token) -> NodeId {
+pub(crate) fn node(token: Token) -> NodeId {
     NodeId(token.index() as u32)
 }
 
@@ -217,6 +217,9 @@ impl Shm {
                 }
                 Body::AtSender(address) => {
                     return self.start_rendezvous(envelope, (link, send), address, receive);
+                }
+                Body::InNetwork(claim) => {
+                    return self.deferred.due().for_network.push((Claim(claim), receive));
                 }
             }
         }

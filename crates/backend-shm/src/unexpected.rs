@@ -29,6 +29,8 @@ pub(crate) enum Body {
     Copied(usize),
     /// At this address there, or at none that can be read if it is zero.
     AtSender(u64),
+    /// In the network's backend of a [pair](crate::Paired), under this claim.
+    InNetwork(usize),
 }
 
 impl Default for Message {

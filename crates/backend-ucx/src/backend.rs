@@ -10,10 +10,10 @@ use pml_core::backend::{
 use pml_core::{Activity, Error, Limits, Result};
 use ucx_sys::{ucp_tag_message_h, ucp_tag_recv_info_t, ucs_status_ptr_t};
 
-use crate::Ucx;
 use crate::library::{failure, means_death};
-
+use crate::read_only::is_unregistered;
 use crate::requests::Call;
+use crate::{Ucx, headroom};
 
 /// While completions keep coming from inside our own calls, the worker is polled once in this many
 /// turns.
@@ -58,7 +58,9 @@ impl Ucx {
     fn report_rare_events(&mut self, mut events: Events<'_>) -> bool {
         let closed =
             self.endpoints.are_closing() && self.endpoints.finish_closing(self.ucp, events.reborrow());
-        self.inbox.due.set(self.endpoints.are_closing());
+        // If a token has been used again, its copy only stays a little longer.
+        self.copies.retain(|&(token, _)| events.is_pending(token));
+        self.inbox.due.set(self.endpoints.are_closing() || !self.copies.is_empty());
         self.unreachable.drain(..).for_each(|peer| events.died(peer));
         let failed = self.endpoints.report_failures(&mut events);
         if failed {
@@ -154,10 +156,16 @@ unsafe impl Backend for Ucx {
             let (start, count, parameters) = self.requests.prepare(op.token(), op.buffer(), kind);
             call(endpoint, start, count, op.bits().get(), parameters)
         };
-        if result as isize > 0 {
-            self.requests.give_spare_to(op.token(), op.buffer());
+        match result as isize {
+            0 => Ok(Posted::Done),
+            1.. => {
+                self.requests.give_spare_to(op.token(), op.buffer());
+                Ok(Posted::Pending)
+            }
+            // SAFETY: the caller's promise.
+            _ if is_unregistered(result) => unsafe { self.send_packed(op) },
+            _ => self.posted("send", op.peer(), result),
         }
-        self.posted("send", op.peer(), result)
     }
 
     #[inline(always)]
@@ -208,6 +216,9 @@ unsafe impl Backend for Ucx {
         if self.requests.copy_refused.get() {
             return Err(crate::single_copy::refused());
         }
+        if headroom::is_starved() {
+            return Err(headroom::starvation());
+        }
         Ok(Activity::when(busy))
     }
 
@@ -226,7 +237,7 @@ unsafe impl Backend for Ucx {
     fn arm(&mut self) -> Armed {
         match &self.worker {
             _ if self.requests.any_completed() => Armed::Busy,
-            _ if self.endpoints.are_closing() => Armed::Unable,
+            _ if self.endpoints.are_closing() || !self.copies.is_empty() => Armed::Unable,
             _ if self.inbox.due.get() => Armed::Busy,
             Some(worker) => {
                 worker.arm().map_or(Armed::Unable, |wakeup| Armed::Ready(Arc::clone(wakeup) as _))

@@ -21,6 +21,7 @@ pub struct UcxConfig {
     devices: Vec<String>,
     pub(crate) wakeups: bool,
     survive_deaths: bool,
+    pub(crate) peer_error_mode: bool,
     #[serde(deserialize_with = "count::<_, 4, 86_400>")]
     link_timeout_seconds: usize,
     options: BTreeMap<String, Value>,
@@ -34,6 +35,7 @@ impl Default for UcxConfig {
             devices: Vec::new(),
             wakeups: false,
             survive_deaths: false,
+            peer_error_mode: true,
             link_timeout_seconds: 60,
             options: BTreeMap::new(),
         }
@@ -77,6 +79,10 @@ impl UcxConfig {
             ("TCP_KEEPCNT", "2".into()),
             ("TCP_SYN_CNT", repeats),
         ];
+        if !(self.peer_error_mode || survives) {
+            // TCP's keepalive would report a cut link all the same.
+            presets = vec![("TCP_KEEPIDLE", "inf".into())];
+        }
         // Nothing ends a receive whose sender died between two eager fragments, so there must be just one.
         presets.extend(survives.then(|| ("RNDV_THRESH", "8000".into())));
         // TCP would replace `cma` on one side only, once a neighbour has turned undumpable, and that crashes UCX 1.22.

@@ -44,8 +44,13 @@ impl Generic {
             Some(pieces) => {
                 Described(pieces.as_ptr().cast_mut().cast(), pieces.len(), UCP_DATATYPE_IOV.into())
             }
-            None => Described(buffer.cast(), 1, self.1),
+            None => self.packed(buffer),
         }
+    }
+
+    /// The same, for UCP to copy through the callbacks whatever the layout.
+    pub(crate) fn packed(&self, buffer: *mut Buffer) -> Described {
+        Described(buffer.cast(), 1, self.1)
     }
 }
 

@@ -1,6 +1,7 @@
 //! An endpoint for each peer, created on first use.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::rc::Rc;
@@ -16,7 +17,6 @@ use crate::library::{check, printed};
 use crate::log::{complaints_about, explained};
 
 struct Remote {
-    peer: Peer,
     address: Box<[u8]>,
     /// Whether its endpoints are in peer error mode, which both sides must choose alike.
     handles_errors: bool,
@@ -54,7 +54,8 @@ impl Failures {
 pub(crate) struct Endpoints {
     /// By peer. A handle is null until its first use.
     handles: Vec<ucp_ep_h>,
-    remotes: Vec<Remote>,
+    /// Of the peers that have been connected.
+    remotes: BTreeMap<Peer, Remote>,
     failures: Rc<Failures>,
     /// Each disconnect, and UCP's requests for the endpoints that it still waits for.
     closing: Vec<(Token, Vec<(Peer, ucs_status_ptr_t)>)>,
@@ -70,18 +71,17 @@ unsafe extern "C" fn on_failure(failures: *mut c_void, endpoint: ucp_ep_h, _: uc
 impl Endpoints {
     pub(crate) fn new(inbox: Rc<Inbox>) -> Self {
         let failures = Rc::new(Failures { endpoints: RefCell::default(), inbox });
-        Self { handles: Vec::new(), remotes: Vec::new(), failures, closing: Vec::new() }
+        Self { handles: Vec::new(), remotes: BTreeMap::new(), failures, closing: Vec::new() }
     }
 
     pub(crate) fn add(&mut self, ours: Locality, peers: &[(Peer, &[u8])]) -> Result<()> {
         let parsed: Option<Vec<(Locality, &[u8])>> =
             peers.iter().map(|(_, address)| Locality::parse(address)).collect();
         let parsed = parsed.ok_or_else(|| Error::Address("its UCX address is cut short".into()))?;
-        // Peers are numbered densely.
         for (&(peer, _), (theirs, address)) in peers.iter().zip(parsed) {
             let handles_errors = ours.handles_errors_with(theirs);
-            self.remotes.push(Remote { peer, address: address.into(), handles_errors, dead: false });
-            self.handles.push(null_mut());
+            self.remotes.insert(peer, Remote { address: address.into(), handles_errors, dead: false });
+            self.handles.resize(self.handles.len().max(peer.index() + 1), null_mut());
         }
         Ok(())
     }
@@ -128,7 +128,7 @@ impl Endpoints {
         peer: Peer,
         failures: &Rc<Failures>,
     ) -> Result<ucp_ep_h> {
-        let remote = &self.remotes[peer.index()];
+        let remote = &self.remotes[&peer];
         if remote.dead {
             return Err(Error::PeerDied(peer));
         }
@@ -180,14 +180,15 @@ impl Endpoints {
     }
 
     pub(crate) fn handles_errors(&self, peer: Peer) -> bool {
-        self.remotes[peer.index()].handles_errors
+        self.remotes[&peer].handles_errors
     }
 
     pub(crate) fn report_failures(&mut self, events: &mut Events<'_>) -> bool {
         let failed = self.failures.take();
-        let places =
-            failed.iter().filter_map(|failed| self.handles.iter().position(|handle| handle == failed));
-        places.for_each(|place| events.died(self.remotes[place].peer));
+        let peers = failed
+            .iter()
+            .filter_map(|&failed| self.remotes.keys().find(|peer| self.handles[peer.index()] == failed));
+        peers.for_each(|&peer| events.died(peer));
         !failed.is_empty()
     }
 
@@ -201,8 +202,8 @@ impl Endpoints {
     /// Fails what UCX holds for a dead peer. Only an endpoint in error mode can be closed unflushed.
     pub(crate) fn abandon(&mut self, ucp: &Ucp, peer: Peer) {
         let mut requests = Vec::new();
-        self.remotes[peer.index()].dead = true;
-        if self.remotes[peer.index()].handles_errors {
+        self.remotes.entry(peer).and_modify(|remote| remote.dead = true);
+        if self.handles_errors(peer) {
             requests.extend(self.close_endpoint(ucp, peer, UCP_EP_CLOSE_FLAG_FORCE));
         }
         self.handles[peer.index()] = null_mut();
@@ -217,10 +218,9 @@ impl Endpoints {
 
     /// Fails what UCX holds for the endpoints that can be closed unflushed.
     pub(crate) fn cut_off(&mut self, ucp: &Ucp) {
-        for index in 0..self.remotes.len() {
-            if self.remotes[index].handles_errors && !self.remotes[index].dead {
-                self.abandon(ucp, self.remotes[index].peer);
-            }
+        let closable = self.remotes.iter().filter(|(_, remote)| remote.handles_errors && !remote.dead);
+        for peer in Vec::from_iter(closable.map(|(&peer, _)| peer)) {
+            self.abandon(ucp, peer);
         }
     }
 
@@ -228,7 +228,7 @@ impl Endpoints {
     pub(crate) fn close(&mut self, ucp: &Ucp, peers: &[Peer], token: Token) {
         let mut requests = Vec::new();
         for &peer in peers {
-            self.remotes[peer.index()].address = Box::default();
+            self.remotes.entry(peer).and_modify(|remote| remote.address = Box::default());
             requests.extend(self.close_endpoint(ucp, peer, 0).map(|request| (peer, request)));
         }
         self.closing.push((token, requests));

@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use pml_core::Result;
 use pml_core::backend::Peer;
+use pml_core::bootstrap::Placement;
 use pml_core::float_env::shielded;
 use ucx_sys::*;
 
@@ -50,7 +51,7 @@ impl Keepalives {
                 let worker = match &mut self.worker {
                     Some(worker) => worker,
                     none => none.insert(
-                        shielded(|| Worker::create(ucp, &self.config, 1, false, true))
+                        shielded(|| Worker::create(ucp, &self.config, Placement::first_of(1), false, true))
                             .map_err(|refusal| refusal.error)?,
                     ),
                 };

@@ -16,6 +16,7 @@ mod library;
 mod log;
 mod memory;
 mod one_sided;
+mod read_only;
 mod requests;
 mod settings;
 mod signals;
@@ -28,7 +29,7 @@ mod worker;
 use std::ffi::c_void;
 use std::rc::Rc;
 
-use pml_core::backend::{Description, Peer};
+use pml_core::backend::{Description, Peer, WireUp};
 use pml_core::bootstrap::Placement;
 use pml_core::{Error, Result, float_env};
 use ucx_sys::{Ucp, ucp_ep_h, ucp_request_param_t, ucp_worker_h, ucs_status_ptr_t};
@@ -40,7 +41,7 @@ use inbox::Inbox;
 use keepalive::Keepalives;
 use memory::Memory;
 use requests::Requests;
-pub use single_copy::reads_neighbours;
+pub use single_copy::{offer_to_be_read, reads_neighbours};
 use worker::Worker;
 pub use worker::networks;
 
@@ -71,6 +72,7 @@ pub struct Ucx {
     endpoints: Endpoints,
     keepalives: Keepalives,
     requests: Requests,
+    copies: read_only::Copies,
     turns: u8,
     /// Whether the core has taken on the buffers that closing cannot free.
     is_stopped: bool,
@@ -102,11 +104,12 @@ impl Ucx {
         headroom::to_start(if survives { placement.size as usize - 1 } else { 0 })?;
         let ucp =
             library::load(config).map(|tables| if has_traps { tables.shielded } else { tables.plain })?;
-        let worker = Worker::create(ucp, config, placement.size as usize, survives, cma_works)?;
+        let worker = Worker::create(ucp, config, placement, survives, cma_works)?;
         // SAFETY: the worker is live, and ends first.
         let inbox = unsafe { Inbox::of(ucp, worker.handle)? };
         let mut description = Description::new("ucx", "ucx-1");
         description.version = library::version(ucp);
+        description.wire_up = WireUp::OnFirstUse;
         description.transports = worker.transports();
         if survives && placement.size > 1 && networks(&description.transports).is_empty() {
             let why = "to survive deaths (survive_deaths, or --keep-going) UCX needs a network, such as tcp";
@@ -129,8 +132,9 @@ impl Ucx {
             keepalives: Keepalives::new(config),
             inbox,
             unreachable: Vec::new(),
-            locality: Locality::ours(survives),
+            locality: Locality::ours(survives, config.peer_error_mode),
             requests,
+            copies: Vec::new(),
             turns: 0,
             is_stopped: false,
             address: worker.address()?,

@@ -52,10 +52,12 @@ pub(crate) unsafe extern "C" fn to_tracing(
         vsnprintf(buffer.as_mut_ptr(), buffer.len(), format, arguments);
         CStr::from_ptr(buffer.as_ptr()).to_string_lossy()
     };
+    crate::headroom::on_complaint(&text);
     let collect = |complaints: &ManuallyDrop<RefCell<Option<Vec<String>>>>| {
         complaints.borrow_mut().as_mut().map(|list| list.push(text.to_string()))
     };
     match level {
+        _ if crate::read_only::is_logged_by(&text) => tracing::debug!(target: "ucx", "{text}"),
         ..=ucx_sys::UCS_LOG_LEVEL_WARN if COMPLAINTS.with(collect).is_some() => {}
         ucx_sys::UCS_LOG_LEVEL_ERROR => tracing::error!(target: "ucx", "{text}"),
         ucx_sys::UCS_LOG_LEVEL_WARN => tracing::warn!(target: "ucx", "{text}"),

@@ -9,6 +9,7 @@ use pml_core::one_sided::Access;
 use ucx_sys::*;
 
 use crate::memory::Place;
+use crate::read_only::is_unregistered;
 use crate::{Ucx, inbox};
 
 impl Ucx {
@@ -64,21 +65,19 @@ unsafe impl OneSided for Ucx {
         self.memory.forget(key);
     }
 
-    unsafe fn put(
-        &mut self,
-        TransferOp { local, peer, key, offset, token, .. }: TransferOp,
-    ) -> Result<Posted> {
+    unsafe fn put(&mut self, op: TransferOp) -> Result<Posted> {
+        let TransferOp { local, peer, key, offset, token, .. } = op;
         // SAFETY: the caller's promise, and the core has checked the range.
         unsafe {
             match self.memory.locate(key, offset) {
                 Place::Mapped(there) => Ok(copy(local.cast(), there, local.len())),
                 Place::Keyed(address, key) => {
                     let (endpoint, parameters) = (self.endpoint(peer)?, self.requests.prepare_plain(token));
-                    self.posted(
-                        "put",
-                        peer,
-                        self.ucp.ucp_put_nbx(endpoint, local.cast(), local.len(), address, key, parameters),
-                    )
+                    match self.ucp.ucp_put_nbx(endpoint, local.cast(), local.len(), address, key, parameters)
+                    {
+                        result if is_unregistered(result) => self.put_copy(op, endpoint, (address, key)),
+                        result => self.posted("put", peer, result),
+                    }
                 }
             }
         }

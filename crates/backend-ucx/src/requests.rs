@@ -245,11 +245,33 @@ impl Requests {
         if let Some(start) = buffer.contiguous().filter(|_| !self.has_cma || self.is_readable(token)) {
             return (start.cast(), buffer.len(), &self.laid_out);
         }
+        // SAFETY: the caller's promise.
+        unsafe { self.describe(buffer, false) }
+    }
+
+    /// For a send that UCX is to copy, whatever its layout.
+    ///
+    /// # Safety
+    ///
+    /// As for [`prepare`](Self::prepare).
+    pub(crate) unsafe fn prepare_packed(&mut self, buffer: Buffer) -> Arguments {
+        self.laid_out = self.blocking;
+        // SAFETY: the caller's promise.
+        unsafe { self.describe(buffer, true) }
+    }
+
+    /// Gives `laid_out` a datatype for the buffer.
+    ///
+    /// # Safety
+    ///
+    /// As for [`prepare`](Self::prepare).
+    unsafe fn describe(&mut self, buffer: Buffer, must_copy: bool) -> Arguments {
         let request = self.laid_out.request.cast::<Request>();
         // SAFETY: the request is this operation's, and the caller promises the layout.
         let Described(start, count, datatype) = unsafe {
             (*request).buffer = buffer;
-            self.generic.describe(&raw mut (*request).buffer)
+            let kept = &raw mut (*request).buffer;
+            if must_copy { self.generic.packed(kept) } else { self.generic.describe(kept) }
         };
         self.laid_out.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
         self.laid_out.datatype = datatype;

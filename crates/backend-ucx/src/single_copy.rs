@@ -4,33 +4,29 @@
 //! it only on itself, and when a later copy is refused it aborts or loses the endpoint.
 
 use std::io::IoSliceMut;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use pml_core::bootstrap::Job;
-use pml_core::{Error, Result};
+use pml_core::Error;
 use rustix::process::{DumpableBehavior, PTracer, dumpable_behavior, set_ptracer};
 
-/// Says whether this rank can read each of its neighbours. Every rank must call it.
-///
-/// UCX uses a transport only if both sides have it, so the ranks need not agree.
-pub fn reads_neighbours(job: &mut Job) -> Result<bool> {
+/// Opens this process to its neighbours, and gives what they need to try that.
+pub fn offer_to_be_read() -> String {
+    // It holds its own address.
+    static MARK: AtomicUsize = AtomicUsize::new(0);
     // UCX lifts Yama's rule too, but only as it starts. It fails where there is no such rule.
     let _ = set_ptracer(PTracer::Any);
-    let (pid, host) = (std::process::id(), job.host());
-    // Never freed, since a neighbour may look at any time. It holds its own address.
-    let mark: &mut usize = Box::leak(Box::new(0));
-    *mark = std::ptr::from_mut(mark).expose_provenance();
-    let offers = job.exchange(format!("{pid} {mark} {host}").as_bytes())?;
-    Ok(offers.iter().all(|offer| {
-        let offer = String::from_utf8_lossy(offer);
-        match offer.splitn(3, ' ').collect::<Vec<&str>>()[..] {
-            [pid, mark, theirs] if theirs == host => pid
-                .parse()
-                .ok()
-                .zip(mark.parse().ok())
-                .is_some_and(|(pid, mark)| read(pid, mark) == Some(mark)),
-            _ => true,
-        }
-    }))
+    let mark = MARK.as_ptr().expose_provenance();
+    MARK.store(mark, Ordering::SeqCst);
+    format!("{} {mark}", std::process::id())
+}
+
+/// Says whether this rank can read each of the neighbours that have made these `offers`.
+///
+/// UCX uses a transport only if both sides have it, so the ranks need not agree.
+pub fn reads_neighbours<'a>(mut offers: impl Iterator<Item = &'a str>) -> bool {
+    let parse =
+        |offer: &str| offer.split_once(' ').and_then(|(pid, mark)| pid.parse().ok().zip(mark.parse().ok()));
+    offers.all(|offer| parse(offer).is_some_and(|(pid, mark)| read(pid, mark) == Some(mark)))
 }
 
 fn read(pid: libc::pid_t, address: usize) -> Option<usize> {

@@ -3,6 +3,8 @@
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use pml_core::backend::MatchBits;
+use pml_core::bootstrap::Placement;
 use pml_core::{Error, Result};
 use ucx_sys::*;
 
@@ -28,7 +30,7 @@ impl Worker {
     pub(crate) fn create(
         ucp: &'static Ucp,
         config: &UcxConfig,
-        ranks: usize,
+        placement: Placement,
         survives: bool,
         cma_works: bool,
     ) -> Result<Self, OpenError> {
@@ -41,7 +43,7 @@ impl Worker {
             crate::headroom::for_files()?;
         }
         let (worker, mut complaints) =
-            complaints_about(|| Self::from_settings(ucp, &settings, ranks, config.wakeups));
+            complaints_about(|| Self::from_settings(ucp, &settings, placement, config.wakeups));
 
         // UCX 1.13 accepts any name, and only now says that no transport knew it.
         let unknown = |setting: &&Override| {
@@ -67,24 +69,33 @@ impl Worker {
     fn from_settings(
         ucp: &'static Ucp,
         settings: &Owned<ucp_config_t>,
-        ranks: usize,
+        placement: Placement,
         wakeups: bool,
     ) -> Result<Self> {
         let parameters = ucp_params_t {
-            field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS).into(),
+            field_mask: (UCP_PARAM_FIELD_FEATURES
+                | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS
+                | UCP_PARAM_FIELD_ESTIMATED_NUM_PPN
+                | UCP_PARAM_FIELD_TAG_SENDER_MASK)
+                .into(),
             // With wake-ups UCX uses only transports that have events, which its loopback has not.
             features: (UCP_FEATURE_TAG
                 | UCP_FEATURE_AM
                 | UCP_FEATURE_RMA
                 | if wakeups { UCP_FEATURE_WAKEUP } else { 0 })
             .into(),
-            estimated_num_eps: ranks,
+            estimated_num_eps: placement.size as usize,
+            // The ranks of a host share its adapter's bandwidth.
+            estimated_num_ppn: placement.local_size as usize,
+            // An adapter can match only a receive that has all of these bits.
+            tag_sender_mask: MatchBits::SENDER,
             ..Default::default()
         };
         let context = Owned::new(ucp, "start", ucp.ucp_cleanup, |context| {
             // SAFETY: the parameters and the settings are valid for the call.
             unsafe { ucp.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &parameters, settings.0, context) }
         })?;
+        crate::headroom::for_adapters(&transports_of(ucp, context.0))?;
         let parameters = ucp_worker_params_t {
             field_mask: UCP_WORKER_PARAM_FIELD_THREAD_MODE.into(),
             thread_mode: UCS_THREAD_MODE_SERIALIZED,
@@ -135,12 +146,7 @@ impl Worker {
 
     /// Each transport and its device.
     pub(crate) fn transports(&self) -> Vec<String> {
-        // SAFETY: the context is live.
-        let text = printed(|stream| unsafe { self.ucp.ucp_context_print_info(self.context.0, stream) });
-        text.lines()
-            .filter(|line| line.contains(" resource "))
-            .filter_map(|line| line.split_whitespace().last().map(str::to_owned))
-            .collect()
+        transports_of(self.ucp, self.context.0)
     }
 
     /// `None` without wake-ups, or if UCX has events, or sends that wait for room, which looks the same.
@@ -150,12 +156,21 @@ impl Worker {
     }
 }
 
+fn transports_of(ucp: &Ucp, context: ucp_context_h) -> Vec<String> {
+    // SAFETY: the context is live.
+    let text = printed(|stream| unsafe { ucp.ucp_context_print_info(context, stream) });
+    text.lines()
+        .filter(|line| line.contains(" resource "))
+        .filter_map(|line| line.split_whitespace().last().map(str::to_owned))
+        .collect()
+}
+
 /// Those of a description's transports that can leave the host.
 pub fn networks(transports: &[String]) -> Vec<&str> {
     let local = ["self/", "posix/", "sysv/", "cma/", "knem/", "xpmem/", "cuda", "gdr", "rocm"];
     transports
         .iter()
         .map(String::as_str)
-        .filter(|name| !local.iter().any(|kind| name.starts_with(kind)))
+        .filter(|name| name.contains('/') && !local.iter().any(|kind| name.starts_with(kind)))
         .collect()
 }

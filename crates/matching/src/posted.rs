@@ -77,6 +77,11 @@ impl<S: Copy + Default + PartialEq, T: Copy + Default> Posted<S, T> {
         Some(taken)
     }
 
+    /// The items, oldest first.
+    pub fn iter(&self) -> impl Iterator<Item = &(Criteria<S>, T)> {
+        self.list.since(0).map(|(_, item)| item)
+    }
+
     /// The oldest item.
     pub fn first(&self) -> Option<&T> {
         self.list.nodes.get(self.list.head as usize).map(|node| &node.item.1)

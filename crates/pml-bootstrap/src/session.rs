@@ -4,11 +4,12 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use pml_core::bootstrap::Bootstrap;
+use pml_core::bootstrap::{Bootstrap, Directory};
 use pml_core::{Error, Rank, Result, float_env};
 
 use crate::abort::{self, Messenger};
 use crate::launcher_watchdog::LauncherWatchdog;
+use crate::pmi;
 
 /// The longest that a fence leaves the fabric without progress.
 const LONGEST_NAP: Duration = Duration::from_millis(10);
@@ -33,6 +34,15 @@ pub(crate) trait Launcher: Send {
 
     fn get(&mut self, rank: Rank, key: &str) -> Result<Vec<u8>>;
 
+    /// These two are as in [`Directory`].
+    fn nodes(&mut self) -> Result<Vec<u32>>;
+    fn fences_expire(&self) -> bool;
+
+    /// Only PMI-1 has keys of no rank. PMIx's standard has them too, but its version 4 does not find them.
+    fn pmi(&mut self) -> Option<&mut pmi::Client> {
+        None
+    }
+
     /// Says that every rank's value is about to be read.
     fn prefetch(&mut self, _key: &str) -> Result<()> {
         Ok(())
@@ -40,7 +50,7 @@ pub(crate) trait Launcher: Send {
 
     fn enter_fence(&mut self) -> Result<()>;
 
-    /// Waits at most this long for the fence to open, and says whether it has.
+    /// Waits at most this long for the fence to open, and says whether it has. Gets may come between its calls.
     fn leave_fence(&mut self, within: Duration) -> Result<bool>;
 
     fn finalize(&mut self);
@@ -151,6 +161,7 @@ fn in_session<T>(action: impl FnOnce(&mut Session) -> T) -> T {
 }
 
 /// This process's part in one job.
+#[derive(Clone, Copy)]
 pub(crate) struct Member {
     membership: Membership,
     /// Keeps the keys of this process's jobs apart.
@@ -206,18 +217,18 @@ impl Bootstrap for Member {
 
     fn get_all(&mut self, key: &str) -> Result<Vec<Vec<u8>>> {
         in_session(|session| session.launcher.prefetch(&self.key(key)))?;
-        (0..self.size()).map(|rank| self.get(Rank(rank), key)).collect()
+        (0..self.size()).map(|rank| Bootstrap::get(self, Rank(rank), key)).collect()
     }
 
     fn fence(&mut self, progress: &mut dyn FnMut()) -> Result<()> {
-        in_session(|Session { launcher, .. }| {
-            launcher.enter_fence()?;
-            let start = Instant::now();
-            while !launcher.leave_fence((start.elapsed() / 4).clamp(LONGEST_NAP / 100, LONGEST_NAP))? {
-                progress();
-            }
-            Ok(())
-        })
+        in_session(|session| session.launcher.enter_fence())?;
+        let start = Instant::now();
+        let nap = || (start.elapsed() / 4).clamp(LONGEST_NAP / 100, LONGEST_NAP);
+        // Outside the session, since progress may have to fetch an address.
+        while !in_session(|session| session.launcher.leave_fence(nap()))? {
+            progress();
+        }
+        Ok(())
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -234,5 +245,37 @@ impl Bootstrap for Member {
 
     fn abort_function(&self) -> Option<fn(i32) -> !> {
         Some(abort::abort)
+    }
+
+    fn directory(&self) -> Option<Box<dyn Directory>> {
+        Some(Box::new(*self))
+    }
+}
+
+impl Directory for Member {
+    fn nodes(&mut self) -> Result<Vec<u32>> {
+        in_session(|session| session.launcher.nodes())
+    }
+
+    fn get(&mut self, rank: Rank, key: &str) -> Result<Vec<u8>> {
+        Bootstrap::get(self, rank, key)
+    }
+
+    fn has_shared_keys(&self) -> bool {
+        in_session(|session| session.launcher.pmi().is_some())
+    }
+
+    fn put_shared(&mut self, key: &str, value: &[u8]) -> Result<()> {
+        in_session(|session| {
+            session.launcher.pmi().expect("it has shared keys").put_shared(&self.key(key), value)
+        })
+    }
+
+    fn get_shared(&mut self, key: &str) -> Result<Option<Vec<u8>>> {
+        in_session(|session| session.launcher.pmi().expect("it has shared keys").get_shared(&self.key(key)))
+    }
+
+    fn fences_expire(&self) -> bool {
+        in_session(|session| session.launcher.fences_expire())
     }
 }

@@ -34,7 +34,7 @@ pub(crate) struct Arguments {
     /// The configuration file, or the name of an installed one
     #[arg(long, value_name = "FILE", value_parser = crate::prefix::config_file())]
     config: Option<PathBuf>,
-    /// How many ranks each test runs on [default: 2, or the launcher's]
+    /// How many ranks each test runs on [default: 2, 4 on a pair of fabrics, or the launcher's]
     #[arg(short = 'n', long, value_name = "N", value_parser = crate::ranks())]
     ranks: Option<u32>,
     /// Refuse to run unless each even rank and the next are on different hosts
@@ -80,7 +80,9 @@ pub(crate) fn main(arguments: &Arguments) -> Result<ExitCode> {
     let reports = job.as_ref().is_none_or(|job| job.rank() == Rank(0));
     let mut stage = match job {
         Some(job) => Stage::Within(job),
-        None => crate::open_alone(&config).map(|_| Stage::Here(arguments.ranks.unwrap_or(2) as usize))?,
+        None => crate::open_alone(&config).map(|_| {
+            Stage::Here(arguments.ranks.unwrap_or(if config.names_a_pair() { 4 } else { 2 }) as usize)
+        })?,
     };
     let size = stage.ranks();
     ensure!(
@@ -149,16 +151,26 @@ fn report(survey: &Survey, config: &Config, rulings: &[Ruling]) -> serde_json::V
     report
 }
 
+/// On one host a pair of fabrics would never use its network. So that counts as several, of three ranks if it has more: one
+/// even rank and the next are then neighbours, and the following two are not.
+fn using_both_halves(config: &Config, job: &Job) -> Config {
+    let is_needed =
+        config.names_a_pair() && config.core().ranks_per_host().is_none() && job.placement().hosts == 1;
+    let split = config.core().clone().with_ranks_per_host((job.size() - 1).clamp(1, 3));
+    if is_needed { config.clone().with_core(split) } else { config.clone() }
+}
+
 fn play(name: &str, config: &Config, arguments: &Arguments) -> Result<()> {
+    let mut job = Job::join(detect()?)?;
+    let config = &using_both_halves(config, &job);
     if name == SURVEY {
-        let (mut job, pml) = (Job::join(detect()?)?, pml::open(config)?);
+        let pml = pml::open(config)?;
         let survey = Survey::of(&pml, &mut job)?;
         if job.rank() == Rank(0) {
             stdout().write_all(format!("{SURVEY}{}\n", json!(survey)).as_bytes())?;
         }
         return Ok(pml.finalize().and_then(|_| job.finish())?);
     }
-    let mut job = Job::join(detect()?)?;
     let rank = job.rank();
     let fabric = Fabric::agree(config, &mut job)?;
     Case::named(name)?

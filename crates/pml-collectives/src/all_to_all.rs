@@ -10,6 +10,13 @@ impl Planner<'_> {
     pub(crate) fn alltoall(&mut self, sent: Blocks<'_>, received: Blocks<'_>) {
         match (if self.in_place { received } else { sent }, received) {
             (Blocks::Even(each), Blocks::Even(_)) if each < self.thresholds.long_alltoall => {
+                if let Some(hosts) = self.hosts_for_alltoall(each) {
+                    return self.alltoall_by_host(
+                        hosts,
+                        each,
+                        Area::Output.span(0..received.total(0..self.size)),
+                    );
+                }
                 match self.size {
                     size if self.prefers_star()
                         && each * (size * size) as usize <= self.thresholds.segment =>

@@ -10,9 +10,13 @@ impl Planner<'_> {
         let block = |rank: u32| Area::Output.span(blocks.at(rank));
         let ours = if self.in_place { block(self.rank) } else { Area::Input.span(0..len) };
         let total = blocks.total(0..self.size);
-        // Up to three ranks, the ring has no more rounds.
-        if self.size <= 3 || total >= self.thresholds.long_block.saturating_mul(self.size as usize) {
-            return self.ring_allgather(ours, block);
+        let is_long = total >= self.thresholds.long_block.saturating_mul(self.size as usize);
+        match self.hosts {
+            Some(hosts) if is_long => return self.ring_allgather_by_host(hosts, ours, block),
+            Some(hosts) => return self.short_allgather_by_host(hosts, ours, blocks),
+            // Up to three ranks, the ring has no more rounds.
+            None if is_long || self.size <= 3 => return self.ring_allgather(ours, block),
+            None => {}
         }
         // Listed blocks may lie anywhere, so they are gathered side by side and then put in their places.
         let all =
@@ -21,17 +25,22 @@ impl Planner<'_> {
         self.copy(ours, run(self.rank..self.rank + 1));
         self.bruck_allgather(run);
         if all.area == Area::Scratch {
-            let mut start = 0;
-            for into in (0..self.size).map(block) {
-                self.copy(all.part(start..start + into.len), into);
-                start += into.len;
-            }
+            self.put_in_places(all, (0..self.size).map(block));
+        }
+    }
+
+    /// Copies out blocks that lie side by side.
+    pub(crate) fn put_in_places(&mut self, all: Span, places: impl Iterator<Item = Span>) {
+        let mut start = 0;
+        for into in places {
+            self.copy(all.part(start..start + into.len), into);
+            start += into.len;
         }
     }
 
     /// Each round doubles the run of blocks that a rank has, from its own up. A run that wraps round goes as two
     /// messages, which spares the usual rotation at the end.
-    fn bruck_allgather(&mut self, run: impl Fn(Range<u32>) -> Span) {
+    pub(crate) fn bruck_allgather(&mut self, run: impl Fn(Range<u32>) -> Span) {
         let size = self.size;
         for distance in doublings(size) {
             let count = distance.min(size - distance);

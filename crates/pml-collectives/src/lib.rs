@@ -4,7 +4,7 @@
 //!
 //! Every algorithm is right at any number of ranks, and cannot deadlock even if each send waits for its receive.
 //! Reductions combine in rank order unless the operation commutes. Their result has the same bits on every rank,
-//! and depends only on the inputs, the number of ranks and the [`Thresholds`].
+//! and depends only on the inputs, the number of ranks, their [`Hosts`] and the [`Thresholds`].
 
 #![forbid(unsafe_code)]
 
@@ -12,6 +12,8 @@ mod all_to_all;
 mod allgather;
 mod between;
 mod call;
+mod hierarchy;
+mod hosts;
 mod planner;
 mod reduce;
 mod reduce_scatter;
@@ -21,4 +23,5 @@ mod schedule;
 mod tree;
 
 pub use call::{Blocks, Call, Elements, NOBODY, Operation, Thresholds};
+pub use hosts::Hosts;
 pub use schedule::{Area, Schedule, Span, Step};

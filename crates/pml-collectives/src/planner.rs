@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Area, Blocks, Call, Operation, Schedule, Span, Step, Thresholds};
+use crate::{Area, Blocks, Call, Hosts, Operation, Schedule, Span, Step, Thresholds};
 
 /// How many ranks a linear algorithm deals with in one round.
 pub(crate) const WINDOW: u32 = 32;
@@ -10,8 +10,8 @@ pub(crate) const WINDOW: u32 = 32;
 impl Schedule {
     /// Becomes the schedule of `call`, in the memory that it has.
     #[inline]
-    pub fn plan(&mut self, call: &Call<'_>, thresholds: &Thresholds) {
-        let mut planner = Planner::new(self, call, thresholds);
+    pub fn plan(&mut self, call: &Call<'_>, hosts: Option<&Hosts>, thresholds: &Thresholds) {
+        let mut planner = Planner { hosts, ..Planner::new(self, call, thresholds) };
         match call.operation {
             Operation::Barrier => planner.barrier(),
             Operation::Broadcast { root, len } => planner.broadcast(root, len),
@@ -40,6 +40,7 @@ pub(crate) struct Planner<'a> {
     pub(crate) size: u32,
     pub(crate) in_place: bool,
     pub(crate) thresholds: &'a Thresholds,
+    pub(crate) hosts: Option<&'a Hosts>,
     /// How much scratch memory is spoken for.
     reserved: usize,
     /// Whether anything has been started since the last wait.
@@ -52,7 +53,7 @@ impl<'a> Planner<'a> {
         schedule.steps.clear();
         (schedule.scratch, schedule.has_segments) = (0, false);
         let &Call { rank, size, in_place, .. } = call;
-        Self { schedule, rank, size, in_place, thresholds, reserved: 0, is_busy: false }
+        Self { schedule, rank, size, in_place, thresholds, hosts: None, reserved: 0, is_busy: false }
     }
 
     #[inline]
@@ -200,6 +201,25 @@ impl<'a> Planner<'a> {
         self.above(self.size - distance)
     }
 
+    /// Has `plan` write whole rounds for a group, in which we are `rank` of `size`. `outside` gives a member's real rank.
+    pub(crate) fn among(
+        &mut self,
+        (rank, size): (u32, u32),
+        outside: impl Fn(u32) -> u32,
+        plan: impl FnOnce(&mut Self),
+    ) {
+        let (first, before) = (self.schedule.steps.len(), (self.rank, self.size, self.hosts));
+        (self.rank, self.size, self.hosts) = (rank, size, None);
+        plan(self);
+        self.wait();
+        (self.rank, self.size, self.hosts) = before;
+        for step in &mut self.schedule.steps[first..] {
+            if let Step::Send { dest: rank, .. } | Step::Recv { source: rank, .. } = step {
+                *rank = outside(*rank);
+            }
+        }
+    }
+
     /// Has `start` deal with each of `count` ranks, and waits after each window of them.
     pub(crate) fn in_windows(&mut self, count: u32, start: impl Fn(&mut Self, u32)) {
         for index in 0..count {
@@ -239,7 +259,10 @@ impl<'a> Planner<'a> {
     }
 
     /// Dissemination: after each round, a rank has heard from twice as many.
-    fn barrier(&mut self) {
+    pub(crate) fn barrier(&mut self) {
+        if let Some(hosts) = self.hosts {
+            return self.barrier_by_host(hosts);
+        }
         let nothing = Area::Output.span(0..0);
         if self.prefers_star() {
             return self.star(nothing, nothing, |_, _| None);

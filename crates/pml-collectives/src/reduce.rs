@@ -37,16 +37,24 @@ impl Hypercube {
 
 impl Planner<'_> {
     pub(crate) fn reduce(&mut self, root: u32, len: usize, elements: Elements) {
+        let (is_long, hosts) =
+            (len >= self.thresholds.long_reduction, self.hosts_for_reducing(len, elements));
         // Between two ranks, halving would send half of the data there and back.
-        let is_long = len >= self.thresholds.long_reduction && self.size > 2;
+        let reduce =
+            |planner: &mut Self, root: u32, ours: Span, result: Span| match is_long && planner.size > 2 {
+                true => planner.rabenseifner(Some(root), elements, ours, result),
+                false => planner.reduce_by_tree(root, ours, result),
+            };
         for bytes in self.segments(len, elements.size) {
             let (ours, result) = match self.rank == root {
                 true => (self.input().span(bytes.clone()), Area::Output.span(bytes)),
                 false => (Area::Input.span(bytes.clone()), self.reserve(bytes.len())),
             };
-            match is_long {
-                true => self.rabenseifner(Some(root), elements, ours, result),
-                false => self.reduce_by_tree(root, ours, result),
+            match hosts {
+                Some(hosts) => self.reduce_by_host(hosts, root, (ours, result), |planner, root| {
+                    reduce(planner, root, result, result)
+                }),
+                None => reduce(self, root, ours, result),
             }
             self.release();
         }
@@ -66,6 +74,9 @@ impl Planner<'_> {
 
     #[inline]
     pub(crate) fn allreduce(&mut self, elements: Elements, ours: Span, result: Span) {
+        if let Some(hosts) = self.hosts_for_reducing(ours.len, elements) {
+            return self.allreduce_by_host(hosts, elements, ours, result);
+        }
         let (len, size, limits) = (ours.len, self.size as usize, self.thresholds);
         let is_long = len >= limits.long_reduction;
         if !is_long && self.prefers_star() && len * size <= limits.segment {

@@ -15,6 +15,9 @@ impl Planner<'_> {
     }
 
     pub(crate) fn broadcast(&mut self, root: u32, len: usize) {
+        if let Some(hosts) = self.hosts {
+            return self.broadcast_by_host(hosts, root, len);
+        }
         let data = Area::Output.span(0..len);
         match self.prefers_star() {
             true if self.rank == root => self.for_each_other(|planner, rank| planner.send(rank, data)),
@@ -27,7 +30,7 @@ impl Planner<'_> {
     }
 
     /// Down the binomial tree. Each edge carries the `part` for its subtree.
-    fn hand_down(&mut self, root: u32, part: impl Fn(Range<u32>) -> Span) {
+    pub(crate) fn hand_down(&mut self, root: u32, part: impl Fn(Range<u32>) -> Span) {
         for edge in self.tree(root).downwards() {
             match edge {
                 Edge::Parent(parent, ranks) => {
@@ -37,6 +40,17 @@ impl Planner<'_> {
                 Edge::Child(child, ranks) => self.send(child, part(ranks)),
             }
         }
+    }
+
+    /// The reverse.
+    pub(crate) fn hand_up(&mut self, root: u32, part: impl Fn(Range<u32>) -> Span) {
+        self.tree(root).upwards(|edge| match edge {
+            Edge::Child(child, ranks) => self.recv(child, part(ranks)),
+            Edge::Parent(parent, ranks) => {
+                self.wait();
+                self.send(parent, part(ranks));
+            }
+        });
     }
 
     /// Down a binary tree, so that no rank sends the data more than twice. A segment leaves while the next comes.
@@ -61,13 +75,7 @@ impl Planner<'_> {
             if self.rank != root {
                 self.copy(ours, part(self.rank..self.rank + 1));
             }
-            self.tree(root).upwards(|edge| match edge {
-                Edge::Child(child, ranks) => self.recv(child, part(ranks)),
-                Edge::Parent(parent, ranks) => {
-                    self.wait();
-                    self.send(parent, part(ranks));
-                }
-            });
+            self.hand_up(root, part);
         } else if self.rank == root {
             self.for_each_other(|planner, rank| planner.recv(rank, Area::Output.span(blocks.at(rank))));
         } else {

@@ -4,6 +4,7 @@
 
 mod case;
 mod cases;
+mod mapping;
 mod scene;
 mod trial;
 mod verdict;

@@ -49,6 +49,10 @@ impl MatchBits {
     /// The bits that the core leaves zero, for a backend to use on the wire.
     pub const BACKEND: u64 = 0b11 << 62;
 
+    /// The bits that tell one sender from another: the context and the source.
+    #[doc(hidden)]
+    pub const SENDER: u64 = !(Self::BACKEND | ANY_TAG);
+
     /// Takes bits off the wire, dropping the backend's.
     #[inline]
     pub fn from_wire(bits: u64) -> Self {
@@ -75,7 +79,9 @@ impl MatchBits {
         Self(self.0 | u64::from(tag.0))
     }
 
-    pub(crate) fn context(self) -> Context {
+    #[inline]
+    #[doc(hidden)]
+    pub fn context(self) -> Context {
         Context((self.0 >> CONTEXT_SHIFT) as u32)
     }
 
@@ -100,7 +106,9 @@ pub struct Pattern {
 impl Pattern {
     pub(crate) const EVERYTHING: Self = Self { bits: MatchBits(0), ignore: !MatchBits::BACKEND };
 
-    pub(crate) fn all_of(context: Context) -> Self {
+    #[inline]
+    #[doc(hidden)]
+    pub fn all_of(context: Context) -> Self {
         Self { bits: MatchBits::of(context), ignore: ANY_SOURCE | ANY_TAG }
     }
 
@@ -112,6 +120,26 @@ impl Pattern {
     #[inline(always)]
     pub(crate) fn for_any_source(self) -> Self {
         Self { ignore: self.ignore | ANY_SOURCE, ..self }
+    }
+
+    /// With no wildcard.
+    #[inline]
+    #[doc(hidden)]
+    pub fn exactly(bits: MatchBits) -> Self {
+        Self { bits, ignore: 0 }
+    }
+
+    /// Its one context, unless it accepts them all.
+    #[inline]
+    #[doc(hidden)]
+    pub fn context(self) -> Option<Context> {
+        (self != Self::EVERYTHING).then(|| self.bits.context())
+    }
+
+    #[inline]
+    #[doc(hidden)]
+    pub fn is_for_any_source(self) -> bool {
+        self.ignore & ANY_SOURCE != 0
     }
 
     /// Whether a message with `bits` is accepted.

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::hash::BuildHasher;
 use std::time::Duration;
 
 use pml_collectives::Thresholds;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bits::MAX_CONTEXT;
 use crate::setting::{count, size};
+use crate::{Error, Rank, Result};
 
 /// Settings that are the same on every fabric. `docs/configuration.md` describes each.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -44,6 +46,8 @@ pub struct CoreConfig {
     pub(crate) long_alltoall: usize,
     #[serde(deserialize_with = "size::<_, { 1 << 10 }, { 1 << 50 }>")]
     pub(crate) segment: usize,
+    #[serde(deserialize_with = "count::<_, 0, { 1 << 20 }>")]
+    pub(crate) ranks_per_host: usize,
     #[serde(skip)]
     pub(crate) senders: u32,
     /// The longest sleep on a fabric that can wake us. The timers, the hook and background work get a turn this often.
@@ -62,6 +66,33 @@ impl CoreConfig {
     pub(crate) fn thresholds(&self) -> Thresholds {
         let Self { long_broadcast, long_reduction, long_block, long_alltoall, segment, .. } = *self;
         Thresholds { long_broadcast, long_reduction, long_block, long_alltoall, segment, is_crowded: false }
+    }
+
+    /// After how many of its ranks a host counts as another, if it does.
+    #[doc(hidden)]
+    pub fn ranks_per_host(&self) -> Option<u32> {
+        (self.ranks_per_host > 0).then_some(self.ranks_per_host as u32)
+    }
+
+    #[must_use]
+    #[doc(hidden)]
+    pub fn with_ranks_per_host(self, count: u32) -> Self {
+        Self { ranks_per_host: count as usize, ..self }
+    }
+
+    /// A digest of what must be the same on every rank.
+    #[doc(hidden)]
+    pub fn terms(&self) -> String {
+        let terms = (env!("CARGO_PKG_VERSION"), self.thresholds(), self.ranks_per_host);
+        format!("{:x}", rustc_hash::FxBuildHasher.hash_one(terms))
+    }
+
+    /// Compares ours, as `rank`'s, with rank 0's [`terms`](Self::terms).
+    #[doc(hidden)]
+    pub fn check_terms(&self, rank: Rank, first: &[u8]) -> Result<()> {
+        let why = "other thresholds for collectives in [core], another ranks_per_host or another release";
+        let disagreement = || Error::Disagreement(format!("rank {rank} has {why} than rank 0"));
+        (self.terms().as_bytes() == first).then_some(()).ok_or_else(disagreement)
     }
 
     pub(crate) fn allowance(&self) -> usize {
@@ -95,6 +126,7 @@ impl Default for CoreConfig {
             long_block,
             long_alltoall,
             segment,
+            ranks_per_host: 0,
             senders: 64,
             longest_sleep: Duration::from_millis(100),
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use pml_core::CoreConfig;
+use pml_core::backend::WireUp;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Conditions {
@@ -25,6 +26,15 @@ pub(crate) struct Conditions {
     /// Whether a death is reported to all, or only to those who have sent to it or watch it.
     pub(crate) reports_every_death: bool,
     pub(crate) is_crowded: bool,
+    /// Whether the ranks of a host talk through shared memory.
+    pub(crate) is_paired: bool,
+    pub(crate) wire_up: WireUp,
+    pub(crate) has_directory: bool,
+    pub(crate) has_shared_keys: bool,
+    pub(crate) fences_expire: bool,
+    /// The ranks are dealt to this many hosts, so many at a time.
+    hosts: usize,
+    ranks_in_a_row: usize,
 }
 
 fn one_of<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
@@ -46,7 +56,21 @@ impl Conditions {
             has_glance: random.bool(),
             reports_every_death: random.bool(),
             is_crowded: random.u8(..3) > 0,
+            is_paired: random.u8(..4) == 0,
+            wire_up: one_of(
+                random,
+                &[WireUp::Together, WireUp::AtStart, WireUp::OnFirstUse, WireUp::OnFirstUse],
+            ),
+            has_directory: random.u8(..8) > 0,
+            has_shared_keys: random.bool(),
+            fences_expire: random.bool(),
+            hosts: one_of(random, &[2, 3, usize::MAX, usize::MAX]),
+            ranks_in_a_row: one_of(random, &[1, 1, 2, 3]),
         }
+    }
+
+    pub(crate) fn host_of(&self, rank: usize) -> usize {
+        rank / self.ranks_in_a_row % self.hosts
     }
 }
 

@@ -11,6 +11,7 @@ mod conditions;
 mod fabric;
 mod network;
 mod nic;
+mod port;
 mod scheduler;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

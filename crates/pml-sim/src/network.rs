@@ -83,6 +83,13 @@ impl Network {
         }
     }
 
+    /// For a rank that could not name `peer` when it was first told of its death.
+    pub(crate) fn repeat_death(&mut self, rank: usize, peer: usize) {
+        if self.links[rank][peer].is_connected && self.is_closed[peer] {
+            self.report(rank, Report::Died(peer));
+        }
+    }
+
     pub(crate) fn next_input(&self, rank: usize) -> Option<Duration> {
         self.inputs[rank].first_key_value().map(|(&(at, _), _)| at)
     }

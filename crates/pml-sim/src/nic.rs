@@ -46,6 +46,8 @@ pub(crate) struct Remote {
     pub(crate) peer: Option<Peer>,
     pub(crate) is_contacted: bool,
     is_abandoned: bool,
+    /// Whether it has died before the engine had connected it.
+    died_unnamed: bool,
     in_flight: usize,
     /// The sends that wait for room in the window.
     backlog: VecDeque<SendOp>,
@@ -59,7 +61,7 @@ pub(crate) struct Nic {
     rank: usize,
     /// By rank.
     pub(crate) remotes: Vec<Remote>,
-    /// The rank of each peer.
+    /// The rank of each peer that has been connected.
     pub(crate) ranks: Vec<usize>,
     posted: Posted<(), Option<RecvOp>>,
     posted_at: HashMap<Token, NodeId>,
@@ -100,6 +102,10 @@ impl Nic {
             match network.take_input(self.rank) {
                 Some(Input::Packet(from, _)) if self.remotes[from].is_abandoned => {}
                 Some(Input::Packet(from, packet)) => self.on_packet(network, from, packet),
+                Some(Input::Report(Report::Died(dead))) if self.remotes[dead].peer.is_none() => {
+                    self.remotes[dead].died_unnamed = true;
+                    self.sever_gets(network, dead);
+                }
                 Some(Input::Report(report)) => self.reports.push_back(report),
                 None => break,
             }
@@ -140,8 +146,11 @@ impl Nic {
                 self.finish(network, op.token(), Outcome::Done);
             }
             Packet::Data(id, data) => {
-                let (op, envelope) = self.remotes[from].gets.remove(&id).expect("we have asked for it");
-                self.fill(network, op, envelope, &data);
+                let Remote { gets, died_unnamed, .. } = &mut self.remotes[from];
+                match gets.remove(&id) {
+                    Some((op, envelope)) => self.fill(network, op, envelope, &data),
+                    None => assert!(*died_unnamed, "we have asked for it"),
+                }
             }
             Packet::Withdraw(id, bits) => {
                 let is_it = |key: &usize| (self.messages[key].from, self.messages[key].id) == (from, id);
@@ -220,7 +229,7 @@ impl Nic {
                 is_synchronous.then(|| network.transmit(self.rank, from, Packet::Matched(id)));
                 self.fill(network, op, envelope, &data);
             }
-            None if self.remotes[from].is_abandoned => {
+            None if self.remotes[from].is_abandoned || self.remotes[from].died_unnamed => {
                 self.finish(network, op.token(), Outcome::Severed(Some(envelope.bits())))
             }
             None => {
@@ -256,6 +265,7 @@ impl Nic {
 
     pub(crate) fn abandon(&mut self, network: &mut Network, dead: usize) {
         self.advance(network, usize::MAX);
+        self.sever_gets(network, dead);
         let peer = self.remotes[dead].peer;
         let remote = std::mem::replace(
             &mut self.remotes[dead],
@@ -264,7 +274,10 @@ impl Nic {
         for op in remote.backlog.into_iter().chain(remote.sends.into_values()) {
             self.finish(network, op.token(), Outcome::Severed(None));
         }
-        for (op, envelope) in remote.gets.into_values() {
+    }
+
+    fn sever_gets(&mut self, network: &mut Network, dead: usize) {
+        for (op, envelope) in std::mem::take(&mut self.remotes[dead].gets).into_values() {
             self.finish(network, op.token(), Outcome::Severed(Some(envelope.bits())));
         }
     }

@@ -12,6 +12,7 @@ use pml_core::bootstrap::Job;
 
 use crate::bootstrap::{Launcher, Store};
 use crate::conditions::{Conditions, choose_config};
+use crate::fabric::Owner;
 use crate::network::Network;
 use crate::nic::Nic;
 use crate::{Fabric, Process};
@@ -25,6 +26,7 @@ pub(crate) struct World {
     pub(crate) network: Network,
     pub(crate) nics: Vec<Nic>,
     pub(crate) store: Store,
+    pub(crate) fabrics: Vec<Owner>,
     tasks: Vec<Task>,
     /// The rank that is running.
     current: usize,
@@ -158,6 +160,7 @@ pub fn run<T: 'static>(seed: u64, ranks: usize, program: impl Fn(Process) -> T +
         network: Network::new(ranks, conditions, random),
         nics: (0..ranks).map(|rank| Nic::new(rank, ranks)).collect(),
         store: Store::new(ranks),
+        fabrics: Vec::new(),
         tasks: vec![task; ranks],
         current: 0,
     }));
@@ -166,7 +169,7 @@ pub fn run<T: 'static>(seed: u64, ranks: usize, program: impl Fn(Process) -> T +
         Coroutine::with_stack(DefaultStack::new(STACK).expect("there is memory"), move |yielder, ()| {
             world(|world| world.tasks[rank].yielder = yielder);
             let job = Job::join(Box::new(Launcher(rank))).expect("nobody has died yet");
-            program(Process { fabric: Fabric(rank), job, config })
+            program(Process { fabric: Fabric::open(rank, job.placement()), job, config })
         })
     };
     let mut coroutines = Ranks((0..ranks).map(spawn).collect());

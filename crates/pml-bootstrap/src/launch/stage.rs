@@ -86,13 +86,16 @@ fn relay(
     loop {
         launch = launch
             .and_then(|mut launch| launch.serve(start, Some(timeout), Server::is_fencing).map(|()| launch));
-        let words = job.exchange(&match &mut launch {
+        let word = match &mut launch {
             Ok(Launch { server, .. }) if server.is_fencing() => {
                 [FENCING, server.take_puts().as_bytes()].concat()
             }
             Ok(_) => Vec::new(),
             Err(failure) => failure.to_string().into(),
-        })?;
+        };
+        // A child may have to fetch an address in its fence, before another can get there. A failure shows again later.
+        let mut answer = || _ = launch.as_mut().map(|launch| launch.step(Some(Duration::ZERO)));
+        let words = job.exchange_while(&word, &mut answer)?;
         let Some(puts) = words.iter().map(|word| word.strip_prefix(FENCING)).collect::<Option<Vec<&[u8]>>>()
         else {
             let failures = words.iter().filter(|word| !word.is_empty() && !word.starts_with(FENCING));

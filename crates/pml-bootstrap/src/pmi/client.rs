@@ -13,7 +13,7 @@ use rustix::fs::{FileType, fstat};
 use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{SendFlags, send};
 
-use super::{LONGEST_LINE, NOT_FOUND, field};
+use super::{LONGEST_LINE, NOT_FOUND, field, mapping};
 use crate::abort::Messenger;
 use crate::session::{Launcher, Membership, problem};
 
@@ -31,6 +31,8 @@ pub(crate) struct Client {
     /// Whether it answers `get_all`, and what that last brought.
     gets_all: bool,
     prefetched: BTreeMap<String, String>,
+    /// Whether we are in a fence, and whether its end has come while we waited for another reply.
+    fence: Option<bool>,
 }
 
 fn variable<T: FromStr>(name: &str) -> Result<T> {
@@ -68,6 +70,7 @@ impl Client {
             resumes: false,
             gets_all: false,
             prefetched: BTreeMap::new(),
+            fence: None,
         };
         let reply = client.init()?;
         [client.resumes, client.gets_all, client.membership.keeps_going] =
@@ -93,21 +96,29 @@ impl Client {
         Ok(())
     }
 
-    fn hear(&mut self, expected: &str) -> Result<String> {
+    /// The next reply, successful or not.
+    fn hear_any(&mut self, expected: &str) -> Result<String> {
         let mut line = String::new();
         match self.socket.by_ref().take(LONGEST_LINE as u64).read_line(&mut line) {
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => Err(problem("it has gone")),
             Err(error) => Err(problem(format!("cannot read its {expected}: {error}"))),
             Ok(0) => Err(problem("it has gone")),
+            Ok(_) if line.ends_with('\n') && field(&line, "cmd") == Some(expected) => Ok(line),
             Ok(_)
-                if line.ends_with('\n')
-                    && field(&line, "cmd") == Some(expected)
-                    && field(&line, "rc").is_none_or(|rc| rc == "0") =>
+                if self.fence == Some(false)
+                    && field(&line, "cmd") == Some("barrier_out")
+                    && is_success(&line) =>
             {
-                Ok(line)
+                self.fence = Some(true);
+                self.hear_any(expected)
             }
-            Ok(_) => Err(problem(format!("expected a successful {expected}, and got {:?}", line.trim_end()))),
+            Ok(_) => Err(unexpected(&line, expected)),
         }
+    }
+
+    fn hear(&mut self, expected: &str) -> Result<String> {
+        let line = self.hear_any(expected)?;
+        if is_success(&line) { Ok(line) } else { Err(unexpected(&line, expected)) }
     }
 
     fn ask(&mut self, request: &str, expected: &str) -> Result<String> {
@@ -115,20 +126,49 @@ impl Client {
         self.hear(expected)
     }
 
+    /// The reply to a get. It is no success if nobody has put the key.
+    fn look_up(&mut self, key: &str) -> Result<String> {
+        self.say(&format!("cmd=get kvsname={} key={key}", self.store))?;
+        self.hear_any("get_result")
+    }
+
+    /// A launcher may refuse a key that it has already, which is just as good.
+    pub(crate) fn put_shared(&mut self, key: &str, value: &[u8]) -> Result<()> {
+        self.say(&format!("cmd=put kvsname={} key={key} value={}.", self.store, hex::encode(value)))?;
+        self.hear_any("put_result").map(drop)
+    }
+
+    pub(crate) fn get_shared(&mut self, key: &str) -> Result<Option<Vec<u8>>> {
+        let reply = self.look_up(key)?;
+        let value = || hex::decode(field(&reply, "value")?.strip_suffix('.')?).ok();
+        is_success(&reply)
+            .then(|| value().ok_or_else(|| problem(format!("the value of {key} is malformed"))))
+            .transpose()
+    }
+
     /// The reply that holds one chunk of a value.
     fn chunk(&mut self, rank: Rank, key: &str, index: usize) -> Result<String> {
-        let key = format!("{key}-{rank}-{index}");
-        match self.prefetched.remove(&key) {
-            Some(reply) => Ok(reply),
-            None => match self.ask(&format!("cmd=get kvsname={} key={key}", self.store), "get_result") {
-                // The fence has left it out.
-                Err(Error::Bootstrap(why)) if self.membership.keeps_going && why.contains(NOT_FOUND) => {
-                    Err(Error::RankDied(rank))
-                }
-                reply => reply,
-            },
+        let key = chunk_key(key, index, rank);
+        match self.prefetched.remove(&key).map_or_else(|| self.look_up(&key), Ok)? {
+            reply if is_success(&reply) => Ok(reply),
+            // The fence has left it out.
+            reply if self.membership.keeps_going && reply.contains(NOT_FOUND) => Err(Error::RankDied(rank)),
+            reply => Err(unexpected(&reply, "get_result")),
         }
     }
+}
+
+fn is_success(reply: &str) -> bool {
+    field(reply, "rc").is_none_or(|rc| rc == "0")
+}
+
+fn unexpected(reply: &str, expected: &str) -> Error {
+    problem(format!("expected a successful {expected}, and got {:?}", reply.trim_end()))
+}
+
+/// The rank comes last, since Slurm's hash is poor on keys that end alike.
+fn chunk_key(key: &str, index: usize, rank: Rank) -> String {
+    format!("{key}-{index}-{rank}")
 }
 
 // A value is hexadecimal, in chunks, and ends with a full stop.
@@ -142,7 +182,7 @@ impl Launcher for Client {
         (0..text.len()).step_by(CHUNK).enumerate().try_for_each(|(index, start)| {
             let chunk = &text[start..text.len().min(start + CHUNK)];
             self.ask(
-                &format!("cmd=put kvsname={} key={key}-{rank}-{index} value={chunk}", self.store),
+                &format!("cmd=put kvsname={} key={} value={chunk}", self.store, chunk_key(key, index, rank)),
                 "put_result",
             )
             .map(drop)
@@ -164,6 +204,23 @@ impl Launcher for Client {
         Err(malformed())
     }
 
+    /// MPICH's mpiexec leaves out a mapping that is too long, and ours has none. Any rank may then be a neighbour.
+    fn nodes(&mut self) -> Result<Vec<u32>> {
+        let (reply, size) = (self.look_up("PMI_process_mapping")?, self.membership.size);
+        let mapping = field(&reply, "value").filter(|_| is_success(&reply));
+        Ok(mapping
+            .and_then(|mapping| mapping::nodes(mapping, size))
+            .unwrap_or_else(|| vec![0; size as usize]))
+    }
+
+    fn pmi(&mut self) -> Option<&mut Self> {
+        Some(self)
+    }
+
+    fn fences_expire(&self) -> bool {
+        false
+    }
+
     fn prefetch(&mut self, key: &str) -> Result<()> {
         if self.gets_all {
             self.say(&format!("cmd=get_all prefix={key}-"))?;
@@ -177,13 +234,18 @@ impl Launcher for Client {
     }
 
     fn enter_fence(&mut self) -> Result<()> {
+        self.fence = Some(false);
         self.say("cmd=barrier_in")
     }
 
     fn leave_fence(&mut self, within: Duration) -> Result<bool> {
+        if self.fence.take_if(|has_ended| *has_ended).is_some() {
+            return Ok(true);
+        }
         let mut watched = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
         let has_reply = !self.socket.buffer().is_empty()
             || poll(&mut watched, Timespec::try_from(within).ok().as_ref()).is_ok_and(|ready| ready > 0);
+        self.fence.take_if(|_| has_reply);
         Ok(has_reply.then(|| self.hear("barrier_out")).transpose()?.is_some())
     }
 
@@ -232,6 +294,17 @@ mod tests {
         let (ours, mut theirs) = UnixStream::pair().unwrap();
         theirs.write_all(script).and_then(|()| theirs.shutdown(Shutdown::Write)).unwrap();
         Client::greet(ours, Rank(0), 2)?.get(Rank(1), "key")
+    }
+
+    #[test]
+    fn a_fence_may_end_during_a_get() {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        write!(theirs, "{GREETING}cmd=barrier_out\ncmd=get_result value=07.\n").unwrap();
+        let mut client = Client::greet(ours, Rank(0), 2).unwrap();
+        client.enter_fence().unwrap();
+        assert_eq!((client.get(Rank(1), "key"), client.leave_fence(Duration::ZERO)), (Ok(vec![7]), Ok(true)));
+        client.enter_fence().unwrap();
+        assert_eq!(client.leave_fence(Duration::ZERO), Ok(false));
     }
 
     proptest! {

@@ -6,6 +6,7 @@
 //! that starts so, and one with no key, which spares a rank a round trip for each of its peers.
 
 mod client;
+mod mapping;
 mod server;
 
 pub(crate) use client::Client;

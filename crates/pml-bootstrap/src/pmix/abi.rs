@@ -130,6 +130,10 @@ pub(super) struct Pmix {
         unsafe extern "C" fn(*const Proc, usize, *const Info, usize, Callback, *mut c_void) -> Status,
     pub(super) get:
         unsafe extern "C" fn(*const Proc, *const c_char, *const Info, usize, *mut *mut Value) -> Status,
+    /// What these two give comes from malloc.
+    pub(super) resolve_nodes: unsafe extern "C" fn(*const c_char, *mut *mut c_char) -> Status,
+    pub(super) resolve_peers:
+        unsafe extern "C" fn(*const c_char, *const c_char, *mut *mut Proc, *mut usize) -> Status,
     pub(super) error_string: unsafe extern "C" fn(Status) -> *const c_char,
 }
 
@@ -148,6 +152,8 @@ impl Pmix {
                 commit: *library.get(b"PMIx_Commit")?,
                 fence_nb: *library.get(b"PMIx_Fence_nb")?,
                 get: *library.get(b"PMIx_Get")?,
+                resolve_nodes: *library.get(b"PMIx_Resolve_nodes")?,
+                resolve_peers: *library.get(b"PMIx_Resolve_peers")?,
                 error_string: *library.get(b"PMIx_Error_string")?,
             })
         }

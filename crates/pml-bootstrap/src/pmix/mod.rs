@@ -107,6 +107,48 @@ impl Client {
             Value::into_bytes(value).ok_or_else(|| problem(format!("the value of {key} is malformed")))
         }
     }
+
+    fn node_names(&self) -> Result<String> {
+        let mut list = null_mut();
+        // SAFETY: after a success the list is null, or a string that is ours.
+        unsafe {
+            self.check(
+                "PMIx_Resolve_nodes",
+                (self.pmix.resolve_nodes)(self.ours.nspace.as_ptr(), &mut list),
+            )?;
+            let names = list.as_ref().map(|_| CStr::from_ptr(list).to_string_lossy().into_owned());
+            libc::free(list.cast());
+            Ok(names.unwrap_or_default())
+        }
+    }
+
+    fn ranks_on(&self, node: &str) -> Result<Vec<u32>> {
+        let (mut procs, mut count) = (null_mut(), 0);
+        // SAFETY: after a success there are `count` of them, which are ours.
+        unsafe {
+            let status = (self.pmix.resolve_peers)(
+                c_key(node)?.as_ptr(),
+                self.ours.nspace.as_ptr(),
+                &mut procs,
+                &mut count,
+            );
+            self.check("PMIx_Resolve_peers", status)?;
+            let ranks = (0..count).map(|index| (*procs.add(index)).rank).collect();
+            libc::free(procs.cast());
+            Ok(ranks)
+        }
+    }
+
+    /// By rank, its node in the job's description, which the launcher has given each node beforehand.
+    fn placed_ranks(&mut self) -> Option<Vec<u32>> {
+        let mut nodes = vec![None; self.size as usize];
+        for (number, name) in (0..).zip(self.node_names().ok()?.split_terminator(',')) {
+            for rank in self.ranks_on(name).ok()? {
+                *nodes.get_mut(rank as usize)? = Some(number);
+            }
+        }
+        nodes.into_iter().collect()
+    }
 }
 
 // A value ends with one more byte, because some versions lose an empty one.
@@ -128,6 +170,15 @@ impl Launcher for Client {
         let mut value = self.fetch(rank.0, key)?;
         value.pop();
         Ok(value)
+    }
+
+    /// A launcher that does not place every rank is taken to have placed none.
+    fn nodes(&mut self) -> Result<Vec<u32>> {
+        Ok(self.placed_ranks().unwrap_or_else(|| vec![0; self.size as usize]))
+    }
+
+    fn fences_expire(&self) -> bool {
+        true
     }
 
     fn enter_fence(&mut self) -> Result<()> {

@@ -49,12 +49,19 @@ pub(crate) fn trials() -> Vec<Trial> {
             if name == "ucx-latest" && !long() {
                 check.env("UCX_MEM_MMAP_HOOK_MODE", "reloc");
             }
-            // The usual run has five ranks on shared memory and on Portals, and four on UCX between hosts.
+            // The usual run has five ranks on shared memory, and six on a pair of fabrics between hosts.
             let is_rare = matches!(
                 (&*name, ranks),
-                ("portals4" | "ucx" | "ucx-tcp", 5)
-                    | ("portals4-tiny", 2)
-                    | ("portals4-no-short" | "portals4-sleepy" | "ucx-latest-tcp", _)
+                ("portals4" | "portals4-tiny" | "ucx" | "ucx-tcp", 5)
+                    | (
+                        "portals4-no-short"
+                            | "portals4-sleepy"
+                            | "portals4-staged"
+                            | "ucx-latest-tcp"
+                            | "ucx-wakeups"
+                            | "shm-ucx",
+                        _
+                    )
             );
             let is_due = long() || !is_rare;
             let trial =

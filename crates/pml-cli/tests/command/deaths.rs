@@ -288,7 +288,9 @@ fn survivors_learn_of_a_random_kill_and_go_on(fabric: &Fabric) {
     };
     let mut slowest = Duration::ZERO;
     // UCX 1.13 itself may crash if a peer dies around a put or a get, as the manual says.
-    let is_fair = |&seed: &u64| fabric.name != "ucx" || Plot::new(seed, 3).moment != Moment::OneSided;
+    let is_fair = |&seed: &u64| {
+        !["ucx", "shm-ucx-tcp"].contains(&&*fabric.name) || Plot::new(seed, 3).moment != Moment::OneSided
+    };
     for seed in (0..).filter(is_fair).take(if long() { 200 } else { 18 }) {
         let mut job =
             job_with(&["-n", "3", "--keep-going", "--config", &fabric.config], &format!("deaths {seed}"));
@@ -331,7 +333,17 @@ fn surviving_on_shared_memory_alone_is_refused(fabric: &Fabric) {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    let fabrics = ["shm", "shm-rings", "portals4", "portals4-tiny", "portals4-eager", "ucx", "ucx-latest"];
+    let fabrics = [
+        "shm",
+        "shm-rings",
+        "portals4",
+        "portals4-tiny",
+        "portals4-eager",
+        "ucx",
+        "ucx-latest",
+        "shm-embedded",
+        "shm-ucx-tcp",
+    ];
     let mut trials = crate::harness::tests![a_rank_that_dies_before_the_start_is_named];
     trials.extend(each_of!(
         fabrics,

@@ -35,6 +35,9 @@ pub(crate) fn fabrics() -> Vec<Fabric> {
     let system = |name: &str, settings: &str| {
         variant(name, &format!("[portals4]\nprovider = 'system'\n{settings}"), library)
     };
+    let pair = |name: &str, network: &str, needs| {
+        variant(name, &format!("neighbours = 'shm'\ncore.ranks_per_host = 2\n{network}"), needs)
+    };
     vec![
         file("config/shm", ("", true)),
         fabric("shm-alone", "config/shm.toml".into(), &[1], ("", true)),
@@ -51,6 +54,11 @@ pub(crate) fn fabrics() -> Vec<Fabric> {
         portals("portals4-software", "matching = 'software'"),
         portals("portals4-no-short", "short_limit = 0\nfirst_portal = 200\ndirect_copies = false"),
         portals("portals4-sleepy", sleepy),
+        fabric("shm-ucx", "config/shm-ucx.toml".into(), &[4], ucx),
+        // At three ranks, the first two are neighbours.
+        pair("shm-ucx-tcp", "backend = 'ucx'\nucx.transports = ['tcp']\nucx.wakeups = true", ucx),
+        pair("shm-embedded", "backend = 'portals4'\nportals4.provider = 'embedded'", ("", true)),
+        fabric("shm-portals4", "config/shm-portals4.toml".into(), &[4], library),
         file("config/portals4-system", library),
         system(
             "portals4-system-logical",

@@ -10,7 +10,7 @@ use crate::endings::{ABORTING, FINALIZING, LATE_FINALIZES};
 use crate::harness::{needing, test, tests};
 use crate::mpi::{library, needing_mpich};
 use crate::run::{assert_all_end, signal};
-use crate::{HAS_NAMESPACES, PML, expect, job, limited, long, outcome, pml};
+use crate::{HAS_NAMESPACES, HAS_UCX, PML, expect, hosts, job, limited, long, outcome, pml};
 
 #[derive(Clone, Copy)]
 struct Launcher {
@@ -66,6 +66,67 @@ fn starts_one_world_and_ends_it_on_an_abort(launcher: Launcher) {
     let (code, text) = outcome(&mut launcher.playing("abort"));
     // Slurm gives that of a rank that it killed.
     assert!(matches!(code, Some(42 | 137 | 143)), "{code:?}: {text}");
+}
+
+/// The jobs that have failed were never finished, which a launcher may hold against the program.
+fn passes_on_a_ranks_objection(launcher: Launcher) {
+    let (_, text) = outcome(&mut launcher.playing("objections"));
+    assert!(text.contains("all have heard"), "{text}");
+}
+
+/// The launcher runs on the first of three hosts, and starts two ranks on each.
+fn across_hosts(words: &[&str], role: &str) -> Command {
+    let mut command = limited("unshare");
+    let script = crate::repository().join(hosts::SCRIPT).canonicalize().unwrap();
+    command.args(["--net", "sh"]).arg(&script).args(["sh", "-c", r#"exec $ENTER 0 "$@""#, "sh"]);
+    command.args(words.iter().map(|word| word.replace("SSH", script.to_str().unwrap())));
+    command.arg(std::env::current_exe().unwrap()).env("PML_TEST_ROLE", role);
+    command
+}
+
+fn starts_a_job_on_three_nodes(words: &[&str]) {
+    let text = expect(&mut across_hosts(words, "hosts reach"), 0, &["on shm + ucx", "only TCP"]);
+    assert_eq!(text.lines().count(), 2, "{text}");
+    let (_, text) = outcome(&mut across_hosts(words, "objections"));
+    assert!(text.contains("all have heard"), "{text}");
+}
+
+const NODES: &str = "192.0.2.1:2,192.0.2.2:2,192.0.2.3:2";
+
+fn open_mpi_starts_a_job_on_three_nodes() {
+    let options =
+        ["--allow-run-as-root", "--bind-to", "none", "--mca", "plm_rsh_agent", "SSH", "--host", NODES];
+    starts_a_job_on_three_nodes(&[&["mpirun.openmpi"], &options[..]].concat());
+}
+
+fn mpich_starts_a_job_on_three_nodes() {
+    starts_a_job_on_three_nodes(&[
+        "mpiexec.mpich",
+        "-iface",
+        "eth0",
+        "-launcher-exec",
+        "SSH",
+        "-hosts",
+        NODES,
+    ]);
+}
+
+/// Ranks of two nodes on one host must agree on whether they are neighbours, or a message is sent where no receive waits.
+fn mpich_may_name_a_host_twice() {
+    let mpiexec = ["mpiexec.mpich", "-launcher", "fork", "-hosts", "127.0.0.1:1,127.0.0.2:1", PML];
+    expect(
+        isolated(&mpiexec).args(["check", "--config", "config/shm.toml", "modes::every_mode_delivers"]),
+        0,
+        &[],
+    );
+
+    let nodes = "192.0.2.1:1,192.0.2.2:1,192.0.2.3:1,192.0.2.1:1";
+    let mpiexec = ["mpiexec.mpich", "-iface", "eth0", "-launcher-exec", "SSH", "-hosts", nodes];
+    expect(&mut across_hosts(&mpiexec, "crowds all"), 0, &[]);
+}
+
+fn slurm_lets_a_rank_finish_later_than_its_fences_last() {
+    expect(LAUNCHERS[3].playing("dawdle").env("SLURM_PMIX_TIMEOUT", "2"), 0, &[]);
 }
 
 /// Runs a shell's `script`, in which `$@` starts three ranks on our MPI library.
@@ -147,10 +208,22 @@ pub(crate) fn trials() -> Vec<Trial> {
     };
     let mut trials = tests![a_test_that_hangs_within_a_job_fails_alone, pmix_without_its_server_is_an_error];
     trials.extend(
-        tests![a_launcher_that_offers_no_protocol_is_an_error]
-            .into_iter()
-            .map(|trial| installed("/usr/sbin/slurmd", trial)),
+        tests![
+            a_launcher_that_offers_no_protocol_is_an_error,
+            slurm_lets_a_rank_finish_later_than_its_fences_last
+        ]
+        .into_iter()
+        .map(|trial| installed("/usr/sbin/slurmd", trial)),
     );
+    let across = tests![
+        open_mpi_starts_a_job_on_three_nodes,
+        mpich_starts_a_job_on_three_nodes,
+        mpich_may_name_a_host_twice
+    ]
+    .into_iter()
+    .zip([LAUNCHERS[0], LAUNCHERS[1], LAUNCHERS[1]]);
+    trials
+        .extend(across.map(|(trial, launcher)| installed(launcher.program, needing("ucx", *HAS_UCX, trial))));
     for launcher in LAUNCHERS {
         let bodies = [
             (
@@ -158,6 +231,7 @@ pub(crate) fn trials() -> Vec<Trial> {
                 starts_one_world_and_ends_it_on_an_abort as fn(Launcher),
             ),
             ("runs_the_suite_and_the_benchmark_as_its_ranks", runs_the_suite_and_the_benchmark_as_its_ranks),
+            ("passes_on_a_ranks_objection", passes_on_a_ranks_objection),
         ];
         let trial = |(name, body): (&str, fn(Launcher))| {
             test(format!("launchers::{}::{name}", launcher.name), move || body(launcher))

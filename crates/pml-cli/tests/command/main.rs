@@ -16,11 +16,14 @@ mod hosts;
 mod launchers;
 mod mpi;
 mod output;
+mod pairs;
 mod payload;
 mod portals;
+mod rdma;
 mod reports;
 mod roles;
 mod run;
+mod scale;
 mod scarcity;
 mod shared_memory;
 mod soak;
@@ -112,6 +115,8 @@ fn main() {
             Some(("direct", role)) => direct::play(role),
             Some(("floods", role)) => floods::play(role),
             Some(("hosts", role)) => hosts::play(role),
+            Some(("pairs", role)) => pairs::play(role),
+            Some(("scale", _)) => scale::play(),
             Some(("scarcity", _)) => scarcity::play(),
             Some(("soak", seconds)) => soak::play(seconds),
             _ => roles::play(&role),
@@ -132,9 +137,12 @@ fn main() {
         launchers::trials(),
         mpi::trials(),
         output::trials(),
+        pairs::trials(),
         portals::trials(),
+        rdma::trials(),
         reports::trials(),
         run::trials(),
+        scale::trials(),
         scarcity::trials(),
         shared_memory::trials(),
         soak::trials(),

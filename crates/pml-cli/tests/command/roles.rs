@@ -5,7 +5,30 @@ use std::time::Duration;
 
 use pml::{Mode, Rank, RequestSet, Result};
 
+/// Every rank must hear of a failure that is the last one's alone, and of one that all have.
+fn play_objections() -> Result<()> {
+    let pml = pml::init()?;
+    let is_last = pml.world().rank().0 + 1 == pml.world().size();
+    let attempt = |text: &str| pml::open(&text.parse().unwrap()).map(drop).unwrap_err().to_string();
+    let disagreement = attempt(if is_last { "backend = 'ucx'" } else { "backend = 'shm'" });
+    let missing = "backend = 'ucx'\nucx.library = 'nowhere.so'";
+    let (general, own) = (attempt(missing), attempt(if is_last { missing } else { "backend = 'ucx'" }));
+    assert!(
+        disagreement.contains("rank 0 asks for shm")
+            && general.contains("nowhere.so")
+            && !general.contains("on rank")
+    );
+    assert!(own.contains(&format!("on rank {}", pml.world().size() - 1)), "{own}");
+    if pml.world().barrier().is_ok() && is_last {
+        println!("all have heard");
+    }
+    pml.finalize().map(drop)
+}
+
 pub(crate) fn play(role: &str) -> Result<()> {
+    if role == "objections" {
+        return play_objections();
+    }
     let pml = pml::init().unwrap_or_else(|error| {
         eprintln!("init failed: {error}");
         std::process::exit(3)
@@ -14,6 +37,8 @@ pub(crate) fn play(role: &str) -> Result<()> {
     let last = world.rank() == Rank(world.size() - 1);
     match role {
         "hello" => println!("hello from {} on {}", world.rank(), pml.description().name),
+        "dawdle" if last => std::thread::sleep(Duration::from_secs(5)),
+        "dawdle" => {}
         "forget to finalize" if last => return Ok(()),
         "abort" if last => pml.abort(42),
         "abort in a print" => {

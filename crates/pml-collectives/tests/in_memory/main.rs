@@ -1,14 +1,17 @@
 //! Every algorithm against a serial result, at 1 to 130 ranks.
 
 mod between;
+mod crossings;
 mod machine;
 mod scale;
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use fastrand::Rng;
 use machine::{Rank, WORD, Word};
-use pml_collectives::{Blocks, Call, Elements, NOBODY, Operation, Schedule, Step, Thresholds};
+use pml_collectives::{Blocks, Call, Elements, Hosts, NOBODY, Operation, Schedule, Step, Thresholds};
+use rustc_hash::FxHashSet;
 
 const UNTOUCHED: Word = 0xdead_beef;
 
@@ -17,6 +20,7 @@ struct Trial {
     root: u32,
     in_place: bool,
     thresholds: Thresholds,
+    hosts: Option<Rc<Hosts>>,
     /// How many words a block has.
     each: usize,
     random: Rng,
@@ -31,7 +35,7 @@ fn compose(first: Word, second: Word) -> Word {
 }
 
 /// With all data short; with all long; and with all long and cut into segments of two words. Sizes that could make a star
-/// also take turns on few cores.
+/// also take turns on few cores, and run on several hosts.
 fn for_each_trial(play: impl Fn(&mut Trial)) {
     let from = |long, segment, is_crowded| Thresholds {
         long_broadcast: long,
@@ -44,17 +48,27 @@ fn for_each_trial(play: impl Fn(&mut Trial)) {
     let all = [false, true]
         .map(|crowded| [from(1 << 30, 1 << 30, crowded), from(0, 1 << 30, crowded), from(0, WORD, crowded)]);
     for size in 1..=130 {
-        for (seed, &thresholds) in (0..).zip(&all.as_flattened()[..if size < 35 { 6 } else { 3 }]) {
+        let placings = [(&all[0], false), (&all[1], false), (&all[0], true)];
+        let settings = placings[..if size < 35 { 3 } else { 1 }]
+            .iter()
+            .flat_map(|&(all, is_spread)| all.map(|one| (one, is_spread)));
+        for (seed, (thresholds, is_spread)) in (0..).zip(settings) {
             for in_place in [false, true] {
-                let mut random = Rng::with_seed(u64::from(size) * 16 + seed * 2 + u64::from(in_place));
+                let mut random = Rng::with_seed(u64::from(size) * 32 + seed * 2 + u64::from(in_place));
                 let (root, each) = (random.u32(..size), [0, 1, 1, 2, 3][random.usize(..5)]);
-                println!("{size} ranks, root {root}, {each} words, in place: {in_place}, {thresholds:?}");
+                let count = random.u32(2..7);
+                let mut names = Vec::from_iter((0..size).filter(|_| is_spread).map(|_| random.u32(..count)));
+                random.bool().then(|| names.sort_unstable());
+                println!(
+                    "{size} ranks on {names:?}, root {root}, {each} words, in place: {in_place}, {thresholds:?}"
+                );
                 let elements = Elements { size: WORD, commute: false };
                 play(&mut Trial {
                     size,
                     root,
                     in_place,
                     thresholds,
+                    hosts: Hosts::of(&names).map(Rc::new),
                     each,
                     random,
                     combine: compose,
@@ -101,8 +115,11 @@ impl Trial {
     fn run<'a>(&self, call: impl Fn(u32) -> (Operation<'a>, Vec<Word>, Vec<Word>)) -> Vec<Vec<Word>> {
         let ranks = (0..self.size).map(|rank| {
             let ((operation, input, output), mut schedule) = (call(rank), Schedule::default());
-            schedule
-                .plan(&Call { rank, size: self.size, in_place: self.in_place, operation }, &self.thresholds);
+            schedule.plan(
+                &Call { rank, size: self.size, in_place: self.in_place, operation },
+                self.hosts.as_deref(),
+                &self.thresholds,
+            );
             if self.thresholds.long_block == 0 {
                 assert!(
                     schedule.scratch() <= 2 * (self.thresholds.segment + WORD),
@@ -155,26 +172,36 @@ fn laid_out(data: &[Vec<Word>], blocks: Blocks<'_>, len: usize) -> Vec<Word> {
 }
 
 #[test]
-fn after_a_barrier_every_rank_has_heard_from_every_other() {
-    for size in 1..=130 {
-        let (mut heard, mut schedule) =
-            (Vec::from_iter((0..size).map(|rank| vec![rank])), Schedule::default());
-        for round in 0..8 {
-            let before = heard.clone();
-            for rank in 0..size {
-                schedule.plan(
-                    &Call { rank, size, in_place: true, operation: Operation::Barrier },
-                    &Thresholds::default(),
-                );
-                if let Some(&[.., Step::Recv { source, .. }]) =
-                    schedule.steps().split(|&step| step == Step::Wait).nth(round)
-                {
-                    heard[rank as usize].extend(&before[source as usize]);
+fn nobody_leaves_a_barrier_before_all_have_entered() {
+    for_each_trial(|t| {
+        let plan = |rank| {
+            let (call, mut schedule) = (
+                Call { rank, size: t.size, in_place: true, operation: Operation::Barrier },
+                Schedule::default(),
+            );
+            schedule.plan(&call, t.hosts.as_deref(), &t.thresholds);
+            schedule
+        };
+        let schedules = Vec::from_iter((0..t.size).map(plan));
+        // One rank never enters, and then none may leave.
+        let (mut next, mut sent) = (vec![0; t.size as usize], FxHashSet::default());
+        let mut runnable = Vec::from_iter(0..t.size);
+        while let Some(rank) = runnable.pop() {
+            let (steps, next) = (schedules[rank as usize].steps(), &mut next[rank as usize]);
+            while let Some(step) = steps.get(*next).filter(|_| rank != t.root) {
+                let is_missing = |step: &Step| matches!(*step, Step::Recv { source, .. } if !sent.contains(&(source, rank)));
+                match *step {
+                    Step::Wait if steps[..*next].iter().any(is_missing) => break,
+                    Step::Send { dest, .. } => runnable.extend(sent.insert((rank, dest)).then_some(dest)),
+                    _ => {}
                 }
+                *next += 1;
             }
         }
-        assert!(heard.iter().all(|heard| (0..size).all(|rank| heard.contains(&rank))));
-    }
+        assert!(
+            schedules.iter().zip(next).all(|(schedule, next)| t.size == 1 || next < schedule.steps().len())
+        );
+    });
     for_each_trial(|t| drop(t.run(|_| (Operation::Barrier, vec![], vec![]))));
 }
 
@@ -355,7 +382,7 @@ fn allreduce_gives_all_the_same_bits_even_if_rounding_depends_on_the_order() {
                 let thresholds = Thresholds { is_crowded: false, ..t.thresholds };
                 assert_eq!(
                     outputs,
-                    run(&Trial { thresholds, random: Rng::new(), ..*t }),
+                    run(&Trial { thresholds, hosts: None, random: Rng::new(), ..*t }),
                     "the cores' number has changed it"
                 );
             }

@@ -4,7 +4,7 @@ use pml_collectives::{Blocks, Call, Elements, Operation, Schedule, Step, Thresho
 
 const SIZE: u32 = 100_000;
 
-fn bytes(count: usize) -> String {
+pub(crate) fn bytes(count: usize) -> String {
     let power = count.max(1).ilog2() / 10;
     let digits = format!("{:.1}", count as f64 / 1024_f64.powi(power as i32));
     format!("{} {}", digits.trim_end_matches(".0"), ["B", "KiB", "MiB", "GiB"][power as usize])
@@ -14,7 +14,7 @@ fn bytes(count: usize) -> String {
 fn row(name: &str, len: usize, operation: Operation<'_>) -> String {
     let (mut most, mut schedule) = ([0; 4], Schedule::default());
     for rank in [0, 1, 2, SIZE / 2, 65_536, SIZE - 1] {
-        schedule.plan(&Call { rank, size: SIZE, in_place: false, operation }, &Thresholds::default());
+        schedule.plan(&Call { rank, size: SIZE, in_place: false, operation }, None, &Thresholds::default());
         let mut counts = [0, 0, 0, schedule.scratch()];
         for step in schedule.steps() {
             match step {
@@ -50,7 +50,11 @@ fn the_manual_has_what_the_schedules_take() {
         received: Blocks::Even(len),
     });
     add("Reduce-scatter", blocks, &|len| Operation::ReduceScatter { blocks: Blocks::Even(len), elements });
+    check_manual(&table);
+}
+
+pub(crate) fn check_manual(table: &str) {
     let manual =
         std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/collectives.md")).unwrap();
-    assert!(manual.contains(&table), "docs/collectives.md should have:\n{table}");
+    assert!(manual.contains(table), "docs/collectives.md should have:\n{table}");
 }

@@ -105,8 +105,9 @@ pub(crate) fn the_largest_tag_rank_and_context_work_and_one_more_is_refused<B: B
     t: &mut Trial<B>,
 ) -> Result<()> {
     let (limits, (left, right), peers) = (t.pml().limits(), t.neighbours(), t.world.peers());
-    // Everyone is the last rank, and every rank is the right neighbour.
-    let table = vec![peers[right.0 as usize]; limits.max_rank.0 as usize + 1];
+    // Everyone sends as the last rank. So that is the left neighbour, and every other is the right one.
+    let mut table = vec![peers[right.0 as usize]; limits.max_rank.0 as usize + 1];
+    table[limits.max_rank.0 as usize] = peers[left.0 as usize];
     t.raw(|engine, _| {
         let beyond = Context(limits.max_context.0 + 1);
         assert_eq!(engine.open_queue(beyond, Rank(0), peers), Err(Error::InvalidContext(beyond)));
@@ -123,7 +124,8 @@ pub(crate) fn the_largest_tag_rank_and_context_work_and_one_more_is_refused<B: B
         let queue = engine.open_queue(limits.max_context, limits.max_rank, table)?;
         let (ours, mut theirs) = ([t.rank()], [u32::MAX]);
         for source in [Source::from(limits.max_rank), Source::Any] {
-            let outgoing = (ours[..].into(), limits.max_rank.into(), limits.max_tag);
+            let outgoing =
+                (ours[..].into(), Rank(limits.max_rank.0.saturating_sub(1)).into(), limits.max_tag);
             // SAFETY: both have finished when it returns.
             let status = unsafe {
                 engine.sendrecv(queue, outgoing, ((&mut theirs[..]).into(), source, limits.max_tag.into()))?

@@ -1,5 +1,7 @@
 //! Which receive gets which message.
 
+use std::collections::VecDeque;
+
 use pml_core::backend::Backend;
 use pml_core::raw::Buffer;
 use pml_core::{Dest, Mode, Rank, Result, Source, Status, Tag, TagFilter};
@@ -203,5 +205,38 @@ pub(crate) fn a_message_of_over_four_gibibytes_arrives_whole<B: Backend>(t: &mut
         assert_eq!(buffer.iter().enumerate().position(|(index, &got)| got != word(index)), None);
     }
     send.map(|send| send.wait()).transpose()?;
+    Ok(())
+}
+
+/// A backend may match a communicator in another way for as long as it has wildcards.
+pub(crate) fn order_holds_while_wildcards_come_and_go<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    const BURST: usize = 90;
+    let (size, mut random) = (t.world.size(), fastrand::Rng::with_seed(t.effort.seed));
+    let mut next = vec![0; size as usize];
+    for round in 0..t.rounds(6, 200).max(2) {
+        let sends = (round * BURST..(round + 1) * BURST).map(|number| t.world.isend(vec![number], 0, 0));
+        let sends = sends.collect::<Result<Vec<_>, _>>()?;
+        // The last few from each rank are left to wildcards. Those are posted behind the named receives, or once they are done.
+        let (named, ahead) = (BURST - random.usize(..3), [0, 1, 20][round % 3]);
+        let sources = (0..named as u32 * size).map(|index| Source::Rank(Rank(index % size)));
+        let mut posted = VecDeque::new();
+        for source in sources
+            .chain(std::iter::repeat(Source::Any))
+            .take(BURST * size as usize)
+            .map(Some)
+            .chain([None])
+            .filter(|_| t.rank() == 0)
+        {
+            posted.extend(source.map(|source| t.world.irecv(vec![0_usize], source, 0)).transpose()?);
+            while posted.len() > source.map_or(0, |_| ahead) {
+                let (status, number) = posted.pop_front().expect("it is not empty").wait()?;
+                let expected = &mut next[status.source().expect("it is a message").0 as usize];
+                assert_eq!(number, [*expected], "{status}");
+                *expected += 1;
+            }
+        }
+        sends.into_iter().try_for_each(|send| send.wait().map(drop))?;
+        t.side.barrier()?;
+    }
     Ok(())
 }

@@ -12,6 +12,7 @@ mod insight;
 mod layouts;
 mod lifecycle;
 mod matching;
+mod memory;
 mod model;
 mod modes;
 mod probes;
@@ -50,6 +51,7 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
                a_receive_takes_only_its_own_tag,
                a_receive_takes_only_its_own_source,
                a_wildcard_gets_every_senders_messages_in_order,
+               order_holds_while_wildcards_come_and_go,
                an_empty_message_never_touches_its_pointer,
                the_null_process_completes_at_once_in_every_form,
                a_message_of_over_four_gibibytes_arrives_whole
@@ -65,6 +67,11 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
                a_queue_may_have_its_own_pool_whose_flush_waits_for_earlier_messages,
                a_buffered_send_fits_whenever_the_unsent_messages_leave_room,
                a_ring_of_sendrecvs_does_not_deadlock,
+           }
+           memory {
+               constants_and_read_only_pages_can_be_sent_in_every_mode,
+               new_pages_at_an_old_address_are_the_ones_used,
+               buffers_stay_the_parents_when_it_forks,
            }
            requests {
                testing_in_a_loop_makes_progress,
@@ -237,6 +244,7 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
                a_bad_range_right_or_descriptor_is_refused_with_nothing_written,
                a_guarded_region_refuses_strangers_and_stale_descriptors,
                regions_come_and_go_up_to_their_limit,
+               constants_and_read_only_pages_can_be_put,
                every_peer_says_how_it_is_reached,
            }
            model {

@@ -9,7 +9,7 @@ use crate::scene::{Scene, Timing, assert_message, complete, pattern};
 use crate::trial::Trial;
 
 /// Ready mode is for a receive that is known to be posted.
-fn modes<B: Backend>(scene: &Scene<'_, B>) -> &'static [Mode] {
+pub(crate) fn modes<B: Backend>(scene: &Scene<'_, B>) -> &'static [Mode] {
     let all = &[Mode::Standard, Mode::Synchronous, Mode::Buffered, Mode::Ready];
     if scene.timing == Timing::Expected { all } else { &all[..3] }
 }

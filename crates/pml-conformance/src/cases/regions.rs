@@ -6,17 +6,22 @@ use pml_core::one_sided::{Access, Descriptor, Region, Remote};
 use pml_core::raw::Buffer;
 use pml_core::{Error, Result, Strided, UninitVec};
 
+use crate::mapping::{CONSTANT, Mapping};
 use crate::scene::{complete, pattern};
 use crate::trial::Trial;
 
-/// Gives `ours` to the rank on the left, and opens that of the rank on the right.
-fn exchange<B: Backend>(t: &Trial<B>, ours: &Descriptor) -> Result<Remote<B>> {
+/// Gives `ours` to the rank on the left, and takes that of the rank on the right.
+fn swap<B: Backend>(t: &Trial<B>, ours: &Descriptor) -> Result<Descriptor> {
     let (left, right) = t.neighbours();
     let send = t.side.isend(ours.to_bytes(), left, 0)?;
     let theirs = Descriptor::from_bytes(&t.side.recv_vec(usize::MAX, right, 0)?.1)?;
-    complete([send])?;
+    complete([send]).map(|()| theirs)
+}
+
+/// The same, and opens it.
+fn exchange<B: Backend>(t: &Trial<B>, ours: &Descriptor) -> Result<Remote<B>> {
     // SAFETY: the cases flush and meet before a region ends, unless the fabric guards it.
-    unsafe { t.pml().open_remote(&theirs) }
+    unsafe { t.pml().open_remote(&swap(t, ours)?) }
 }
 
 fn contents<B: Backend>(region: &Region<B>) -> Result<Vec<u8>> {
@@ -176,4 +181,24 @@ pub(crate) fn every_peer_says_how_it_is_reached<B: Backend>(t: &mut Trial<B>) ->
         );
     }
     Ok(())
+}
+
+pub(crate) fn constants_and_read_only_pages_can_be_put<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    let region = t.pml().allocate(CONSTANT.len(), Access::READ_WRITE)?;
+    let theirs = swap(t, region.descriptor())?;
+    // SAFETY: as in `exchange`.
+    let opened = t.raw(|engine, _| unsafe { engine.open_remote(&theirs) })?;
+    for len in [8, 400, 2049, 20_000, CONSTANT.len()] {
+        for data in [&CONSTANT[..len], Mapping::read_only(&pattern(len, len)).as_ref()] {
+            // SAFETY: the put is waited for.
+            t.raw(|engine, _| unsafe {
+                engine.put(opened, 0, data.into()).and_then(|put| engine.wait(put))
+            })?;
+            t.raw(|engine, _| engine.flush(opened).and_then(|flush| engine.wait(flush)))?;
+            t.side.barrier()?;
+            assert!(contents(&region)?.starts_with(data), "{len} bytes");
+            t.side.barrier()?;
+        }
+    }
+    t.raw(|engine, _| engine.close_remote(opened))
 }

@@ -37,6 +37,19 @@ impl Events<'_> {
         self.0.finish(token, outcome);
     }
 
+    /// Counts what has been finished, and wraps. It is for a backend that is built on another.
+    #[inline]
+    #[doc(hidden)]
+    pub fn finished(&self) -> u64 {
+        self.0.requests.changes
+    }
+
+    /// Whether an operation is yet to be finished. Likewise.
+    #[doc(hidden)]
+    pub fn is_pending(&self, token: Token) -> bool {
+        self.0.requests.pending(token).is_some()
+    }
+
     /// Reports that `peer` has died or cannot be reached. The core will [`abandon`](super::Backend::abandon) it.
     #[cold]
     pub fn died(&mut self, peer: Peer) {

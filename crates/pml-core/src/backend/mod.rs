@@ -56,13 +56,26 @@ pub unsafe trait Backend: Send + 'static {
     fn address(&self) -> Vec<u8>;
 
     /// Learns of new peers, perhaps including ourselves: all of them or, on an error, none. A job
-    /// names all its ranks here, so whatever is costly should wait for a peer's first use.
+    /// names all its ranks here, unless [`WireUp`] says otherwise, so whatever is costly should wait for a peer's first use.
     ///
     /// # Safety
     ///
     /// Each address must be what [`address`](Self::address) gave on a backend with the same `wire`, since
     /// a library may trust it blindly.
     unsafe fn connect(&mut self, peers: &[(Peer, &[u8])]) -> Result<()>;
+
+    /// What a neighbour needs besides, to reach us through shared memory. It is apart, so that any other peer need not know
+    /// whether we have that.
+    #[doc(hidden)]
+    fn nearby_address(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Comes before each `connect`, with the same peers and their [`nearby_address`](Self::nearby_address)es.
+    #[doc(hidden)]
+    fn connect_nearby(&mut self, _peers: &[(Peer, &[u8])]) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether anything may have been sent to `peer`. Finalizing waits to hear from these peers.
     fn has_contacted(&self, _peer: Peer) -> bool {
@@ -209,6 +222,23 @@ pub struct Description {
     pub thresholds: Vec<usize>,
     /// Whether its library has a thread that keeps a core busy.
     pub spins_a_thread: bool,
+    /// When it needs the addresses of a job's ranks.
+    pub wire_up: WireUp,
+}
+
+/// When a backend needs the addresses of a job's ranks. The later that is, the faster a large job starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(alias("modex", "add_procs"))]
+pub enum WireUp {
+    /// All at the start. It then gets progress, and nothing is sent, until every rank has them.
+    Together,
+    /// All at the start. A message may come before its sender's address does.
+    AtStart,
+    /// Those of this host at the start, and each other before any call names that peer. So peers are connected in any
+    /// order. One that never is must be able to send to us all the same, and if it dies in mid-message, the backend must fail
+    /// that receive by itself.
+    OnFirstUse,
 }
 
 impl Description {
@@ -221,6 +251,7 @@ impl Description {
             transports: Vec::new(),
             thresholds: Vec::new(),
             spins_a_thread: false,
+            wire_up: WireUp::Together,
         }
     }
 }

@@ -46,6 +46,17 @@ pub unsafe trait OneSided {
     /// Unless the limits say `guards_regions`, `key` must be that of a live [`Registration`] there.
     unsafe fn open_key(&mut self, peer: Peer, key: &[u8]) -> Result<Key>;
 
+    /// The same, with the part of the key that is for the owner's neighbours.
+    ///
+    /// # Safety
+    ///
+    /// As for [`open_key`](Self::open_key).
+    #[doc(hidden)]
+    unsafe fn open_either_key(&mut self, peer: Peer, key: &[u8], _nearby: &[u8]) -> Result<Key> {
+        // SAFETY: the caller's promise.
+        unsafe { self.open_key(peer, key) }
+    }
+
     /// Forgets a key. Unless its peer is dead, that is still connected, and a flush has finished since the
     /// last use.
     fn close_key(&mut self, key: Key);
@@ -84,16 +95,23 @@ pub struct Key(pub u64);
 
 /// A region that has been opened to peers.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Registration {
-    pub(crate) region: Key,
-    pub(crate) start: *mut u8,
-    pub(crate) key: Vec<u8>,
+    #[doc(hidden)]
+    pub region: Key,
+    #[doc(hidden)]
+    pub start: *mut u8,
+    #[doc(hidden)]
+    pub key: Vec<u8>,
+    /// The key for neighbours, if they have one of their own. It has at most 255 bytes.
+    #[doc(hidden)]
+    pub nearby_key: Vec<u8>,
 }
 
 impl Registration {
     /// The memory at `start`, which we call `region`. A peer's `open_key` is given `key`.
     pub fn new(region: Key, start: *mut u8, key: Vec<u8>) -> Self {
-        Self { region, start, key }
+        Self { region, start, key, nearby_key: Vec::new() }
     }
 }
 

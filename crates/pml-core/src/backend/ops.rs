@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::{Buffer, MatchBits, Peer, Token};
+use crate::slots::Account;
 
 /// Whether an operation finished within the call that started it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,9 +77,24 @@ impl SendOp {
 pub struct RecvOp {
     pub(crate) buffer: Buffer,
     pub(crate) token: Token,
+    pub(crate) account: Account,
 }
 
 impl RecvOp {
+    /// The receive of a message that has been claimed.
+    #[inline]
+    #[doc(hidden)]
+    pub fn of_claim(buffer: Buffer, token: Token) -> Self {
+        Self { buffer, token, account: Account::NONE }
+    }
+
+    /// The one peer whose messages it accepts, if it names a source. That peer may be yet to be connected.
+    #[inline]
+    #[doc(hidden)]
+    pub fn source(&self) -> Option<Peer> {
+        self.account.peer()
+    }
+
     /// Where the message goes.
     #[inline]
     pub fn buffer(&self) -> Buffer {

@@ -11,6 +11,9 @@ use std::time::Duration;
 pub enum Armed {
     /// Sleep on this. Anything that arrives from now on ends the sleep.
     Ready(Arc<dyn Sleeper>),
+    /// Sleep on this, but no longer than between two polls: only some of what may arrive ends the sleep.
+    #[doc(hidden)]
+    Partly(Arc<dyn Sleeper>),
     /// There is work already: call `progress`.
     Busy,
     /// The fabric cannot wake us at the moment: poll it, with back-off.
@@ -31,6 +34,7 @@ impl fmt::Debug for Armed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Ready(_) => "Ready(..)",
+            Self::Partly(_) => "Partly(..)",
             Self::Busy => "Busy",
             Self::Unable => "Unable",
         })

@@ -1,10 +1,10 @@
 //! What a peer needs to reach a region.
 //!
 //! ```text
-//! ┌────────┬────────┬────────┬────────┬───────────────────┬────────┐
-//! │ "pmr1" │ owner  │ length │ access │ the backend's key │ CRC-32 │
-//! └────────┴────────┴────────┴────────┴───────────────────┴────────┘
-//!     4        8        8        1                            4
+//! ┌────────┬────────┬────────┬────────┬───────┬──────────────────┬───────────────────┬────────┐
+//! │ "pmr1" │ owner  │ length │ access │   n   │ a neighbour's key│ the backend's key │ CRC-32 │
+//! └────────┴────────┴────────┴────────┴───────┴──────────────────┴───────────────────┴────────┘
+//!     4        8        8        1        1            n                                 4
 //! ```
 
 #![forbid(unsafe_code)]
@@ -60,11 +60,12 @@ pub struct Descriptor {
     /// Without the restriction, which only the owner knows.
     pub(crate) access: Access,
     pub(crate) key: Vec<u8>,
+    pub(crate) nearby_key: Vec<u8>,
 }
 
 impl Descriptor {
     pub(crate) fn new(owner: u64, len: usize, access: Access, key: Vec<u8>) -> Self {
-        Self { owner, len, access: Access { peer: None, ..access }, key }
+        Self { owner, len, access: Access { peer: None, ..access }, key, nearby_key: Vec::new() }
     }
 
     /// The region's length in bytes.
@@ -75,7 +76,15 @@ impl Descriptor {
     /// The descriptor, for sending. It is good for as long as the region is registered.
     pub fn to_bytes(&self) -> Vec<u8> {
         let (owner, len) = (self.owner.to_le_bytes(), (self.len as u64).to_le_bytes());
-        let mut bytes = [MAGIC, &owner, &len, &[self.access.rights], &self.key].concat();
+        let mut bytes = [
+            MAGIC,
+            &owner,
+            &len,
+            &[self.access.rights, self.nearby_key.len() as u8],
+            &self.nearby_key,
+            &self.key,
+        ]
+        .concat();
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
@@ -92,10 +101,12 @@ impl Descriptor {
         let (body, checksum) = bytes.split_last_chunk()?;
         let (owner, rest) = body.strip_prefix(MAGIC)?.split_first_chunk()?;
         let (len, rest) = rest.split_first_chunk()?;
-        let (&rights, key) = rest.split_first()?;
+        let (&[rights, nearby_len], keys) = rest.split_first_chunk()?;
+        let (nearby_key, key) = keys.split_at_checked(nearby_len.into())?;
         let len = isize::try_from(u64::from_le_bytes(*len)).ok()? as usize;
         let sound = crc32fast::hash(body).to_le_bytes() == *checksum && (1..=3).contains(&rights);
-        sound.then(|| Self::new(u64::from_le_bytes(*owner), len, Access { rights, peer: None }, key.into()))
+        let (owner, access) = (u64::from_le_bytes(*owner), Access { rights, peer: None });
+        sound.then(|| Self { owner, len, access, key: key.into(), nearby_key: nearby_key.into() })
     }
 }
 

@@ -42,6 +42,7 @@ impl<B: Backend> Engine<B> {
         &mut self,
         fence: &mut impl FnMut(&mut dyn FnMut()) -> Result<()>,
     ) -> Result<()> {
+        let meeting = self.prepare_meeting()?;
         for request in self.slots.requests.select(|slot| slot.state == State::Claimed) {
             self.discarded.add(self.slots.requests.slot(request.token()).status);
             self.discard(Message(request))?;
@@ -50,16 +51,8 @@ impl<B: Backend> Engine<B> {
         self.flush_peers()?;
         self.close_all_remotes()?;
         self.drain_requests(|kind| matches!(kind, Kind::Send | Kind::Transfer))?;
-        self.block(
-            || Awaited::Unnamed,
-            |engine| {
-                engine
-                    .discard_unexpected()
-                    .and_then(|()| engine.step_termination())
-                    .map(|quiet| quiet.then_some(()))
-                    .transpose()
-            },
-        )?;
+        self.serve_until(|_| true)?;
+        self.meet(meeting)?;
         let entered = self.policy.clock.now();
         fence(&mut || self.serve_in_fence(entered))?;
 
@@ -73,6 +66,15 @@ impl<B: Backend> Engine<B> {
         let disconnect = self.disconnect(&self.peers.all())?;
         self.wait_slow(disconnect)?;
         fence(&mut || _ = self.poll())
+    }
+
+    /// Discards messages and answers ack requests until this rank may be in the fence, and `is_over`.
+    pub(super) fn serve_until(&mut self, is_over: impl Fn(&mut Self) -> bool) -> Result<()> {
+        let step = |engine: &mut Self| {
+            let is_quiet = engine.discard_unexpected().and_then(|()| engine.step_termination());
+            is_quiet.map(|is_quiet| (is_quiet && is_over(engine)).then_some(())).transpose()
+        };
+        self.block(|| Awaited::Unnamed, step)
     }
 
     /// A fence naps between its calls, for longer as it lasts. So this keeps going for as long as a peer
@@ -99,7 +101,7 @@ impl<B: Backend> Engine<B> {
         let bits = MatchBits::of(Context::WORLD.internal()).with_tag(Tag(MAX_TAG));
         self.failures.is_finalizing = true;
         for peer in self.peers.all() {
-            if !self.is_dead(peer) && self.backend.has_contacted(peer) {
+            if self.peers.is_connected(peer) && !self.is_dead(peer) && self.backend.has_contacted(peer) {
                 let route = Route { peer, bits, account: Account::new(peer, true) };
                 // SAFETY: an empty buffer is never touched.
                 unsafe { self.send_internal(route, Buffer::EMPTY, Mode::Synchronous, Owner::Nobody)? };

@@ -6,14 +6,17 @@ mod failure;
 mod finalize;
 mod flow_control;
 mod inspect;
+mod meeting;
 mod notices;
 mod one_sided;
 mod point_to_point;
 mod progress;
 mod requests;
+mod wire_up;
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 
 pub use self::collectives::Collective;
 use self::collectives::Collectives;
@@ -63,6 +66,8 @@ pub struct Engine<B: Backend> {
     pub(crate) contexts: Contexts,
     collectives: Collectives,
     peers: Peers,
+    /// The job that it was wired up in, if that has a directory.
+    launcher: Option<wire_up::Launcher>,
     pools: Pools,
     self_sends: SelfSends,
     flow_control: FlowControl,
@@ -90,11 +95,15 @@ pub struct Engine<B: Backend> {
 impl<B: Backend> Engine<B> {
     /// An engine on `backend`, with no peers yet.
     pub fn new(backend: B, config: &CoreConfig) -> Self {
+        Self::named(backend, config, RandomState::new().hash_one(std::process::id()))
+    }
+
+    fn named(backend: B, config: &CoreConfig, name: u64) -> Self {
         let limits = backend.limits().for_engine(config.allowance());
         let (max_active, simulation) = (limits.max_active, backend.simulation());
         let (clock, mut identity) = match simulation {
             Some(Simulation { clock, name, .. }) => (clock, Identity::simulated(config.allowance(), name)),
-            None => (Clock::SYSTEM, Identity::new(config.allowance())),
+            None => (Clock::SYSTEM, Identity::new(config.allowance(), name)),
         };
         let liveness = simulation.is_none().then(|| LivenessSocket::bind(identity.name)).flatten();
 
@@ -119,6 +128,7 @@ impl<B: Backend> Engine<B> {
             contexts: Contexts::new(config),
             collectives: Collectives::new(config.thresholds()),
             peers: Peers::default(),
+            launcher: None,
             pools: Pools::default(),
             completions: VecDeque::new(),
             hooks: Hooks::NONE,

@@ -62,12 +62,12 @@ impl<B: Backend> Engine<B> {
     }
 
     fn receive_notice(&mut self, subject: Subject) -> Result<bool> {
-        let Some((_, claim)) = self.backend.claim(Pattern { bits: subject.bits(), ignore: 0 })? else {
+        let Some((_, claim)) = self.backend.claim(Pattern::exactly(subject.bits()))? else {
             return Ok(false);
         };
         let (mut notice, token) = (self.spare_notices.pop().unwrap_or_default(), self.slots.requests.next());
         // SAFETY: the claim is new, and the request keeps the notice.
-        unsafe { self.backend.recv_claimed(claim, RecvOp { buffer: (&mut notice[..]).into(), token })? };
+        unsafe { self.backend.recv_claimed(claim, RecvOp::of_claim((&mut notice[..]).into(), token))? };
         self.slots.requests.take(Kind::Committed, State::Pending, NO_QUEUE, size_of::<Notice>());
         self.extra(token).owner = Owner::NoticeRecv(subject, notice);
         Ok(true)

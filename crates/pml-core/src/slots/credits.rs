@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::bits::{ANY_SOURCE, MatchBits, Pattern};
+use crate::bits::{MatchBits, Pattern};
 
 use crate::{Limits, Peer};
 
@@ -23,6 +23,7 @@ impl Account {
         Self(if internal { peer.0 | Self::INTERNAL } else { peer.0 })
     }
 
+    #[inline]
     pub(crate) fn peer(self) -> Option<Peer> {
         (self != Self::NONE).then_some(Peer(self.0 & !Self::INTERNAL))
     }
@@ -80,12 +81,18 @@ impl Credits {
         }
     }
 
-    /// Opens the accounts of the next peer, which grants us `allowance`.
-    pub(crate) fn add_peer(&mut self, allowance: u64) {
+    /// Opens the accounts of the peers below `count`. Nothing can be sent to one on the fast path before its
+    /// [`grant`](Self::grant).
+    pub(crate) fn add_peers(&mut self, count: usize) {
+        self.fast_credits.resize(count, 0);
+        self.until_return.resize(count, self.return_threshold);
+        self.balances.resize(count, Balance { allowance: 0, reserve: 0 });
+    }
+
+    /// Notes the `allowance` that `peer` grants us.
+    pub(crate) fn grant(&mut self, peer: Peer, allowance: u64) {
         let allowance = allowance.min(1 << 62) as i64;
-        self.fast_credits.push(0);
-        self.until_return.push(self.return_threshold);
-        self.balances.push(Balance { allowance, reserve: allowance });
+        self.balances[peer.index()] = Balance { allowance, reserve: allowance };
     }
 
     pub(crate) fn set_members(&mut self, queue: u32, peers: Arc<[Peer]>) {
@@ -102,7 +109,7 @@ impl Credits {
 
     /// The account of the sender that a receive on `queue` names.
     pub(crate) fn named(&self, queue: u32, pattern: Pattern) -> Account {
-        if pattern.ignore & ANY_SOURCE == 0 { self.sender(queue, pattern.bits) } else { Account::NONE }
+        if pattern.is_for_any_source() { Account::NONE } else { self.sender(queue, pattern.bits) }
     }
 
     /// Charges a send, unless the fast path's share has run out.

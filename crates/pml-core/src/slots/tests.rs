@@ -14,7 +14,8 @@ const QUEUE: u32 = 3;
 fn slots() -> Slots {
     let config = CoreConfig { requests_initial: 2, requests_growth: 3, ..CoreConfig::default() };
     let mut slots = Slots::new(&config.with_allowance(FITS * Limits::charge(LEN)), 0);
-    PEERS.iter().for_each(|_| slots.credits.add_peer((FITS * Limits::charge(LEN)) as u64));
+    slots.credits.add_peers(PEERS.len());
+    PEERS.iter().for_each(|&peer| slots.credits.grant(peer, (FITS * Limits::charge(LEN)) as u64));
     slots.requests.open_queue(QUEUE);
     slots.credits.set_members(QUEUE, [PEERS[1], PEERS[0]].into());
     slots

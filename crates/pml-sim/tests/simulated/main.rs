@@ -7,6 +7,7 @@ mod deaths;
 mod finalize;
 mod flow_control;
 mod replay;
+mod start;
 mod suite;
 
 use fastrand::Rng;

@@ -38,6 +38,10 @@ pub(super) fn share_a_core(job: &mut Job) -> Result<bool> {
 #[cfg_attr(not(feature = "ucx"), expect(unused_variables))]
 pub(super) fn beneath(pml: &Pml, config: &Config, job: &mut Job) -> Result<Option<Named>> {
     let name = pml.description().name;
+    // Which half of a pair would be beneath it depends on where the ranks are.
+    if name.contains(" + ") {
+        return Ok(None);
+    }
     // A site's Portals goes by its library's name.
     let kind = FabricKind::ALL.iter().copied().find(|kind| kind.to_string() == name);
     match kind.unwrap_or(FabricKind::SystemPortals) {

@@ -1,6 +1,9 @@
 //! A ping-pong in the site's Portals library's own calls: one standing entry, a volatile descriptor, no
 //! acks, and one event for each message.
 
+// A library's structs may have fields beyond the specification's.
+#![allow(clippy::needless_update)]
+
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -60,7 +63,8 @@ impl Library {
             ok(portals.PtlGetUid(interface, &mut uid))?;
             let (start, length, ct_handle) = (words.cast(), size_of::<Words>() as _, pml_ct_none());
             let options = PML_MD_VOLATILE | PML_MD_EVENT_SUCCESS_DISABLE;
-            let outgoing = ptl_md_t { start, length, options, eq_handle: queue, ct_handle };
+            let outgoing =
+                ptl_md_t { start, length, options, eq_handle: queue, ct_handle, ..Default::default() };
             ok(portals.PtlMDBind(interface, &outgoing, &mut descriptor))?;
 
             let options = PML_ME_OP_PUT | PML_ME_EVENT_LINK_DISABLE;

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use pml_collectives::{Blocks, Call, Elements, NOBODY, Operation, Schedule, Thresholds};
+use pml_collectives::{Blocks, Call, Elements, Hosts, NOBODY, Operation, Schedule, Thresholds};
 
 use crate::data::{Buffer, Reduction};
 use crate::{Error, Rank, Result};
@@ -59,6 +59,12 @@ pub enum Collective {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Key([usize; 5]);
 
+impl Key {
+    pub(super) fn is_for(self, queue: u32) -> bool {
+        self.0[1] == queue as usize
+    }
+}
+
 /// One rank's part in a collective.
 #[derive(Clone, Copy)]
 pub(super) struct Part {
@@ -90,7 +96,7 @@ impl Collective {
     }
 
     #[inline(always)]
-    pub(super) fn key(&self, part: Part) -> Option<Key> {
+    pub(super) fn key(&self, queue: u32, part: Part) -> Option<Key> {
         let (kind, root, with) = match self {
             Self::Barrier => (0, Rank(0), None),
             Self::Broadcast { root } => (1, *root, None),
@@ -105,10 +111,10 @@ impl Collective {
             Self::ExclusiveScan { with } => (10, Rank(0), Some(with)),
             _ => return None,
         };
-        let Part { rank, size, input, output, in_place } = part;
+        let Part { input, output, in_place, .. } = part;
         let (element, commute) = with.map_or((0, false), |with| (with.elements.size, with.elements.commute));
         let what = root.index() << 32 | kind << 2 | usize::from(commute) << 1 | usize::from(in_place);
-        Some(Key([what, (rank as usize) << 32 | size as usize, input, output, element]))
+        Some(Key([what, queue as usize, input, output, element]))
     }
 
     /// What the safe tiers refuse besides: equal blocks that would cut an element of `element` bytes in two, and received
@@ -145,7 +151,7 @@ impl Collective {
     /// they are the same.
     pub(super) fn plan(
         &self,
-        part: Part,
+        (part, hosts): (Part, Option<&Hosts>),
         thresholds: &Thresholds,
         schedule: &mut Schedule,
         members: &mut Vec<Rank>,
@@ -153,7 +159,7 @@ impl Collective {
         let (Part { rank, size, in_place, .. }, mut neighbours) = (part, Default::default());
         let Self::Between { border, what } = self else {
             let operation = self.operation(part, size, |root| part.member(root), &mut neighbours)?;
-            schedule.plan(&Call { rank, size, in_place, operation }, thresholds);
+            schedule.plan(&Call { rank, size, in_place, operation }, hosts, thresholds);
             return Ok(());
         };
         if !(1..size).contains(&border.0) {

@@ -53,7 +53,7 @@ impl<B: Backend> Engine<B> {
             }
         };
         let part = Part::of(rank, size, data, buffer);
-        let key = what.key(part).filter(|_| members.is_empty());
+        let key = what.key(internal.index, part).filter(|_| members.is_empty());
         let id = match key.as_ref().and_then(|key| self.collectives.take_planned(key)) {
             Some(id) => id,
             None => self
@@ -91,15 +91,11 @@ impl<B: Backend> Engine<B> {
         key: Option<Key>,
     ) -> Result<RunId, Box<Error>> {
         let (id, thresholds) = (self.collectives.take(internal), self.collectives.thresholds);
-        let run = &mut self.collectives[id];
+        let (run, hosts) =
+            (&mut self.collectives[id], self.queues.hosts(internal.index).filter(|_| members.is_empty()));
         members.clone_into(&mut run.members);
-        let planned = what.plan(part, &thresholds, &mut run.schedule, &mut run.members);
+        let planned = what.plan((part, hosts), &thresholds, &mut run.schedule, &mut run.members);
         run.key = key.filter(|_| planned.is_ok());
         planned.map(|()| id).inspect_err(|_| self.collectives.free(id))
-    }
-
-    /// Has collectives suit a job whose ranks all take turns on too few cores. Every rank must call it, or none.
-    pub(crate) fn plan_for_crowding(&mut self) {
-        self.collectives.thresholds.is_crowded = true;
     }
 }

@@ -4,13 +4,14 @@
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
-use pml_collectives::Thresholds;
+use pml_collectives::{Hosts, Thresholds};
 
 use super::call::Key;
 use super::failed::Failed;
 use super::run::Run;
-use crate::backend::Token;
+use crate::backend::{Peer, Token};
 use crate::engine::{Queue, Request};
 
 /// How many runs keep their memory and their schedule between collectives. A program's loop repeats a few.
@@ -21,6 +22,8 @@ pub(in crate::engine) struct RunId(u32);
 
 pub(in crate::engine) struct Collectives {
     pub(super) thresholds: Thresholds,
+    /// A number for the host of each rank of our job. It is empty if no collective could use that.
+    hosts: Arc<[u32]>,
     runs: Vec<Run>,
     /// The latest is last.
     free: Vec<RunId>,
@@ -35,12 +38,34 @@ impl Collectives {
     pub(in crate::engine) fn new(thresholds: Thresholds) -> Self {
         Self {
             thresholds,
+            hosts: Arc::default(),
             runs: Vec::new(),
             free: Vec::new(),
             ready: VecDeque::new(),
             are_held: false,
             failed: VecDeque::new(),
         }
+    }
+
+    /// Says where the job's ranks run, and whether they all take turns on too few cores. Every rank must say the same.
+    pub(in crate::engine) fn suit(&mut self, hosts: Arc<[u32]>, is_crowded: bool) {
+        self.thresholds.is_crowded = is_crowded;
+        // They are numbered densely.
+        if hosts.iter().max().is_some_and(|&last| (1..hosts.len() - 1).contains(&(last as usize))) {
+            self.hosts = hosts;
+        }
+    }
+
+    /// Which of a communicator's `members` share a host, if that matters to its collectives.
+    pub(in crate::engine) fn hosts_of(&self, members: &[Peer]) -> Option<Arc<Hosts>> {
+        let hosts: Option<Vec<u32>> =
+            members.iter().map(|peer| self.hosts.get(peer.index()).copied()).collect();
+        Hosts::of(&hosts?).map(Arc::new)
+    }
+
+    /// Forgets the schedules that are kept for a queue, since the next in its place may have other hosts.
+    pub(in crate::engine) fn forget_schedules(&mut self, queue: u32) {
+        self.runs.iter_mut().for_each(|run| _ = run.key.take_if(|key| key.is_for(queue)));
     }
 
     /// A free run that has the schedule for `key`.

@@ -3,12 +3,10 @@
 //! An address is one line of text, which says what it can talk to, and then says who it is:
 //!
 //! ```text
-//! pml/1 portals4/embedded/1 little-endian\n<length><identity><host>\0<the backend's bytes><checksum>
+//! pml/1 portals4/embedded/1 little-endian\n<length><identity><host>\0<n><n bytes for neighbours><the backend's bytes><checksum>
 //! ```
 
 #![forbid(unsafe_code)]
-
-use std::hash::{BuildHasher, RandomState};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -28,7 +26,7 @@ pub struct Address(Vec<u8>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(in crate::engine) struct Identity {
-    /// Random. Active messages and region descriptors carry it.
+    /// No other engine has it. Active messages and region descriptors carry it.
     pub(in crate::engine) name: u64,
     /// How much of each peer's unmatched messages it keeps.
     pub(in crate::engine) allowance: u64,
@@ -39,8 +37,7 @@ pub(in crate::engine) struct Identity {
 }
 
 impl Identity {
-    pub(in crate::engine) fn new(allowance: usize) -> Self {
-        let name = RandomState::new().hash_one(std::process::id());
+    pub(in crate::engine) fn new(allowance: usize, name: u64) -> Self {
         Self { process: ProcessId::ours(), ..Self::simulated(allowance, name) }
     }
 
@@ -55,7 +52,8 @@ impl Identity {
 pub(super) struct Contents<'a> {
     pub(in crate::engine) identity: Identity,
     pub(in crate::engine) host: &'a [u8],
-    /// The backend's part.
+    /// The backend's parts: for its neighbours, and for all.
+    pub(super) nearby: &'a [u8],
     pub(super) inner: &'a [u8],
 }
 
@@ -64,8 +62,10 @@ impl<'a> Contents<'a> {
         let (len, bytes) = bytes.split_first_chunk()?;
         let whole = (usize::from_ne_bytes(*len) == bytes.len()).then_some(bytes)?;
         let (identity, rest) = whole.split_at_checked(size_of::<Identity>())?;
-        let (host, inner) = rest.split_at(rest.iter().position(|&byte| byte == 0)?);
-        Some(Self { identity: bytemuck::pod_read_unaligned(identity), host, inner: &inner[1..] })
+        let (host, rest) = rest.split_at(rest.iter().position(|&byte| byte == 0)?);
+        let (&[_, nearby_len], rest) = rest.split_first_chunk()?;
+        let (nearby, inner) = rest.split_at_checked(nearby_len.into())?;
+        Some(Self { identity: bytemuck::pod_read_unaligned(identity), host, nearby, inner })
     }
 }
 
@@ -80,8 +80,11 @@ impl Address {
         &self.0
     }
 
-    pub(super) fn seal(fabric: &Description, Contents { identity, host, inner }: &Contents<'_>) -> Self {
-        let contents = [bytemuck::bytes_of(identity), host, b"\0", inner].concat();
+    pub(super) fn seal(
+        fabric: &Description,
+        Contents { identity, host, nearby, inner }: &Contents<'_>,
+    ) -> Self {
+        let contents = [bytemuck::bytes_of(identity), host, &[0, nearby.len() as u8], nearby, inner].concat();
         let body = [&contents.len().to_ne_bytes()[..], &contents].concat();
         Self([dialect(fabric).as_bytes(), b"\n", &body, &crc32fast::hash(&body).to_ne_bytes()].concat())
     }
@@ -124,7 +127,8 @@ mod tests {
 
     #[test]
     fn an_address_opens_only_on_its_own_fabric() {
-        let contents = Contents { identity: Identity::new(1), host: b"here", inner: b"x\ny" };
+        let contents =
+            Contents { identity: Identity::new(1, 2), host: b"here", nearby: b"near", inner: b"x\ny" };
         let address = Address::seal(&fabric(), &contents);
         assert_eq!(address.open(&fabric()), Ok(contents));
         let refusal = address.open(&Description::new("a", "a/2")).unwrap_err().to_string();
@@ -135,7 +139,7 @@ mod tests {
     proptest! {
         #[test]
         fn a_body_of_another_length_is_refused_though_its_checksum_is_true(len in 0_usize..400) {
-            let contents = Contents { identity: Identity::new(1), host: b"here", inner: &[7; 200] };
+            let contents = Contents { identity: Identity::new(1, 2), host: b"here", nearby: b"near", inner: &[7; 200] };
             let Address(whole) = Address::seal(&fabric(), &contents);
             let (line, body) = whole[..whole.len() - 4].split_at(dialect(&fabric()).len() + 1);
             let mut resized = body.to_vec();
@@ -146,7 +150,7 @@ mod tests {
 
         #[test]
         fn any_cut_or_changed_byte_is_refused(inner in vec(any::<u8>(), 0..300), at: Index, flip in 1_u8..) {
-            let contents = Contents { identity: Identity::new(1), host: b"here", inner: &inner };
+            let contents = Contents { identity: Identity::new(1, 2), host: b"here", nearby: b"near", inner: &inner };
             let mut address = Address::seal(&fabric(), &contents);
             prop_assert_eq!(address.open(&fabric()), Ok(contents));
             let at = at.index(address.0.len());

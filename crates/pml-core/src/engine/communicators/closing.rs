@@ -73,6 +73,7 @@ impl<B: Backend> Engine<B> {
         self.discarded.absorb(late);
         let state = &mut self.queues.states[index as usize];
         (state.stage, state.peers, state.fast_peers) = (Stage::Free, Arc::default(), Arc::default());
+        state.hosts = None;
         self.slots.credits.set_members(index, Arc::default());
         self.queues.past = self.queues.past.and(std::mem::take(&mut state.traffic));
         self.queues.by_context.remove(&state.incoming.context());

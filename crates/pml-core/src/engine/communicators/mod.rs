@@ -11,6 +11,8 @@ use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use pml_collectives::Hosts;
+
 use self::peers::Peers;
 use crate::backend::{Backend, MatchBits, Pattern, Peer};
 use crate::bits::{ANY_TAG, MAX_CONTEXT, MAX_TAG};
@@ -77,6 +79,8 @@ pub(super) struct QueueState {
     twin: Option<Queue>,
     /// If it is internal, how many collectives of each form it has had.
     pub(super) collectives: [u32; 3],
+    /// If it is internal, which of its members share a host.
+    hosts: Option<Arc<Hosts>>,
     /// Where its buffered sends keep their copies.
     pool: Pool,
     pub(super) traffic: Traffic,
@@ -268,6 +272,10 @@ impl Queues {
         self.states.get(index as usize).map_or(&[], |state| &state.peers)
     }
 
+    pub(super) fn hosts(&self, index: u32) -> Option<&Hosts> {
+        self.states[index as usize].hosts.as_deref()
+    }
+
     pub(super) fn rank_of(&self, index: u32, peer: Peer) -> Option<Rank> {
         self.peers(index).iter().position(|&member| member == peer).map(|rank| Rank(rank as u32))
     }
@@ -346,7 +354,8 @@ impl Queues {
 impl<B: Backend> Engine<B> {
     /// Opens a communicator on `context`, here alone: choosing an id that its members agree on is
     /// the caller's job. We send as `rank`, and rank `i` is `peers[i]`. For an intercommunicator,
-    /// `peers` is the remote group.
+    /// `peers` is the remote group. Only `peers[i]` may send to us as rank `i`: flow control credits that peer, and a
+    /// pair of fabrics listens in its half.
     ///
     /// Messages that arrived for `context` before it was opened are waiting in it.
     pub fn open_queue(
@@ -376,6 +385,9 @@ impl<B: Backend> Engine<B> {
             return Err(Error::Collective("its queue must be an intracommunicator".into()).into());
         }
         let twin = self.open_any_queue(context.internal(), rank, peers)?;
+        let state = &mut self.queues.states[twin.index as usize];
+        state.hosts = self.collectives.hosts_of(&state.peers);
+        self.collectives.forget_schedules(twin.index);
         Ok(*self.queues.states[queue.index as usize].twin.insert(twin))
     }
 
@@ -413,6 +425,7 @@ impl<B: Backend> Engine<B> {
             first_dead,
             twin: None,
             collectives: [0; 3],
+            hosts: None,
             pool: Pool::DEFAULT,
             traffic: Traffic::default(),
         };

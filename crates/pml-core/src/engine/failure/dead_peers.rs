@@ -16,20 +16,18 @@ impl<B: Backend> Engine<B> {
         self.peers.is_dead(peer)
     }
 
-    pub(crate) fn expect_deaths(&mut self) {
-        self.failures.are_survived = true;
-    }
-
     pub(in crate::engine) fn mark_failed(&mut self, peer: Peer) -> Result<()> {
-        let was_watched = !matches!(
-            std::mem::replace(&mut self.failures.detectors[peer.index()], Detector::Needless),
-            Detector::Needless
-        );
+        // It may have sent to us, and the backend must be able to name it. One that has no address has sent nothing.
+        let _ = self.connect_if_new(peer);
+        let detector = self.failures.detectors.remove(&peer);
+        let was_watched = !matches!(detector, None | Some(Detector::Needless));
         self.failures.neighbours.retain(|&(neighbours, _)| neighbours != peer);
         if self.ended.is_some() || self.is_dead(peer) || !(was_watched || self.peers.has(peer)) {
             return Ok(());
         }
-        self.backend.abandon(peer)?;
+        if detector.is_some() {
+            self.backend.abandon(peer)?;
+        }
         if !self.peers.has(peer) {
             return Ok(());
         }
@@ -66,7 +64,7 @@ impl<B: Backend> Engine<B> {
                     self.receive_notices(subject);
                 } else {
                     // Its queue names the sender, who is owed the credits.
-                    self.discard_all(self.queues.index_of(context), Pattern { bits, ignore: 0 })?;
+                    self.discard_all(self.queues.index_of(context), Pattern::exactly(bits))?;
                 }
             }
         }

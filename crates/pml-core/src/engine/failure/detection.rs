@@ -51,7 +51,7 @@ impl<B: Backend> Engine<B> {
             .disconnecting
             .extract_if(.., |(request, _)| !self.slots.requests.is_pending(*request))
         {
-            peers.iter().for_each(|peer| self.failures.detectors[peer.index()] = Detector::Needless);
+            peers.iter().for_each(|peer| drop(self.failures.detectors.remove(peer)));
             self.failures.neighbours.retain(|(peer, _)| peers.binary_search(peer).is_err());
         }
         self.slots.dead_peers.extend(pidfd::ended(&self.failures.detectors));
@@ -95,7 +95,11 @@ impl<B: Backend> Engine<B> {
             }
         }
         for peer in peers {
-            if self.peers.has(peer) && matches!(self.failures.detectors[peer.index()], Detector::Fabric) {
+            match self.connect_if_new(peer) {
+                Ok(()) | Err(Error::PeerDied(_)) => {}
+                Err(error) => return self.fail(error),
+            }
+            if self.peers.has(peer) && matches!(self.failures.detectors.get(&peer), Some(Detector::Fabric)) {
                 self.backend.watch(peer);
             }
         }

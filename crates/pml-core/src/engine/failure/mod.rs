@@ -10,7 +10,7 @@ pub(super) mod liveness;
 pub(super) mod pidfd;
 mod shutdown;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
@@ -23,13 +23,13 @@ use crate::slots::Account;
 
 #[derive(Default)]
 pub(super) struct Failures {
-    /// By peer.
-    pub(super) detectors: Vec<Detector>,
+    /// Of the peers that are connected, until they have been marked as failed, or removed.
+    pub(super) detectors: BTreeMap<Peer, Detector>,
     /// Ours, until the engine ends.
     pub(super) liveness: Option<LivenessSocket>,
     /// The peers on this host that have one too, with their names. They are checked in rotation.
     pub(super) neighbours: VecDeque<(Peer, u64)>,
-    /// Whether any detector is the fabric's.
+    /// Whether only the fabric can tell of some peer's death.
     pub(super) relies_on_fabric: bool,
     /// The queues and senders that probes have looked for in vain since the last check.
     probed: FxHashSet<(u32, Account)>,

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 
@@ -57,14 +58,14 @@ pub(in crate::engine) enum Detector {
     Fabric,
     /// It has ended already.
     Ended,
-    /// It lives in this process, or has been marked as failed, or removed.
+    /// It lives in this process.
     Needless,
 }
 
-/// The peers that have ended, among `detectors`, which are by peer.
-pub(in crate::engine) fn ended(detectors: &[Detector]) -> Vec<Peer> {
+/// The peers that have ended, among `detectors`.
+pub(in crate::engine) fn ended(detectors: &BTreeMap<Peer, Detector>) -> Vec<Peer> {
     let (mut ended, mut peers, mut pidfds) = (Vec::new(), Vec::new(), Vec::new());
-    for (peer, detector) in (0..).map(Peer).zip(detectors) {
+    for (&peer, detector) in detectors {
         match detector {
             Detector::Kernel(pidfd) => {
                 peers.push(peer);

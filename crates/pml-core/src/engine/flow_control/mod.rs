@@ -74,6 +74,8 @@ impl<B: Backend> Engine<B> {
     }
 
     fn charge_send_slow(&mut self, queue: u32, route: Route, len: usize) -> Result<bool> {
+        // The first send to a peer has no credits for the fast path.
+        self.connect_if_new(route.peer)?;
         // A program that only sends gets here too.
         self.run_timers();
         if self.ended.is_none() && self.slots.credits.may_have_returns(route.peer, len) {

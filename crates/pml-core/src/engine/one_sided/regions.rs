@@ -66,14 +66,16 @@ impl<B: Backend> Engine<B> {
         self.one_sided()?;
         if let Some(peer) = access.peer() {
             self.peers.check(&[peer])?;
+            self.connect_if_new(peer)?;
             if !self.limits().guards_regions {
                 return Err(Error::Unsupported("restrict a region to one peer"));
             }
         }
         // SAFETY: the caller's promise.
-        let Registration { region: key, start, key: packed } =
+        let Registration { region: key, start, key: packed, nearby_key } =
             unsafe { self.one_sided()?.register(start, len, access)? };
-        let descriptor = Descriptor::new(self.identity.name, len, access, packed);
+        let descriptor =
+            Descriptor { nearby_key, ..Descriptor::new(self.identity.name, len, access, packed) };
         self.regions.made += 1;
         // Another engine's handle is then stale here too.
         let region = Region(self.identity.name.wrapping_add(self.regions.made));

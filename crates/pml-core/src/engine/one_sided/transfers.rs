@@ -49,13 +49,14 @@ impl<B: Backend> Engine<B> {
     /// Otherwise the descriptor must be one that its owner made, and the region must stay
     /// registered from now until the last put or get on it has been flushed.
     pub unsafe fn open_remote(&mut self, descriptor: &Descriptor) -> Result<Remote> {
-        let &Descriptor { owner, len, access, ref key } = descriptor;
+        let &Descriptor { owner, len, access, ref key, ref nearby_key } = descriptor;
         self.one_sided()?;
         let peer =
             self.peers.named(owner).ok_or(Error::Descriptor("its owner is no peer of this instance"))?;
         self.peers.name(peer)?;
+        self.connect_if_new(peer)?;
         // SAFETY: the caller's promise.
-        let key = unsafe { self.one_sided()?.open_key(peer, key)? };
+        let key = unsafe { self.one_sided()?.open_either_key(peer, key, nearby_key)? };
         self.remotes.made += 1;
         let remote = Remote(self.identity.name.wrapping_add(self.remotes.made));
         self.remotes.opened.insert(remote, Opened { peer, key, len, access, closing: false });

@@ -100,7 +100,7 @@ impl<B: Backend> Engine<B> {
                 let (buffer, token) = (*buffer, request.token());
                 self.check_source(queue, pattern)?;
                 // SAFETY: whoever made the request promised the buffer for every start.
-                unsafe { self.receive_in_order(pattern, RecvOp { buffer, token }) }
+                unsafe { self.receive_in_order(pattern, RecvOp { buffer, token, account }) }
                     .map_err(|error| boxed(|| error))?;
                 self.queues.traffic(queue).taken += 1;
                 self.make_pending(request, queue).describe_recv(pattern, buffer.len(), account);

@@ -128,7 +128,7 @@ impl<B: Backend> Engine<B> {
         let claim = Claim(std::mem::replace(&mut slot.capacity, buffer.len()));
         slot.state = State::Pending;
         // SAFETY: the caller's promise, and the claim has just left its slot.
-        let posted = unsafe { self.backend.recv_claimed(claim, RecvOp { buffer, token }) };
+        let posted = unsafe { self.backend.recv_claimed(claim, RecvOp::of_claim(buffer, token)) };
         match posted {
             Ok(()) => Ok(request),
             Err(error) => {

@@ -3,7 +3,7 @@
 use crate::backend::{Backend, Buffer, Pattern, RecvOp};
 use crate::engine::{Engine, Queue, Request};
 use crate::error::boxed;
-
+use crate::slots::Account;
 use crate::unwind::on_panic;
 use crate::{Dest, Error, Mode, Result, Source, Status, Tag, TagFilter};
 
@@ -51,7 +51,7 @@ impl<B: Backend> Engine<B> {
             let request = self.slots.requests.take_recv(queue.index, pattern, buffer.len(), account);
             state.traffic.taken += 1;
             // SAFETY: the caller's promise.
-            unsafe { self.post_recv::<true>(queue, request, buffer, pattern) }?
+            unsafe { self.post_recv::<true>(queue, request, buffer, (pattern, account)) }?
         } else {
             // SAFETY: the caller's promise.
             unsafe { self.post_recv_slow(queue, buffer, source, tag) }?
@@ -76,7 +76,7 @@ impl<B: Backend> Engine<B> {
         let account = self.slots.credits.named(queue.index, pattern);
         let request = self.slots.requests.take_recv(queue.index, pattern, buffer.len(), account);
         // SAFETY: the caller's promise.
-        unsafe { self.post_recv::<false>(queue, request, buffer, pattern) }
+        unsafe { self.post_recv::<false>(queue, request, buffer, (pattern, account)) }
     }
 
     /// A queue that is on the fast path has no message set aside.
@@ -86,9 +86,9 @@ impl<B: Backend> Engine<B> {
         queue: Queue,
         request: Request,
         buffer: Buffer,
-        pattern: Pattern,
+        (pattern, account): (Pattern, Account),
     ) -> Result<Request, Box<Error>> {
-        let op = RecvOp { buffer, token: request.token() };
+        let op = RecvOp { buffer, token: request.token(), account };
         // SAFETY: the caller's promise.
         match unsafe {
             if FAST { self.backend.recv(pattern, op) } else { self.receive_in_order(pattern, op) }

@@ -123,7 +123,7 @@ impl<B: Backend> Engine<B> {
         unsafe { self.send_internal(route, Buffer::EMPTY, Mode::Standard, Owner::Nobody)? };
         loop {
             self.poll_or_yield()?;
-            if let Some(claimed) = self.backend.claim(Pattern { bits, ignore: 0 })? {
+            if let Some(claimed) = self.backend.claim(Pattern::exactly(bits))? {
                 let (message, _) = self.make_message(NO_QUEUE, NO_QUEUE, claimed);
                 return self.drop_message(message).map(drop);
             }

@@ -196,8 +196,9 @@ impl<B: Backend> Engine<B> {
         owner: Owner,
     ) -> Result<Option<Owner>> {
         let token = self.slots.requests.next();
+        let connected = self.connect_if_new(route.peer);
         // SAFETY: the caller's promise.
-        match unsafe { self.backend.send(route.send(data, mode, token)) } {
+        match connected.and_then(|()| unsafe { self.backend.send(route.send(data, mode, token)) }) {
             Ok(Posted::Pending) => {
                 self.pending_send(NO_QUEUE, route, data.len(), mode);
                 self.extra(token).owner = owner;

@@ -117,6 +117,7 @@ impl Sleep {
         match armed {
             Armed::Busy => self.clock.yield_now(),
             Armed::Unable => self.clock.sleep(nap_after(self.idle).min(self.longest)),
+            Armed::Partly(sleeper) => sleeper.sleep(nap_after(self.idle).min(self.longest)),
             Armed::Ready(sleeper) => sleeper.sleep(self.longest),
         }
     }

@@ -89,7 +89,7 @@ impl<B: Backend> Engine<B> {
     /// For a thread that has the engine to itself, and so may as well wait inside the fabric.
     pub(crate) fn arm_or_doze(&mut self) -> Armed {
         match self.arm() {
-            Armed::Unable if self.ended.is_none() && self.backend.doze() => Armed::Busy,
+            Armed::Unable | Armed::Partly(_) if self.ended.is_none() && self.backend.doze() => Armed::Busy,
             armed => armed,
         }
     }

@@ -6,17 +6,16 @@ mod raw_tier;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use crate::backend::{Backend, Description};
 use crate::bootstrap::Job;
 use crate::engine::{Awaited, Driver, Hooks};
-use crate::raw::{Address, Engine};
+use crate::raw::Engine;
 use crate::safe::instance::handle::{Handle, Instance};
 use crate::safe::progress::sleepers::Sleepers;
 use crate::safe::{Comm, Failed, Sharing, Unshared};
-use crate::{Activity, Context, CoreConfig, Dump, Error, Limits, Report, Result};
+use crate::{Activity, Context, CoreConfig, Dump, Limits, Peer, Report, Result};
 
 /// One rank's instance: an engine, and the world of ranks that it was started with.
 ///
@@ -32,33 +31,15 @@ pub struct Pml<B: Backend, S: Sharing = Unshared> {
 impl<B: Backend, S: Sharing> Pml<B, S> {
     /// Connects the ranks of `job` over `backend`. Every rank must call it.
     pub fn start(backend: B, mut job: Job, config: &CoreConfig) -> Result<Self> {
-        let is_on_one_host = backend.simulation().is_some() || job.local_size() == job.size();
-        let is_crowded = match backend.simulation() {
-            Some(simulation) => simulation.is_crowded,
-            None => job.is_crowded(1 + u32::from(backend.description().spins_a_thread)),
-        };
-        let mut engine = Engine::new(backend, &config.clone().with_senders(job.size()));
-        if job.placement().keeps_going {
-            engine.expect_deaths();
-        }
-        engine.set_crowded(is_crowded);
-        if is_crowded && is_on_one_host {
-            engine.plan_for_crowding();
-        }
-        // The wire-up, or modex.
-        let thresholds = rustc_hash::FxBuildHasher.hash_one(config.thresholds()).to_ne_bytes();
-        let address = |(rank, bytes): (usize, Vec<u8>)| match bytes.strip_suffix(&thresholds) {
-            Some(address) => Ok(Address::from_bytes(address.to_vec())),
-            None => Err(Error::Disagreement(format!(
-                "rank {rank} has other thresholds for collectives in [core] than this one"
-            ))),
-        };
-        let published = job.exchange(&[engine.address().as_bytes(), &thresholds].concat())?;
-        let addresses = published.into_iter().enumerate().map(address).collect::<Result<Vec<Address>>>()?;
-        let peers: Arc<[_]> = engine.add_peers(&addresses)?.into();
-        // Nobody may send to a rank that does not know it yet.
-        job.bootstrap.fence(&mut || drop(engine.progress()))?;
+        let first = job.share(config.terms().as_bytes())?.first;
+        let opened = config.check_terms(job.rank(), &first).map(|()| backend);
+        Self::on(Engine::wire_up(opened, &mut job, config)??, job)
+    }
 
+    /// The rest of [`start`](Self::start), for an engine that has been wired up in `job`.
+    #[doc(hidden)]
+    pub fn on(engine: Engine<B>, job: Job) -> Result<Self> {
+        let peers: Arc<[Peer]> = (0..job.size()).map(Peer).collect();
         let (rank, abort) = (job.rank(), job.bootstrap.abort_function());
         let (clock, longest_sleep) = (engine.policy.clock, engine.policy.longest_sleep);
         let handle = Handle::new(Instance {
@@ -142,7 +123,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
 
     /// Ends the instance, together with every other rank. Whatever was sent is delivered to the
     /// receives that are still posted, and the rest is reported. Requests that outlive the instance
-    /// can still be waited for; other handles give [`Error::Finalized`].
+    /// can still be waited for; other handles give [`Error::Finalized`](crate::Error::Finalized).
     ///
     /// Puts, gets and active messages all finish first. The hook does not run meanwhile.
     /// If other ranks rely on it, pass a barrier first.

@@ -127,6 +127,7 @@ impl<B: Backend> Engine<B> {
     #[inline(always)]
     fn transmit(&mut self, peer: Peer, kind: u8, mut fragment: Fragment) -> Result<()> {
         self.alive()?;
+        self.connect_if_new(peer)?;
         let channel = self.active.channels.to(peer, &self.peers)?;
         let prefix = fragment.prefix_mut();
         (prefix.sender, prefix.sequence, prefix.kind) = (self.identity.name, channel.sent, kind);

@@ -1,0 +1,89 @@
+//! Sleeping until either half has work. A futex and a descriptor cannot be waited on together, so a *relay* thread sleeps on
+//! the network, and rings our doorbell.
+
+#![forbid(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Sender, channel};
+use std::time::Duration;
+
+use pml_core::backend::{Armed, Backend, Sleeper};
+
+use super::Paired;
+
+/// Its thread starts with the first sleep, and ends when the last sleeper has gone.
+#[derive(Default)]
+pub(super) struct Relay(Option<Sender<Arc<Sleep>>>);
+
+#[derive(Clone)]
+struct Both {
+    doorbell: Arc<dyn Sleeper>,
+    network: Arc<dyn Sleeper>,
+}
+
+/// Whichever of the two threads wakes first wakes the other.
+struct Sleep {
+    on: Both,
+    timeout: Duration,
+    is_over: AtomicBool,
+}
+
+impl Sleep {
+    fn take(&self, ours: &dyn Sleeper, theirs: &dyn Sleeper) {
+        ours.sleep(self.timeout);
+        if !self.is_over.swap(true, Ordering::AcqRel) {
+            theirs.wake();
+        }
+    }
+}
+
+impl Relay {
+    /// `None` if no thread is to be had.
+    fn sleeps(&mut self) -> Option<Sender<Arc<Sleep>>> {
+        if self.0.is_none() {
+            let (sender, sleeps) = channel::<Arc<Sleep>>();
+            let relay =
+                move || sleeps.iter().for_each(|sleep| sleep.take(&*sleep.on.network, &*sleep.on.doorbell));
+            self.0 = std::thread::Builder::new().name("pml-relay".into()).spawn(relay).ok().map(|_| sender);
+        }
+        self.0.clone()
+    }
+}
+
+struct Relayed(Both, Sender<Arc<Sleep>>);
+
+impl Sleeper for Relayed {
+    fn sleep(&self, timeout: Duration) {
+        let sleep = Arc::new(Sleep { on: self.0.clone(), timeout, is_over: AtomicBool::new(false) });
+        if self.1.send(sleep.clone()).is_ok() {
+            sleep.take(&*self.0.doorbell, &*self.0.network);
+        }
+    }
+
+    fn wake(&self) {
+        self.0.doorbell.wake();
+    }
+}
+
+impl Paired {
+    pub(super) fn arm_both(&mut self) -> Armed {
+        self.pace.hurry();
+        let network = self.network.arm();
+        // After arming, so that no message slips in between. The next turn meets any error again.
+        if matches!(network, Armed::Busy) || !matches!(self.pull_all(), Ok(false)) {
+            return Armed::Busy;
+        }
+        match (self.near.arm(), network) {
+            (Armed::Busy, _) => Armed::Busy,
+            // No real doorbell can end a sleep in simulated time.
+            _ if !self.disconnects.is_empty() || self.network.simulation().is_some() => Armed::Unable,
+            (Armed::Ready(doorbell), Armed::Ready(network)) => match self.relay.sleeps() {
+                Some(sleeps) => Armed::Ready(Arc::new(Relayed(Both { doorbell, network }, sleeps))),
+                None => Armed::Partly(doorbell),
+            },
+            (Armed::Ready(doorbell), _) => Armed::Partly(doorbell),
+            _ => Armed::Unable,
+        }
+    }
+}
