@@ -12,7 +12,7 @@
 
 enum { DATA, SIGNAL, WINDOW = 64, BLOCK = 64, DEEPEST = 30000, LONGEST = 16 << 20 };
 
-#define WORLD MPI_COMM_WORLD
+static MPI_Comm WORLD;
 
 static int rank, other;
 static unsigned char *outgoing, *incoming;
@@ -202,7 +202,10 @@ int main(int argc, char **argv) {
   int wanted = getenv("MEASURE_THREADS") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, provided;
   MPI_Init_thread(&argc, &argv, wanted, &provided);
   require(provided >= wanted, "the library has no MPI_THREAD_MULTIPLE");
-  MPI_Comm_rank(WORLD, &rank);
+  MPI_Comm_rank(WORLD = MPI_COMM_WORLD, &rank);
+  // With MEASURE_PAIR, the ranks after the first two only get connected to them.
+  int looks_on = getenv("MEASURE_PAIR") && rank > 1;
+  if (getenv("MEASURE_PAIR")) MPI_Comm_split(WORLD, looks_on, 0, &WORLD);
   MPI_Comm_size(WORLD, &ranks);
   other = rank ^ 1;
   outgoing = aligned_alloc(4096, LONGEST), incoming = aligned_alloc(4096, LONGEST);
@@ -222,7 +225,7 @@ int main(int argc, char **argv) {
   MPI_Get_library_version(version, &size);
   if (answers) fprintf(answers, "%.*s\n", (int)strcspn(version, ",\n"), version), fflush(answers);
   for (char name[32]; fscanf(orders, "%31s %d %d", name, &size, &repeats) == 3 && strcmp(name, "end");) {
-    double seconds = take_turn(name, size, repeats);
+    double seconds = looks_on ? 0 : take_turn(name, size, repeats);
     if (answers) fprintf(answers, "%g\n", seconds), fflush(answers);
   }
   return MPI_Finalize();
