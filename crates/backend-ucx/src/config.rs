@@ -87,6 +87,9 @@ impl UcxConfig {
         presets.extend(survives.then(|| ("RNDV_THRESH", "8000".into())));
         // TCP would replace `cma` on one side only, once a neighbour has turned undumpable, and that crashes UCX 1.22.
         presets.extend((!survives).then(|| ("TCP_PUT_ENABLE", "n".into())));
+        // This protocol registers a send's buffer only when the receiver answers, too late to send a read-only one again.
+        let has_adapter = std::path::Path::new("/dev/infiniband").exists();
+        presets.extend(has_adapter.then(|| ("PROTOS", "^rndv/am/zcopy".into())));
         presets.retain(|(name, _)| std::env::var_os(format!("UCX_{name}")).is_none());
         presets
     }
