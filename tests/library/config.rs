@@ -73,7 +73,7 @@ fn a_file_as_people_save_it_gives_the_clean_ones_result() {
 
 fn a_bad_setting_is_refused_with_file_line_and_what_is_allowed() {
     for (text, line, allowed) in [
-        ("\nbakend = 'ucx'", 2, "`backend`, `core`, `ucx`, `portals4`"),
+        ("\nbakend = 'ucx'", 2, "`backend`, `neighbours`, `core`, `ucx`, `portals4`"),
         ("backend = 'verbs'", 1, r#""auto", "ucx", "portals4""#),
         ("backend = 3", 1, r#""auto", "ucx", "portals4""#),
         ("[core]\n\nrequests_initial = 0", 3, "from 1 to 16777216"),

@@ -27,7 +27,10 @@ fn in_guest(script: &str, config: &str) -> Command {
 fn check(filters: &str, config: &str) -> String {
     let script = format!("for filter in {filters}; do $PML check --timeout 600 $filter; done");
     let text = expect(&mut in_guest(&script, config), 0, &["rc_verbs/rxe0:1"]);
-    assert!(!text.lines().any(|line| line.trim_start().starts_with('|')), "UCX has complained:\n{text}");
+    // The reason for a skip is shown as a rank's output is.
+    let remarks = text.lines().filter(|line| line.trim_start().starts_with('|')).count();
+    let skips = text.lines().filter(|line| line.starts_with("skipped")).count();
+    assert_eq!(remarks, skips, "UCX has complained:\n{text}");
     text
 }
 
