@@ -82,8 +82,13 @@ fn served(replies: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-const REPLIES: [&str; 4] =
-    ["cmd=response_to_init rc=0", "cmd=my_kvsname kvsname=k", "cmd=put_result rc=0", "cmd=barrier_out"];
+const REPLIES: [&str; 5] = [
+    "cmd=response_to_init rc=0",
+    "cmd=my_kvsname kvsname=k",
+    "cmd=get_result rc=-1",
+    "cmd=put_result rc=0",
+    "cmd=barrier_out",
+];
 
 fn a_launcher_that_dies_at_any_step_is_named() {
     for step in 0..=REPLIES.len() {

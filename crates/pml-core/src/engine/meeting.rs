@@ -10,7 +10,7 @@ use crate::engine::requests::Owner;
 use crate::engine::wire_up::Launcher;
 use crate::engine::{Awaited, Driver, Engine, Request};
 use crate::slots::{Account, NO_QUEUE};
-use crate::{Context, Mode, Peer, Rank, Result, Tag};
+use crate::{Context, Error, Mode, Peer, Rank, Result, Tag};
 
 /// Our neighbours in the tree, and the receives for their words.
 #[derive(Default)]
@@ -66,7 +66,8 @@ impl<B: Backend> Engine<B> {
         Ok(())
     }
 
-    /// Says whether every rank has an engine. One that has none cuts the tree, and each piece has a rank at the cut.
+    /// Says whether every rank is known to have an engine. One that has none, or dies, cuts the tree, and each piece has a rank at
+    /// the cut.
     pub(super) fn vote(&mut self) -> Result<bool> {
         let (all, mut present) = (self.tree_neighbours(), Vec::new());
         for &peer in &all {
@@ -76,7 +77,10 @@ impl<B: Backend> Engine<B> {
         let mut is_yes = present == all;
         for (heard, told) in [(&children, &parent), (&parent, &children)] {
             for &(_, request) in heard {
-                is_yes &= self.wait_slow(request)?.tag().is_some_and(|Tag(tag)| tag % 2 == 1);
+                is_yes &= match self.wait_slow(request) {
+                    Err(Error::PeerDied(_)) => false,
+                    word => word?.tag().is_some_and(|Tag(tag)| tag % 2 == 1),
+                };
             }
             self.tell(told, is_yes)?;
         }

@@ -33,16 +33,13 @@ impl<B: Backend> Engine<B> {
         let is_lazy = |engine: &Self| engine.description().wire_up == WireUp::OnFirstUse;
         let is_lazy = engine.as_ref().is_ok_and(is_lazy) && job.bootstrap.directory().is_some();
         let lacks_a_reduction = job.lacks_a_reduction();
+        let votes = is_lazy && lacks_a_reduction;
 
-        let is_agreed = match &mut engine {
-            Ok(engine) if is_lazy && lacks_a_reduction => {
-                engine.connect_job(job, &config, &records, is_lazy)?;
-                engine.vote()?
+        if let Some(voter) = engine.as_mut().ok().filter(|_| votes) {
+            voter.connect_job(job, &config, &records, is_lazy)?;
+            if voter.vote()? {
+                return Ok(engine);
             }
-            _ => false,
-        };
-        if is_agreed {
-            return Ok(engine);
         }
         if let Some(failure) = records.failure(job)? {
             if lacks_a_reduction {
@@ -51,7 +48,9 @@ impl<B: Backend> Engine<B> {
             }
             return Ok(Err(failure));
         }
-        engine.iter_mut().try_for_each(|engine| engine.connect_job(job, &config, &records, is_lazy))?;
+        if let Some(engine) = engine.as_mut().ok().filter(|_| !votes) {
+            engine.connect_job(job, &config, &records, is_lazy)?;
+        }
         Ok(engine)
     }
 
