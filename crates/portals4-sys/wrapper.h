@@ -42,7 +42,8 @@ static const long long PML_NI_TARGET_INVALID = PTL_NI_UNDELIVERABLE;
 #ifndef PTL_SIZE_MAX
 #define PTL_SIZE_MAX (~(ptl_size_t)0)
 #endif
-NAME(ptl_size_t, SIZE_MAX)
+/* Signed, since bindgen takes a constant of 2^63 or more for a variable. */
+NUMBER(SIZE_MAX)
 
 /* Neither open library names itself, so each is known by an extension of its own. */
 #ifdef PTL_PT_MATCH_UNORDERED

@@ -64,7 +64,7 @@ impl Resources {
             for options in [0, PML_MD_EVENT_SEND_DISABLE, PML_MD_VOLATILE | PML_MD_EVENT_SUCCESS_DISABLE] {
                 let all_memory = ptl_md_t {
                     start: std::ptr::null_mut(),
-                    length: PML_SIZE_MAX,
+                    length: PML_SIZE_MAX as ptl_size_t,
                     options,
                     eq_handle: queue,
                     ct_handle: pml_ct_none(),
