@@ -3,6 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, compiler_fence};
+use std::time::{Duration, Instant};
 
 use super::distance::Distance;
 use super::{Cell, Chunk, Chunking, Frame, Geometry, LINE, Owner, Ring, note_write};
@@ -19,6 +20,11 @@ const AHEAD: u32 = 4 << 10;
 /// How many lines ahead a run of short messages takes them over, so that several cross at once.
 const LEAD: u32 = 8;
 
+/// How much of its data a ring uses at first. Every page costs both sides a fault, and a place in their caches.
+const FIRST_REACH: u32 = 128 << 10;
+/// In a lap that takes longer than this, the reader has other work, which evicts the ring's lines anyway.
+const QUICK_LAP: Duration = Duration::from_millis(2);
+
 /// A ring's writing end.
 pub struct Producer {
     ring: Ring,
@@ -26,6 +32,9 @@ pub struct Producer {
     cell_limit: u32,
     byte_limit: u32,
     distance: Distance,
+    /// Chunks go back to the start from this offset on. It doubles when traffic needs that.
+    reach: u32,
+    lap_began: Instant,
 }
 
 impl Producer {
@@ -42,7 +51,15 @@ impl Producer {
         // SAFETY: the consumer reads it only after the flag.
         unsafe { sender.get().write(address) };
         is_ready.store(1, Ordering::Release);
-        Self { ring, cell_limit: geometry.cells, byte_limit: geometry.data, distance: Distance::new() }
+        let (reach, lap_began) = (geometry.data.min(FIRST_REACH), Instant::now());
+        Self {
+            ring,
+            cell_limit: geometry.cells,
+            byte_limit: geometry.data,
+            distance: Distance::new(),
+            reach,
+            lap_began,
+        }
     }
 
     /// The most data that one frame can carry.
@@ -180,6 +197,23 @@ impl Producer {
         })
     }
 
+    /// Where a chunk of `len` bytes goes that does not fit what the ring uses. A chunk does not wrap.
+    #[cold]
+    fn end_lap(&mut self, len: u32) -> u32 {
+        let (size, offset) = (self.ring.geometry.data, self.ring.offset(self.ring.byte));
+        if self.reach < size {
+            self.reload_consumed();
+            let (unread, now) =
+                (self.ring.byte.wrapping_add(size).wrapping_sub(self.byte_limit), Instant::now());
+            let is_quick = now - std::mem::replace(&mut self.lap_began, now) < QUICK_LAP;
+            if is_quick || unread + len.max(self.reach / 2) > offset {
+                self.reach *= 2;
+                return self.ring.byte;
+            }
+        }
+        self.ring.byte.wrapping_add(size - offset)
+    }
+
     /// `fill` is told where the chunk goes, how long it is, and whether to stream it.
     #[inline(always)]
     fn push_chunk(
@@ -195,9 +229,11 @@ impl Producer {
         if self.distance.is_stale_after(len as usize) {
             self.measure_distance();
         }
-        // A chunk does not wrap.
-        let until_wrap = self.ring.geometry.data - self.ring.offset(self.ring.byte);
-        let position = self.ring.byte.wrapping_add(if len > until_wrap { until_wrap } else { 0 });
+        let position = if self.ring.offset(self.ring.byte) + len > self.reach {
+            self.end_lap(len)
+        } else {
+            self.ring.byte
+        };
         let end = Ring::after(position, len);
         let fits = |limit: u32| limit.wrapping_sub(end) as i32 >= 0;
         if !fits(self.byte_limit) {
