@@ -12,6 +12,7 @@ use super::call::Key;
 use super::failed::Failed;
 use super::run::Run;
 use crate::backend::{Peer, Token};
+use crate::engine::communicators::peers::Peers;
 use crate::engine::{Queue, Request};
 
 /// How many runs keep their memory and their schedule between collectives. A program's loop repeats a few.
@@ -57,9 +58,9 @@ impl Collectives {
     }
 
     /// Which of a communicator's `members` share a host, if that matters to its collectives.
-    pub(in crate::engine) fn hosts_of(&self, members: &[Peer]) -> Option<Arc<Hosts>> {
+    pub(in crate::engine) fn hosts_of(&self, members: &[Peer], peers: &Peers) -> Option<Arc<Hosts>> {
         let hosts: Option<Vec<u32>> =
-            members.iter().map(|peer| self.hosts.get(peer.index()).copied()).collect();
+            members.iter().map(|&peer| self.hosts.get(peers.rank_in_job(peer)?).copied()).collect();
         Hosts::of(&hosts?).map(Arc::new)
     }
 

@@ -386,7 +386,7 @@ impl<B: Backend> Engine<B> {
         }
         let twin = self.open_any_queue(context.internal(), rank, peers)?;
         let state = &mut self.queues.states[twin.index as usize];
-        state.hosts = self.collectives.hosts_of(&state.peers);
+        state.hosts = self.collectives.hosts_of(&state.peers, &self.peers);
         self.collectives.forget_schedules(twin.index);
         Ok(*self.queues.states[queue.index as usize].twin.insert(twin))
     }

@@ -89,6 +89,11 @@ impl Peers {
         (peer.0 < self.job.size && self.has(peer)).then_some(peer)
     }
 
+    /// Its rank in our job, even if it has been removed and added again under another number.
+    pub(in crate::engine) fn rank_in_job(&self, peer: Peer) -> Option<usize> {
+        self.job.peer(self.name_of_known(peer)).map(Peer::index)
+    }
+
     pub(in crate::engine) fn is_connected(&self, peer: Peer) -> bool {
         self.get(peer).is_ok_and(|known| known.is_connected)
     }
