@@ -1,27 +1,31 @@
 //! The `Backend` trait, in terms of the two halves.
 
-use std::hint::black_box;
-
 use pml_core::backend::{
-    Armed, Backend, Claim, Description, Envelope, Events, Exposed, Glance, Inspection, OneSided, Pattern,
-    Peer, Posted, RecvOp, SendOp, Simulation, Token,
+    Armed, Backend, Buffer, Claim, Description, Envelope, Events, Exposed, Glance, Inspection, MatchBits,
+    OneSided, Pattern, Peer, Posted, RecvDetails, RecvOp, SendOp, Simulation, Token,
 };
 use pml_core::{Activity, Limits, Result};
 
 use super::{Paired, Place};
 
-// These stay out of line, since the core inlines every other built-in fabric beside them. Their operation is copied on its way
-// in, or the compiler would keep it in memory for those others too.
+// These stay out of line, since the core inlines every other built-in fabric beside them.  Their operations come in registers.
 impl Paired {
     /// # Safety
     ///
     /// As for [`Backend::send`].
     #[inline(never)]
-    unsafe fn start_send(&mut self, op: SendOp) -> Result<Posted> {
+    unsafe fn start_send(
+        &mut self,
+        buffer: Buffer,
+        bits: MatchBits,
+        to: (Peer, Token),
+        manner: [bool; 3],
+    ) -> Result<Posted> {
+        let op = SendOp::from_parts(buffer, bits, (to, manner));
         // SAFETY: the caller's promise.
         unsafe {
             if !self.is_near(op.peer()) {
-                return self.send_on_network(op);
+                return self.send_on_network(buffer, bits, to, manner);
             }
             let posted = self.near.send(op)?;
             if posted == Posted::Pending {
@@ -35,7 +39,8 @@ impl Paired {
     ///
     /// As for [`Backend::recv`].
     #[inline(never)]
-    unsafe fn start_recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()> {
+    unsafe fn start_recv(&mut self, pattern: Pattern, buffer: Buffer, details: RecvDetails) -> Result<()> {
+        let op = RecvOp::from_parts(buffer, details);
         // SAFETY: the caller's promise.
         unsafe {
             if !op.source().is_some_and(|peer| self.is_near(peer)) {
@@ -50,7 +55,13 @@ impl Paired {
     ///
     /// As for [`Backend::recv_claimed`].
     #[inline(never)]
-    unsafe fn start_recv_claimed(&mut self, claim: Claim, op: RecvOp) -> Result<()> {
+    unsafe fn start_recv_claimed(
+        &mut self,
+        claim: Claim,
+        buffer: Buffer,
+        details: RecvDetails,
+    ) -> Result<()> {
+        let op = RecvOp::from_parts(buffer, details);
         self.set_place(op.token(), Place::Near);
         // SAFETY: the caller's promise, and every claim is the near half's.
         unsafe { self.near.recv_claimed(claim, op)? };
@@ -62,7 +73,14 @@ impl Paired {
     ///
     /// As for [`Backend::send`].
     #[inline(never)]
-    unsafe fn send_on_network(&mut self, op: SendOp) -> Result<Posted> {
+    unsafe fn send_on_network(
+        &mut self,
+        buffer: Buffer,
+        bits: MatchBits,
+        to: (Peer, Token),
+        manner: [bool; 3],
+    ) -> Result<Posted> {
+        let op = SendOp::from_parts(buffer, bits, (to, manner));
         // SAFETY: the caller's promise.
         unsafe { self.network.send(op) }.map(|posted| self.on_network(op.token(), posted))
     }
@@ -153,14 +171,15 @@ unsafe impl Backend for Paired {
 
     #[inline(always)]
     unsafe fn send(&mut self, op: SendOp) -> Result<Posted> {
+        let (buffer, bits, (to, manner)) = op.into_parts();
         // SAFETY: the caller's promise.
-        unsafe { self.start_send(black_box(op)) }
+        unsafe { self.start_send(buffer, bits, to, manner) }
     }
 
     #[inline(always)]
     unsafe fn recv(&mut self, pattern: Pattern, op: RecvOp) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.start_recv(pattern, black_box(op)) }
+        unsafe { self.start_recv(pattern, op.buffer(), op.details()) }
     }
 
     fn probe(&mut self, pattern: Pattern) -> Result<Option<Envelope>> {
@@ -178,7 +197,7 @@ unsafe impl Backend for Paired {
     #[inline(always)]
     unsafe fn recv_claimed(&mut self, claim: Claim, op: RecvOp) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.start_recv_claimed(claim, black_box(op)) }
+        unsafe { self.start_recv_claimed(claim, op.buffer(), op.details()) }
     }
 
     fn cancel_recv(&mut self, token: Token) -> Result<()> {

@@ -1,7 +1,7 @@
 //! How often the network is polled. Over TCP a poll is a system call, and takes longer than a neighbour's whole message.
 //!
 //! While an operation waits for the network, and for a while after its last traffic, it is polled in every turn. Otherwise it
-//! is *quiet*, and gets about a sixteenth of a waiter's time: a message that comes unasked is never left for long.
+//! is *quiet*, and gets about a sixty-fourth of a waiter's time: a message that comes unasked is never left for long.
 
 #![forbid(unsafe_code)]
 
@@ -12,7 +12,7 @@ use pml_core::backend::Clock;
 /// After this many polls that find nothing, the network is quiet.
 const POLLS_UNTIL_QUIET: u32 = 256;
 /// A quiet one is left alone for this many times as long as its last poll took, but no longer than these.
-const REST_PER_POLL: u32 = 16;
+const REST_PER_POLL: u32 = 64;
 const LONGEST_REST: Duration = Duration::from_micros(50);
 const MOST_TURNS: u8 = 255;
 /// While neighbours keep us busy, the clock is read once in this many turns.

@@ -10,6 +10,8 @@ mod sleep;
 pub use closing::{Exposed, Exposure, wait_while_exposed};
 pub use events::{Events, Glance};
 pub use one_sided::{Key, MAX_ACTIVE, OneSided, Registration, TransferOp};
+#[doc(hidden)]
+pub use ops::RecvDetails;
 pub use ops::{Claim, Posted, RecvOp, SendOp};
 pub use sleep::{Armed, Sleeper};
 

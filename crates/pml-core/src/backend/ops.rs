@@ -27,7 +27,27 @@ pub struct SendOp {
     pub(crate) blocking: bool,
 }
 
+/// What a [`SendOp`] has besides its buffer and its bits.
+type SendDetails = ((Peer, Token), [bool; 3]);
+
 impl SendOp {
+    /// Parts that each fit registers, for a call that is not inlined. Through memory, the copy would stall on the stores before it.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn into_parts(self) -> (Buffer, MatchBits, SendDetails) {
+        (self.buffer, self.bits, ((self.peer, self.token), [self.synchronous, self.throttled, self.blocking]))
+    }
+
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn from_parts(
+        buffer: Buffer,
+        bits: MatchBits,
+        ((peer, token), [synchronous, throttled, blocking]): SendDetails,
+    ) -> Self {
+        Self { buffer, bits, peer, token, synchronous, throttled, blocking }
+    }
+
     /// The message.
     #[inline]
     pub fn buffer(&self) -> Buffer {
@@ -81,6 +101,19 @@ pub struct RecvOp {
 }
 
 impl RecvOp {
+    /// As for a send: all but its buffer, in one register.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn details(self) -> RecvDetails {
+        RecvDetails(self.token, self.account)
+    }
+
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn from_parts(buffer: Buffer, RecvDetails(token, account): RecvDetails) -> Self {
+        Self { buffer, token, account }
+    }
+
     /// The receive of a message that has been claimed.
     #[inline]
     #[doc(hidden)]
@@ -107,6 +140,10 @@ impl RecvOp {
         self.token
     }
 }
+
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub struct RecvDetails(Token, Account);
 
 /// A backend's own name for a message that it has taken out of matching.
 #[derive(Debug, PartialEq, Eq)]
