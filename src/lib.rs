@@ -97,9 +97,11 @@ pub mod bootstrap {
     pub use pml_core::bootstrap::{Bootstrap, Job, Placement};
 }
 
-/// Active messages, registered memory, put and get: see [`pml_core::one_sided`].
+/// Active messages, registered memory, puts, gets and atomics: see [`pml_core::one_sided`].
 pub mod one_sided {
-    pub use pml_core::one_sided::{Access, ActiveMessage, Descriptor, Fragment, Reach};
+    pub use pml_core::one_sided::{
+        Access, Accumulator, ActiveMessage, Atomic, Descriptor, Fragment, Mapping, Reach, RemoteLayout, Word,
+    };
 
     use crate::{Fabric, Unshared};
 

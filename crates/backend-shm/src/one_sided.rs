@@ -5,7 +5,6 @@
 //! go through the rings, and so do all that a seal turns away: only the owner refuses.
 
 use std::mem::MaybeUninit;
-use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::{Pod, Zeroable};
 use pml_core::backend::{Buffer, Key, OneSided, Outcome, Peer, Posted, Registration, Token, TransferOp};
@@ -106,8 +105,10 @@ impl Shm {
             }
         };
         let key = PackedKey { seal, place: shared.as_ref().map_or(Place::NOWHERE, OwnRegion::place) };
+        let mut registration = Registration::new(Key(seal.name), start, bytemuck::bytes_of(&key).into());
+        registration.is_mappable = shared.is_some();
         memory.regions.insert(seal.name, Region { start, seal, only, _shared: shared, _private: private });
-        Ok(Registration::new(Key(seal.name), start, bytemuck::bytes_of(&key).into()))
+        Ok(registration)
     }
 
     pub(crate) fn close_region(&mut self, Key(name): Key) {
@@ -232,7 +233,8 @@ unsafe impl OneSided for Shm {
         let PackedKey { seal, place } = bytemuck::try_pod_read_unaligned(key)
             .map_err(|_| Error::Descriptor("its key is not of this fabric"))?;
         let owner = Some(self.links.of(peer)).filter(|&link| link != LinkId::LOOPBACK);
-        let mapped = owner.and_then(|link| MappedRegion::open(&self.links[link].address, place, seal));
+        let mapped =
+            owner.and_then(|link| MappedRegion::open(self.links[link].address.process(), place, seal));
         Ok(Key(self.memory.remotes.insert(Remote { seal, mapped }) as u64))
     }
 
@@ -250,9 +252,14 @@ unsafe impl OneSided for Shm {
         unsafe { self.transfer(op, READ) }
     }
 
+    #[inline]
+    fn mapped(&self, key: Key) -> Option<*mut [u8]> {
+        let Remote { seal, mapped } = &self.memory.remotes[key.0 as usize];
+        mapped.as_ref().filter(|_| seal.rights == READ | WRITE)?.live_memory()
+    }
+
     unsafe fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted> {
         let link = self.links.of(peer);
-        fence(Ordering::SeqCst);
         if self.links[link].transfers == 0 {
             return Ok(Posted::Done);
         }

@@ -133,11 +133,24 @@ pub enum Error {
         /// The region's length.
         len: usize,
     },
+    /// An atomic's word, or an accumulate's elements, are not aligned in the owner's memory. Nothing was moved.
+    #[error("what starts at offset {offset} of the region is not aligned to {alignment} bytes")]
+    Misaligned {
+        /// Where the access starts.
+        offset: usize,
+        /// What its addresses must be multiples of.
+        alignment: usize,
+    },
+    /// No accumulator has been set with this id.
+    #[error("no accumulator has the id {0}")]
+    UnknownAccumulator(u16),
     /// The region was registered without this right. Nothing was moved.
     #[error("the region was registered without {0} access")]
     Denied(&'static str),
-    /// The region's owner turned a put or a get away.
-    #[error("the region's owner refused: it has been deregistered, or is restricted to another peer")]
+    /// The region's owner turned an operation away.
+    #[error(
+        "the region's owner refused: the memory is not registered, or is restricted to another peer, or the owner lacks the accumulator"
+    )]
     Refused,
     /// [`Limits::max_regions`](crate::Limits::max_regions) regions are registered already.
     #[error("the fabric has room for {0} regions: deregister some")]

@@ -17,7 +17,6 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 use rustix::mm::{Advice, madvise};
 use rustix::param::page_size;
 
-use crate::Address;
 use crate::segment::Mapping;
 
 const ARENA: usize = 64 << 20;
@@ -46,7 +45,7 @@ impl Seal {
 }
 
 /// Where a region lies.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Place {
     arena: i32,
@@ -141,10 +140,15 @@ pub struct MappedRegion {
     seal: Seal,
 }
 
+// SAFETY: as for its pages, which `start` is in.
+unsafe impl Send for MappedRegion {}
+// SAFETY: as above.
+unsafe impl Sync for MappedRegion {}
+
 impl MappedRegion {
-    /// `None` unless `owner` has a region with this `seal` at `place`, and it can be mapped here.
-    pub fn open(owner: &Address, place: Place, seal: Seal) -> Option<Self> {
-        let (mut arena, span) = (Mapping::attach_made_by(owner.pid, place.arena).ok()?, seal.span()?);
+    /// `None` unless the process `owner` has a region with this `seal` at `place`, and it can be mapped here.
+    pub fn open(owner: u32, place: Place, seal: Seal) -> Option<Self> {
+        let (mut arena, span) = (Mapping::attach_made_by(owner, place.arena).ok()?, seal.span()?);
         place.offset().checked_add(span).filter(|&end| end <= arena.len())?;
         let mut pages = arena.split_off(place.offset());
         drop(pages.split_off(span));
@@ -158,11 +162,23 @@ impl MappedRegion {
         unsafe { seal_at(self.pages.start.as_ptr()) }
     }
 
+    /// Its bytes.
+    #[inline]
+    pub fn memory(&self) -> *mut [u8] {
+        std::ptr::slice_from_raw_parts_mut(self.start, self.seal.len as usize)
+    }
+
+    /// The same, while they are its owner's.
+    #[inline]
+    pub fn live_memory(&self) -> Option<*mut [u8]> {
+        (self.words()[0].load(Ordering::Acquire) == self.seal.name).then(|| self.memory())
+    }
+
     /// Lends `copy` the address of the `len` bytes at `offset`. Says whether they lie within the region, and that was
     /// its owner's from before the copy until after it.
     #[inline]
     pub fn reach(&self, offset: usize, len: usize, copy: impl FnOnce(*mut u8)) -> bool {
-        let is_sealed = || self.words()[0].load(Ordering::Acquire) == self.seal.name;
+        let is_sealed = || self.live_memory().is_some();
         if !is_sealed() || offset.checked_add(len).is_none_or(|end| end as u64 > self.seal.len) {
             return false;
         }
@@ -175,19 +191,18 @@ impl MappedRegion {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Segment;
 
     #[test]
     fn a_region_is_reached_only_under_its_own_seal_and_while_it_lasts() {
-        let (owner, mut arenas) = (Segment::create(1).unwrap().address(), Arenas::default());
+        let (owner, mut arenas) = (std::process::id(), Arenas::default());
         let seal = Seal { name: 7, len: 5000, rights: 1 };
         let region = arenas.allocate(seal).unwrap();
         for forged in [Seal { name: 8, ..seal }, Seal { len: 5001, ..seal }, Seal { rights: 3, ..seal }] {
-            assert!(MappedRegion::open(&owner, region.place(), forged).is_none());
+            assert!(MappedRegion::open(owner, region.place(), forged).is_none());
         }
-        assert!(MappedRegion::open(&owner, Place { page: u32::MAX, ..region.place() }, seal).is_none());
+        assert!(MappedRegion::open(owner, Place { page: u32::MAX, ..region.place() }, seal).is_none());
 
-        let mapped = MappedRegion::open(&owner, region.place(), seal).unwrap();
+        let mapped = MappedRegion::open(owner, region.place(), seal).unwrap();
         // SAFETY: it is lent a byte.
         let write = |byte: *mut u8| unsafe { byte.write(9) };
         assert!(

@@ -42,6 +42,11 @@ impl Address {
         }
     }
 
+    /// Its owner's process id.
+    pub fn process(&self) -> u32 {
+        self.pid
+    }
+
     /// A random number that stands for the segment.
     pub fn nonce(&self) -> u64 {
         self.nonce

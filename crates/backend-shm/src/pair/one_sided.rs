@@ -1,8 +1,10 @@
 //! Active messages, puts and gets go to their peer's half. A region is open in both, on the same memory.
+//!
+//! An adapter's atomics are not atomic with respect to a neighbour's processor, so a pair has none on its own regions.
 
-use pml_core::Result;
-use pml_core::backend::{Key, OneSided, Peer, Posted, Registration, Token, TransferOp};
+use pml_core::backend::{AtomicOp, Key, OneSided, Peer, Posted, Registration, Token, TransferOp};
 use pml_core::one_sided::Access;
+use pml_core::{Error, Result};
 
 use super::Paired;
 use crate::link::LinkId;
@@ -60,7 +62,7 @@ unsafe impl OneSided for Paired {
             let registered = self.remote().register(Some(near.start), len, access);
             let mut both = registered.inspect_err(|_| self.near.close_region(near.region))?;
             both.region = Key(self.regions.insert((near.region, both.region)) as u64);
-            (both.start, both.nearby_key) = (near.start, near.key);
+            (both.start, both.nearby_key, both.is_mappable) = (near.start, near.key, near.is_mappable);
             Ok(both)
         }
     }
@@ -112,6 +114,17 @@ unsafe impl OneSided for Paired {
         let op = self.in_its_half(op);
         // SAFETY: the caller's promise.
         self.start(op.peer, op.token, |half| unsafe { half.get(op) })
+    }
+
+    /// The region's owner has only the network.
+    unsafe fn atomic(&mut self, op: AtomicOp) -> Result<Posted> {
+        let Some(&key) = self.remote_keys.get(op.key.0 as usize) else { return Err(Error::Refused) };
+        // SAFETY: the caller's promise.
+        self.start(op.peer, op.token, |half| unsafe { half.atomic(AtomicOp { key, ..op }) })
+    }
+
+    fn mapped(&self, Key(key): Key) -> Option<*mut [u8]> {
+        (key & NEAR != 0).then(|| self.near.mapped(Key(key & !NEAR)))?
     }
 
     unsafe fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted> {

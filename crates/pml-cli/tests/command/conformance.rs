@@ -75,6 +75,12 @@ pub(crate) fn trials() -> Vec<Trial> {
                 _ = expect(&mut flood, 0, &["1 passed"])
             });
             trials.push(needing("--long", long(), needing(what, present, trial)));
+            let mut count =
+                pml(&["check", "--config", &config, "-n", "4", "--long", "ranks_that_add_to_one_counter"]);
+            let trial = test(format!("conformance::{name}::four_ranks_add_100_000_times"), move || {
+                _ = expect(&mut count, 0, &["1 passed"])
+            });
+            trials.push(needing("--long", long() || name == "shm", needing(what, present, trial)));
         }
         for program in EXAMPLES.into_iter().filter(|_| is_main) {
             let config = config.clone();

@@ -2,6 +2,7 @@
 
 mod active;
 mod allowances;
+mod atomics;
 mod cancel;
 mod collectives;
 mod communicators;
@@ -35,7 +36,7 @@ macro_rules! cases {
             name: concat!(stringify!($group), "::", stringify!($rule)),
             needs: [$($needs,)? Needs::Nothing][0],
             body: |backend, job, core, effort| {
-                let one_sided = matches!(stringify!($group), "active" | "regions");
+                let one_sided = matches!(stringify!($group), "active" | "regions" | "atomics");
                 Trial::play(Pml::start(backend, job, core)?, effort, one_sided, $group::$rule)
             },
         },)*)*]
@@ -246,6 +247,17 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
                regions_come_and_go_up_to_their_limit,
                constants_and_read_only_pages_can_be_put,
                every_peer_says_how_it_is_reached,
+               either_side_of_a_put_or_a_get_may_have_gaps,
+               a_dynamic_region_has_just_what_is_attached,
+               neighbours_map_a_shared_region_and_need_nothing_of_its_owner,
+           }
+           atomics {
+               each_atomic_changes_just_its_word_and_fetches_the_old_one,
+               ranks_that_add_to_one_counter_lose_nothing,
+               accumulates_and_atomics_on_the_same_elements_lose_nothing,
+               accumulates_keep_their_order_whatever_their_layouts,
+               a_misaligned_or_forbidden_update_is_refused_with_nothing_written,
+               a_mapped_region_is_read_and_updated_while_its_owner_computes,
            }
            model {
                random_programs_give_what_the_model_of_matching_allows,

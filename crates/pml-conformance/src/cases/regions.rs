@@ -1,36 +1,48 @@
 //! Registered memory, put and get. Each rank works on the region of the rank on its right.
 
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+
 use futures_lite::future::block_on;
 use pml_core::backend::Backend;
-use pml_core::one_sided::{Access, Descriptor, Region, Remote};
+use pml_core::one_sided::{Access, Atomic, Descriptor, Region, Remote, RemoteLayout};
 use pml_core::raw::Buffer;
-use pml_core::{Error, Result, Strided, UninitVec};
+use pml_core::{Comm, Error, Result, Strided, UninitVec};
 
 use crate::mapping::{CONSTANT, Mapping};
 use crate::scene::{complete, pattern};
 use crate::trial::Trial;
 
 /// Gives `ours` to the rank on the left, and takes that of the rank on the right.
-fn swap<B: Backend>(t: &Trial<B>, ours: &Descriptor) -> Result<Descriptor> {
+pub(super) fn swap<B: Backend>(t: &Trial<B>, ours: &Descriptor) -> Result<Descriptor> {
     let (left, right) = t.neighbours();
     let send = t.side.isend(ours.to_bytes(), left, 0)?;
     let theirs = Descriptor::from_bytes(&t.side.recv_vec(usize::MAX, right, 0)?.1)?;
     complete([send]).map(|()| theirs)
 }
 
-/// The same, and opens it.
-fn exchange<B: Backend>(t: &Trial<B>, ours: &Descriptor) -> Result<Remote<B>> {
+/// Rank 0's.
+pub(super) fn first_descriptor<B: Backend>(comm: &Comm<B>, ours: &Descriptor) -> Result<Descriptor> {
+    let mut bytes = ours.to_bytes();
+    let mut len = [bytes.len()];
+    comm.broadcast(&mut len, 0)?;
+    bytes.resize(len[0], 0);
+    comm.broadcast(&mut bytes, 0).and_then(|()| Descriptor::from_bytes(&bytes))
+}
+
+/// Swaps descriptors, and opens the one that comes.
+pub(super) fn exchange<B: Backend>(t: &Trial<B>, ours: &Descriptor) -> Result<Remote<B>> {
     // SAFETY: the cases flush and meet before a region ends, unless the fabric guards it.
     unsafe { t.pml().open_remote(&swap(t, ours)?) }
 }
 
-fn contents<B: Backend>(region: &Region<B>) -> Result<Vec<u8>> {
+pub(super) fn contents<B: Backend>(region: &Region<B>) -> Result<Vec<u8>> {
     let mut bytes = vec![0; region.descriptor().bytes()];
     region.read(0, &mut bytes).map(|()| bytes)
 }
 
 /// Every rank's puts are in place after this.
-fn flush_and_meet<B: Backend>(t: &Trial<B>, remote: &Remote<B>) -> Result<()> {
+pub(super) fn flush_and_meet<B: Backend>(t: &Trial<B>, remote: &Remote<B>) -> Result<()> {
     remote.flush()?.wait()?;
     t.side.barrier()
 }
@@ -104,8 +116,12 @@ pub(crate) fn a_bad_range_right_or_descriptor_is_refused_with_nothing_written<B:
     }
     assert_eq!(from.put(0, [1_u8]).err().map(Error::from), Some(Error::Denied("write")));
     assert_eq!(to.get(0, [1_u8]).err().map(Error::from), Some(Error::Denied("read")));
-    let gapped = Strided { data: [1_u8; 4], first: 0, count: 2, block: 1, stride: 2 };
-    assert!(matches!(to.put(0, gapped).err().map(Error::from), Some(Error::Layout(_))));
+    let beyond = RemoteLayout::strided(90, 2, 1, 10);
+    assert_eq!(
+        to.put_at(beyond.clone(), [1_u8; 2]).err().map(Error::from),
+        Some(Error::OutOfRange { offset: 90, bytes: 11, len: 100 })
+    );
+    assert!(matches!(from.get_at(beyond, [1_u8; 3]).err().map(Error::from), Some(Error::Layout(_))));
     let mut damaged = readable.descriptor().to_bytes();
     damaged[12] ^= 1;
     assert!(matches!(Descriptor::from_bytes(&damaged), Err(Error::Descriptor(_))));
@@ -128,6 +144,15 @@ pub(crate) fn a_guarded_region_refuses_strangers_and_stale_descriptors<B: Backen
         [8, 100_000].into_iter().try_for_each(|len| {
             assert_eq!(remote.put(0, vec![9_u8; len])?.wait().err().map(Error::from), Some(Error::Refused));
             assert_eq!(remote.get(0, vec![9_u8; len])?.wait().err().map(Error::from), Some(Error::Refused));
+            let gapped = RemoteLayout::strided(0, len / 2, 1, 2);
+            assert_eq!(
+                remote.put_at(gapped, vec![9_u8; len / 2])?.wait().err().map(Error::from),
+                Some(Error::Refused)
+            );
+            assert_eq!(
+                remote.fetch_atomic(0, Atomic::Swap(9_u32))?.wait().err().map(Error::from),
+                Some(Error::Refused)
+            );
             Result::<()>::Ok(())
         })
     };
@@ -201,4 +226,119 @@ pub(crate) fn constants_and_read_only_pages_can_be_put<B: Backend>(t: &mut Trial
         }
     }
     t.raw(|engine, _| engine.close_remote(opened))
+}
+
+/// Random runs of up to `longest` bytes that add up to `len`, in any order, within twice that.
+pub(super) fn scattered(random: &mut fastrand::Rng, len: usize, longest: usize) -> Vec<Range<usize>> {
+    let (mut runs, mut taken) = (Vec::new(), 0);
+    while taken < len {
+        let run = random.usize(1..=longest).min(len - taken);
+        runs.push(2 * taken..2 * taken + run);
+        taken += run;
+    }
+    random.shuffle(&mut runs);
+    runs
+}
+
+pub(crate) fn either_side_of_a_put_or_a_get_may_have_gaps<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    let (len, mut random) = (1000 * t.rounds(300, 5000), fastrand::Rng::with_seed(t.effort.seed));
+    let (mut own, access) = (vec![0_u8; 2 * len], Access::READ_WRITE);
+    let own_start = own.as_mut_ptr();
+    // SAFETY: the vector outlives the region.
+    let registered =
+        t.raw(|engine, _| unsafe { engine.register(Buffer::new(own_start, 2 * len), access) })?;
+    let allocated = t.pml().allocate(2 * len, access)?;
+    for descriptor in [&t.raw(|engine, _| engine.descriptor(registered))?, allocated.descriptor()] {
+        let remote = exchange(t, descriptor)?;
+        let strided =
+            |block: usize| Vec::from_iter((0..len / block).map(|run| 2 * run * block..(2 * run + 1) * block));
+        let places = [
+            strided(len),
+            strided(8),
+            strided(4000),
+            scattered(&mut random, len, 30),
+            scattered(&mut random, len, 9000),
+        ];
+        for (runs, block) in places.iter().flat_map(|runs| [len, 25, 4000].map(|block| (runs, block))) {
+            let (at, data) =
+                (RemoteLayout::from_iter(runs.iter().cloned()), pattern(random.usize(..), 2 * len));
+            let gapped = |data| Strided { data, first: 0, count: len / block, block, stride: 2 * block };
+            let mut expected = remote.get(0, vec![0_u8; 2 * len])?.wait()?.1;
+            let sent = data.chunks(block).step_by(2).flatten();
+            runs.iter().cloned().flatten().zip(sent).for_each(|(place, &byte)| expected[place] = byte);
+            drop(remote.put_at(at.clone(), gapped(data.clone()))?);
+            remote.flush()?.wait()?;
+            assert!(
+                remote.get(0, vec![0_u8; 2 * len])?.wait()?.1 == expected,
+                "{} runs from blocks of {block}",
+                runs.len()
+            );
+
+            let (status, got) = remote.get_at(at, gapped(vec![0; 2 * len]))?.wait()?;
+            let is_right = |(index, (got, data)): (usize, (&[u8], &[u8]))| {
+                if index % 2 == 0 { got == data } else { got.iter().all(|&byte| byte == 0) }
+            };
+            assert!(
+                status.bytes() == len
+                    && got.data.chunks(block).zip(data.chunks(block)).enumerate().all(is_right)
+            );
+        }
+        flush_and_meet(t, &remote)?;
+    }
+    t.raw(|engine, _| engine.deregister(registered))
+}
+
+pub(crate) fn a_dynamic_region_has_just_what_is_attached<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    let mut memory = [0_u64; 4];
+    let (start, (left, right)) = (memory.as_mut_ptr().cast::<u8>(), t.neighbours());
+    let word = |index: usize| Buffer::new(start.wrapping_add(8 * index), 8);
+    let (region, descriptor) = t.raw(|engine, _| {
+        let region = engine.register_dynamic(Access::READ_WRITE)?;
+        // SAFETY: the array outlives the region, and is read only afterwards.
+        unsafe {
+            [0, 1, 3].into_iter().try_for_each(|index| engine.attach_memory(region, word(index)))?;
+            assert!(matches!(
+                engine.attach_memory(region, Buffer::new(start.wrapping_add(20), 5)),
+                Err(Error::Layout(_))
+            ));
+        }
+        engine.descriptor(region).map(|descriptor| (region, descriptor))
+    })?;
+    let (remote, mut base) = (exchange(t, &descriptor)?, [0]);
+    t.side.sendrecv((&[start.addr()], left, 0), (&mut base, right, 0))?;
+    let ([base], refused) = (base, Some(Error::Refused));
+    remote.put_at(RemoteLayout::from_iter([base..base + 16, base + 24..base + 32]), [1_u64, 2, 4])?.wait()?;
+    assert_eq!(remote.put(base + 8, [9_u64; 2])?.wait().err().map(Error::from), refused);
+    assert_eq!(remote.fetch_atomic(base + 24, Atomic::Add(1_u64))?.wait()?.1, [4]);
+    flush_and_meet(t, &remote)?;
+    t.raw(|engine, _| engine.detach_memory(region, start))?;
+    t.side.barrier()?;
+    assert_eq!(remote.get(base, [0_u64])?.wait().err().map(Error::from), refused);
+    flush_and_meet(t, &remote)?;
+    t.raw(|engine, _| engine.deregister(region))?;
+    assert_eq!(memory, [1, 2, 0, 5]);
+    Ok(())
+}
+
+pub(crate) fn neighbours_map_a_shared_region_and_need_nothing_of_its_owner<B: Backend>(
+    t: &mut Trial<B>,
+) -> Result<()> {
+    assert!(matches!(t.pml().allocate_shared(8, Access::READ), Err(Error::Unsupported(_))));
+    assert!(matches!(t.pml().allocate(8, Access::READ_WRITE)?.descriptor().map(), Err(Error::Descriptor(_))));
+    let (host, region) = (t.world.split_by_host()?, t.pml().allocate_shared(24, Access::READ_WRITE)?);
+    let first = first_descriptor(&host, region.descriptor())?;
+    // SAFETY: as in `exchange`.
+    let (mapping, remote) = (first.map()?, unsafe { t.pml().open_remote(&first) }?);
+    let [count, stored, put] = mapping.words() else { panic!("it has three words") };
+    host.barrier()?;
+    if host.rank().0 + 1 == host.size() {
+        stored.store(7, Ordering::Relaxed);
+        remote.put(16, remote.get(8, [0_u64])?.wait()?.1)?.wait()?;
+    }
+    remote.atomic(0, Atomic::Add(1_u64))?.wait()?;
+    while count.load(Ordering::Acquire) < host.size().into() {
+        std::thread::yield_now();
+    }
+    assert_eq!(put.load(Ordering::Relaxed), 7);
+    flush_and_meet(t, &remote)
 }

@@ -9,6 +9,8 @@ mod sleep;
 #[doc(hidden)]
 pub use closing::{Exposed, Exposure, wait_while_exposed};
 pub use events::{Events, Glance};
+#[doc(hidden)]
+pub use one_sided::{AtomicOp, Words};
 pub use one_sided::{Key, MAX_ACTIVE, OneSided, Registration, TransferOp};
 #[doc(hidden)]
 pub use ops::RecvDetails;
@@ -19,6 +21,8 @@ pub use crate::bits::{MatchBits, Pattern};
 #[doc(hidden)]
 pub use crate::clock::{Clock, VirtualTime};
 pub use crate::data::{ACTIVE_PREFIX, Buffer};
+#[doc(hidden)]
+pub use crate::data::{AtomicKind, Value};
 pub use crate::envelope::{Envelope, Peer};
 pub use crate::slots::{Outcome, Token};
 use crate::{Activity, Limits, Result};

@@ -1,7 +1,8 @@
 //! The second trait: active messages and remote memory.
 
 use super::{Peer, Posted, Token};
-use crate::{Access, Result};
+use crate::data::{AtomicKind, Value};
+use crate::{Access, Error, Result};
 
 /// What a fabric needs for [active messages, put and get](crate::one_sided). A backend that has it
 /// returns it from [`Backend::one_sided`](super::Backend::one_sided), and sets `max_active` and
@@ -75,6 +76,34 @@ pub unsafe trait OneSided {
     /// The local memory must stay writable, and otherwise unused, until then.
     unsafe fn get(&mut self, op: TransferOp) -> Result<Posted>;
 
+    /// Whether it does the atomics on our regions, whoever starts them. If not, the core does.
+    #[doc(hidden)]
+    fn has_atomics(&self) -> bool {
+        false
+    }
+
+    /// Starts an atomic on a region whose owner's fabric has them. It finishes when it has taken effect.
+    ///
+    /// # Safety
+    ///
+    /// Its words must stay, and be otherwise unused, until then.
+    #[doc(hidden)]
+    unsafe fn atomic(&mut self, _op: AtomicOp) -> Result<Posted> {
+        Err(Error::Unsupported("do atomics by itself"))
+    }
+
+    /// Lets the processor see what the adapter's atomics have done to our regions.
+    #[doc(hidden)]
+    fn sync_atomics(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Where a peer's region is mapped here for reading and writing, while it lasts. It stays mapped until its key is closed.
+    #[doc(hidden)]
+    fn mapped(&self, _key: Key) -> Option<*mut [u8]> {
+        None
+    }
+
     /// Finishes when every earlier put and get with `peer` has ended, on both sides.
     ///
     /// # Safety
@@ -106,12 +135,15 @@ pub struct Registration {
     /// The key for neighbours, if they have one of their own. It has at most 255 bytes.
     #[doc(hidden)]
     pub nearby_key: Vec<u8>,
+    /// Whether peers may have it [mapped](OneSided::mapped).
+    #[doc(hidden)]
+    pub is_mappable: bool,
 }
 
 impl Registration {
     /// The memory at `start`, which we call `region`. A peer's `open_key` is given `key`.
     pub fn new(region: Key, start: *mut u8, key: Vec<u8>) -> Self {
-        Self { region, start, key, nearby_key: Vec::new() }
+        Self { region, start, key, nearby_key: Vec::new(), is_mappable: false }
     }
 }
 
@@ -129,4 +161,29 @@ pub struct TransferOp {
     pub offset: usize,
     /// The operation's name.
     pub token: Token,
+}
+
+/// An atomic on an aligned word of 4 or 8 bytes.
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub struct AtomicOp {
+    pub kind: AtomicKind,
+    pub size: usize,
+    pub words: *mut Words,
+    /// Whether the word as it was is wanted.
+    pub fetches: bool,
+    pub peer: Peer,
+    pub key: Key,
+    pub offset: usize,
+    pub token: Token,
+}
+
+/// An atomic's memory here.
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+#[doc(hidden)]
+pub struct Words {
+    pub fetched: Value,
+    pub operand: Value,
+    pub expected: Value,
 }

@@ -29,8 +29,8 @@ pub use self::communicators::peers::Reach;
 use self::communicators::{Queues, peers::Peers};
 use self::failure::{Failures, liveness::LivenessSocket};
 use self::flow_control::FlowControl;
-use self::one_sided::{active::Active, regions::Regions, transfers::Remotes};
-pub use self::one_sided::{regions::Region, transfers::Remote};
+use self::one_sided::{active::Active, pipeline::Pipelines, regions::Regions, remotes::Remotes};
+pub use self::one_sided::{regions::Region, remotes::Remote};
 pub use self::point_to_point::{Message, pool::Pool};
 use self::point_to_point::{buffered::Pools, persistent::PersistentOp, self_cancel::SelfSends};
 pub use self::progress::HookId;
@@ -79,6 +79,7 @@ pub struct Engine<B: Backend> {
     active: Active<B>,
     regions: Regions,
     remotes: Remotes,
+    pipelines: Pipelines,
     /// Finished requests that asked for the completion queue, and their words.
     completions: VecDeque<(Request, u64)>,
     pub(crate) hooks: Hooks<RawHook<B>>,
@@ -124,6 +125,7 @@ impl<B: Backend> Engine<B> {
             active: Active::new(config, max_active),
             regions: Regions::default(),
             remotes: Remotes::default(),
+            pipelines: Pipelines::default(),
             queues: Queues::default(),
             contexts: Contexts::new(config),
             collectives: Collectives::new(config.thresholds()),

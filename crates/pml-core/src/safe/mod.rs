@@ -18,7 +18,7 @@ pub use buffers::{
 use collectives::Collective;
 pub use communicators::{Comm, Duplicating};
 pub use instance::Pml;
-pub use one_sided::{Handling, Region, Remote};
+pub use one_sided::{Accumulator, Handling, Region, Remote};
 pub use point_to_point::Message;
 pub use requests::{
     AnyRequest, Completed, Failed, Persistent, Request, RequestSet, Scope, Scoped, ScopedPersistent,

@@ -10,8 +10,16 @@ use pml_sim::{Fabric, Process, for_seeds};
 use crate::{job, ranks};
 
 /// A simulated rank has no threads (which futures need too), no regions, and no memory of its own to watch.
-const LEFT_OUT: [&str; 7] =
-    ["threads::", "futures::", "a_wait_that_stalls", "every_thread", "regions::", "memory::", "mebibytes"];
+const LEFT_OUT: [&str; 8] = [
+    "threads::",
+    "futures::",
+    "a_wait_that_stalls",
+    "every_thread",
+    "regions::",
+    "atomics::",
+    "memory::",
+    "mebibytes",
+];
 
 /// Runs each case whose name contains `filter`. Only the fabric wakes a sleeper, so a lost wake-up is a hang.
 pub(crate) fn run_cases(filter: &str, seeds: u64) {

@@ -44,6 +44,8 @@ impl<B: Backend> Engine<B> {
         // Its last messages go to their receives first.
         self.poll();
         self.alive()?;
+        self.fail_pipeline(peer);
+        self.run_deferred();
         for request in
             self.slots.requests.select(|slot| slot.state == State::Pending && slot.kind == Kind::Recv)
         {

@@ -97,6 +97,8 @@ impl<B: Backend> Engine<B> {
             Owner::Dropped { .. }
             | Owner::Fragment(_)
             | Owner::Remote(_)
+            // Its operation's own request answers for the program's memory.
+            | Owner::Piece(_)
             | Owner::BounceCopy(_)
             | Owner::NoticeRecv(..)
             | Owner::NoticeSend(_) => true,

@@ -126,7 +126,7 @@ impl<B: Backend> Engine<B> {
                 self.extra(token).owner = Owner::Caller;
                 self.collectives.ready.push_back(run);
             }
-            Owner::BounceCopy(_) | Owner::NoticeRecv(..) => self.release(token),
+            Owner::BounceCopy(_) | Owner::NoticeRecv(..) | Owner::Piece(_) => self.release(token),
             _ => {
                 self.log_unseen_result(token);
                 self.release(token);
@@ -181,6 +181,7 @@ impl<B: Backend> Engine<B> {
                 self.slots.inbox.fragments.give_back(fragment);
             }
             Owner::Remote(remote) => self.forget_remote(remote),
+            Owner::Piece(piece) => self.on_piece(piece, error),
             Owner::BounceCopy(bounce) => self.on_bounce_sent(bounce, error),
             Owner::NoticeRecv(subject, notice) => {
                 self.on_notice(subject, notice, !slot.status.is_cancelled())

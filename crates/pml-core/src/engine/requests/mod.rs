@@ -14,8 +14,8 @@ use crate::data::Fragment;
 use crate::engine::collectives::RunId;
 use crate::engine::flow_control::BounceCopy;
 use crate::engine::notices::{Notice, Subject};
+use crate::engine::one_sided::pipeline::Piece;
 use crate::engine::point_to_point::pool::Lease;
-
 use crate::engine::{Engine, Queue, Remote, Request};
 use crate::slots::State;
 use crate::{Error, Rank, Result};
@@ -40,6 +40,8 @@ pub(super) enum Owner {
     Fragment(Fragment),
     /// It flushes a peer's region that has been closed.
     Remote(Remote),
+    /// It is one piece of a one-sided operation.
+    Piece(Piece),
     /// It sends flow control's copy of a throttled message.
     BounceCopy(BounceCopy),
     /// It is a step that a collective waits for.

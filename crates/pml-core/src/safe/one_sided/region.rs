@@ -17,8 +17,18 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     /// [`raw::Engine::register`].
     #[doc(alias = "MPI_Win_allocate")]
     pub fn allocate(&self, len: usize, access: Access) -> Result<Region<B, S>> {
+        self.adopt(self.world.handle.engine(|engine| engine.allocate(len, access))?)
+    }
+
+    /// The same in memory that every process of this host can [map](Descriptor::map), whatever the fabric. Those can read and
+    /// write it, so `access` must allow both, to all.
+    #[doc(alias = "MPI_Win_allocate_shared")]
+    pub fn allocate_shared(&self, len: usize, access: Access) -> Result<Region<B, S>> {
+        self.adopt(self.world.handle.engine(|engine| engine.allocate_shared(len, access))?)
+    }
+
+    fn adopt(&self, id: raw::Region) -> Result<Region<B, S>> {
         let handle = self.world.handle.clone();
-        let id = handle.engine(|engine| engine.allocate(len, access))?;
         Ok(Region { descriptor: handle.engine(|engine| engine.descriptor(id))?, handle, id })
     }
 }
@@ -45,7 +55,11 @@ impl<B: Backend, S: Sharing> Region<B, S> {
 
     /// Fills `buffer` from byte `offset` on. Bytes that a peer is writing may be old or new.
     pub fn read<T: Pod>(&self, offset: usize, buffer: &mut [T]) -> Result<()> {
-        self.handle.engine(|engine| engine.read_region(self.id, offset, bytemuck::cast_slice_mut(buffer)))
+        self.handle.engine(|engine| {
+            engine
+                .sync(self.id)
+                .and_then(|()| engine.read_region(self.id, offset, bytemuck::cast_slice_mut(buffer)))
+        })
     }
 
     /// Stores `data` from byte `offset` on, whatever peers are allowed.

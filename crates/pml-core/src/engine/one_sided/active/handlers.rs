@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use super::{ACK_REQUEST, MESSAGE};
+use super::{ACK_REQUEST, MESSAGE, ORDER, RECEIPT};
 use crate::backend::{ACTIVE_PREFIX, Backend};
 use crate::data::{ActiveMessage, Fragment};
 use crate::engine::Engine;
@@ -14,7 +14,7 @@ pub(crate) type Handler<B> = Box<dyn FnMut(&mut Engine<B>, ActiveMessage<'_>) + 
 /// What keeping a message costs besides its header and payload.
 const OVERHEAD: usize = 64;
 
-/// Acks and their requests are always kept.
+/// The engine's own are always kept.
 fn cost(fragment: &Fragment) -> usize {
     if fragment.prefix().kind == MESSAGE { content(fragment) + OVERHEAD } else { 0 }
 }
@@ -88,7 +88,7 @@ impl<B: Backend> Engine<B> {
     fn sequence(&mut self, fragment: Fragment) {
         let prefix = fragment.prefix();
         if !fragment.is_whole() {
-            return self.fail(Error::Fabric("a peer sent a malformed active message".into()));
+            return self.fail_on_malformed();
         }
         let channel = self.active.channels.named(prefix.sender);
         if prefix.sequence != channel.expected {
@@ -103,6 +103,11 @@ impl<B: Backend> Engine<B> {
         }
         let source = channel.peer(&self.peers);
         self.handle(source, fragment);
+    }
+
+    #[cold]
+    pub(in crate::engine::one_sided) fn fail_on_malformed(&mut self) {
+        self.fail(Error::Fabric("a peer sent a malformed active message".into()));
     }
 
     #[inline(never)]
@@ -127,6 +132,8 @@ impl<B: Backend> Engine<B> {
                 }
                 None => self.keep(&fragment),
             },
+            (Some(peer), ORDER) => self.on_order(peer, fragment.as_message(peer).payload),
+            (Some(peer), RECEIPT) => self.on_receipt(peer, fragment.as_message(peer).payload),
             (Some(peer), ACK_REQUEST) => self.on_ack_request(peer),
             (Some(_), _) => self.on_ack(prefix.sender),
         }

@@ -14,10 +14,14 @@ use crate::engine::requests::Owner;
 use crate::engine::{Awaited, Driver, Engine};
 use crate::{CoreConfig, Error, Peer, Result};
 
-/// A prefix's kinds. The last two are for [`termination`].
+/// A prefix's kinds.
 const MESSAGE: u8 = 0;
+/// These are for [`termination`].
 const ACK_REQUEST: u8 = 1;
 const ACK: u8 = 2;
+/// These are for [orders](super::orders). An origin waits for its receipts, so termination need not.
+pub(super) const ORDER: u8 = 3;
+pub(super) const RECEIPT: u8 = 4;
 
 pub(in crate::engine) struct Active<B: Backend> {
     channels: Channels,
@@ -96,6 +100,13 @@ impl<B: Backend> Engine<B> {
         Ok(fragment)
     }
 
+    /// Memory from the freelists, for the engine's own use.
+    pub(super) fn own_fragment(&mut self, len: usize) -> Fragment {
+        let mut fragment = self.slots.inbox.fragments.take(ACTIVE_PREFIX + len);
+        *fragment.prefix_mut() = Prefix::default();
+        fragment
+    }
+
     #[cold]
     fn wait_for_window(&mut self) {
         self.block(|| Awaited::Unnamed, |engine| engine.may_send_active().then_some(()));
@@ -125,7 +136,7 @@ impl<B: Backend> Engine<B> {
     }
 
     #[inline(always)]
-    fn transmit(&mut self, peer: Peer, kind: u8, mut fragment: Fragment) -> Result<()> {
+    pub(super) fn transmit(&mut self, peer: Peer, kind: u8, mut fragment: Fragment) -> Result<()> {
         self.alive()?;
         self.connect_if_new(peer)?;
         let channel = self.active.channels.to(peer, &self.peers)?;

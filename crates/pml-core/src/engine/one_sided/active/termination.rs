@@ -8,8 +8,7 @@
 #![forbid(unsafe_code)]
 
 use super::{ACK, ACK_REQUEST};
-use crate::backend::{ACTIVE_PREFIX, Backend};
-use crate::data::Prefix;
+use crate::backend::Backend;
 use crate::engine::Engine;
 use crate::{Error, Peer, Result};
 
@@ -93,8 +92,7 @@ impl<B: Backend> Engine<B> {
 
     /// Says whether the peer is alive to get it.
     fn send_control(&mut self, peer: Peer, kind: u8) -> Result<bool> {
-        let mut fragment = self.slots.inbox.fragments.take(ACTIVE_PREFIX);
-        *fragment.prefix_mut() = Prefix::default();
+        let fragment = self.own_fragment(0);
         match self.transmit(peer, kind, fragment) {
             Err(Error::PeerDied(_)) => Ok(false),
             sent => sent.map(|()| true),
