@@ -1,6 +1,6 @@
 //! Mapped regions of ours, and unpacked keys to our peers'.
 //!
-//! A key on the wire is the region's address, and then UCP's packed key.
+//! A key on the wire is the region's address and length, and then UCP's packed key.
 
 use std::ptr::null_mut;
 
@@ -29,7 +29,7 @@ struct Remote {
     address: u64,
     key: Owned<ucp_rkey>,
     /// Where the key has mapped it here, if it is shared memory. Otherwise null.
-    mapped: *mut u8,
+    mapped: *mut [u8],
 }
 
 /// A place in a peer's region.
@@ -89,10 +89,15 @@ impl Memory {
             check(ucp, "describe a region", ucp.ucp_mem_query(handle, &mut mapped))?;
             check(ucp, "pack a key", ucp.ucp_rkey_pack(context, handle, &mut packed, &mut packed_len))?;
             let start = given.unwrap_or(mapped.address.cast());
-            let key = [&(start as u64).to_le_bytes(), std::slice::from_raw_parts(packed.cast(), packed_len)]
-                .concat();
+            let key = [
+                bytemuck::bytes_of(&[start as u64, len as u64]),
+                std::slice::from_raw_parts(packed.cast(), packed_len),
+            ]
+            .concat();
             ucp.ucp_rkey_buffer_release(packed);
-            Ok(Registration::new(Key(self.mappings.insert(mapping) as u64), start, key))
+            let mut registration = Registration::new(Key(self.mappings.insert(mapping) as u64), start, key);
+            registration.is_mappable = given.is_none();
+            Ok(registration)
         }
     }
 
@@ -104,15 +109,19 @@ impl Memory {
     ///
     /// `endpoint` must be live, and `key` must be what `map` gave its peer for a region that still is.
     pub(crate) unsafe fn unpack(&mut self, ucp: &Ucp, endpoint: ucp_ep_h, key: &[u8]) -> Result<Key> {
-        let (address, packed) = key.split_first_chunk().ok_or(Error::Descriptor("its key is not UCX's"))?;
+        let (range, packed) =
+            key.split_first_chunk::<16>().ok_or(Error::Descriptor("its key is not UCX's"))?;
         // SAFETY: the caller's promise.
         let unpacked = Owned::new(ucp, "unpack a key", ucp.ucp_rkey_destroy, |unpacked| unsafe {
             ucp.ucp_ep_rkey_unpack(endpoint, packed.as_ptr().cast(), unpacked)
         })?;
-        let (address, mut mapped) = (u64::from_le_bytes(*address), null_mut());
+        let ([address, len], mut mapped): ([u64; 2], _) = (bytemuck::cast(*range), null_mut());
         // SAFETY: the key is live, and the address is its region's.
         let is_mapped = unsafe { ucp.ucp_rkey_ptr(unpacked.0, address, &mut mapped) } == UCS_OK;
-        let mapped = if is_mapped { mapped.cast() } else { null_mut() };
+        let mapped = std::ptr::slice_from_raw_parts_mut(
+            if is_mapped { mapped.cast() } else { null_mut() },
+            len as usize,
+        );
         Ok(Key(self.remotes.insert(Remote { address, key: unpacked, mapped }) as u64))
     }
 
@@ -120,12 +129,23 @@ impl Memory {
         self.remotes.remove(key as usize);
     }
 
-    pub(crate) fn locate(&self, Key(key): Key, offset: usize) -> Place {
-        match &self.remotes[key as usize] {
-            Remote { address, key, mapped } if mapped.is_null() => {
-                Place::Keyed(address + offset as u64, key.0)
-            }
-            Remote { mapped, .. } => Place::Mapped(mapped.wrapping_add(offset)),
-        }
+    pub(crate) fn locate(&self, key: Key, offset: usize) -> Place {
+        self.mapped(key).map_or_else(
+            || {
+                let (address, key) = self.keyed(key, offset);
+                Place::Keyed(address, key)
+            },
+            |memory| Place::Mapped(memory.cast::<u8>().wrapping_add(offset)),
+        )
+    }
+
+    #[inline]
+    pub(crate) fn mapped(&self, Key(key): Key) -> Option<*mut [u8]> {
+        Some(self.remotes[key as usize].mapped).filter(|memory| !memory.is_null())
+    }
+
+    pub(crate) fn keyed(&self, Key(key): Key, offset: usize) -> (u64, ucp_rkey_h) {
+        let Remote { address, key, .. } = &self.remotes[key as usize];
+        (address + offset as u64, key.0)
     }
 }

@@ -1,10 +1,9 @@
 //! The `OneSided` trait: UCP's own active messages and remote memory.
 
 use std::ptr::null;
-use std::sync::atomic::{Ordering, fence};
 
 use pml_core::Result;
-use pml_core::backend::{Key, OneSided, Peer, Posted, Registration, Token, TransferOp};
+use pml_core::backend::{AtomicKind, AtomicOp, Key, OneSided, Peer, Posted, Registration, Token, TransferOp};
 use pml_core::one_sided::Access;
 use ucx_sys::*;
 
@@ -27,7 +26,6 @@ impl Ucx {
 unsafe fn copy(from: *const u8, to: *mut u8, len: usize) -> Posted {
     // SAFETY: the caller's promise.
     unsafe { from.copy_to(to, len) };
-    fence(Ordering::SeqCst);
     Posted::Done
 }
 
@@ -101,6 +99,43 @@ unsafe impl OneSided for Ucx {
                 }
             }
         }
+    }
+
+    /// In Debian's build of 1.13 the fetching and, or and xor on shared memory ignore their operand.
+    fn has_atomics(&self) -> bool {
+        !self.description.version.starts_with("1.13.")
+    }
+
+    /// Even to mapped memory, since UCP alone knows whether other peers use an adapter's. Each fetches, because one that does not
+    /// finishes before it has taken effect.
+    unsafe fn atomic(
+        &mut self,
+        AtomicOp { kind, size, words, peer, key, offset, token, .. }: AtomicOp,
+    ) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        let words = unsafe { &mut *words };
+        // A compare-and-swap takes its new value from where the old one goes.
+        words.fetched = words.operand;
+        let (what, operand) = match kind {
+            AtomicKind::Add => (UCP_ATOMIC_OP_ADD, &raw const words.operand),
+            AtomicKind::And => (UCP_ATOMIC_OP_AND, &raw const words.operand),
+            AtomicKind::Or => (UCP_ATOMIC_OP_OR, &raw const words.operand),
+            AtomicKind::Xor => (UCP_ATOMIC_OP_XOR, &raw const words.operand),
+            AtomicKind::Swap => (UCP_ATOMIC_OP_SWAP, &raw const words.operand),
+            AtomicKind::CompareSwap => (UCP_ATOMIC_OP_CSWAP, &raw const words.expected),
+        };
+        let (endpoint, (address, key)) = (self.endpoint(peer)?, self.memory.keyed(key, offset));
+        let parameters = self.requests.prepare_atomic(token, size, (&raw mut words.fetched).cast());
+        // SAFETY: as for `put`.
+        let result = unsafe {
+            self.ucp.ucp_atomic_op_nbx(endpoint, what, operand.cast(), 1, address, key, parameters)
+        };
+        self.posted("start an atomic", peer, result)
+    }
+
+    #[inline]
+    fn mapped(&self, key: Key) -> Option<*mut [u8]> {
+        self.memory.mapped(key)
     }
 
     unsafe fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted> {

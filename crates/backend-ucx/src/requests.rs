@@ -301,6 +301,20 @@ impl Requests {
         &self.laid_out
     }
 
+    pub(crate) fn prepare_atomic(
+        &mut self,
+        token: Token,
+        size: usize,
+        fetched: *mut c_void,
+    ) -> *const ucp_request_param_t {
+        self.prepare_plain(token);
+        self.laid_out.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+        // As `ucp_dt_make_contig` does.
+        self.laid_out.datatype = (size as u64) << UCP_DATATYPE_SHIFT | u64::from(UCP_DATATYPE_CONTIG);
+        self.laid_out.reply_buffer = fetched;
+        &self.laid_out
+    }
+
     #[inline]
     pub(crate) fn prepare_active(&mut self, token: Token) -> *const ucp_request_param_t {
         self.active.request = self.get(token).cast();

@@ -42,6 +42,7 @@ pub(crate) fn shield(table: &mut Ucp, plain: &'static Ucp) {
         ucp_tag_msg_recv_nbx(worker: ucp_worker_h, data: *mut c_void, len: usize, message: ucp_tag_message_h, how: Parameters) -> Status;
         ucp_am_send_nbx(to: ucp_ep_h, id: c_uint, header: *const c_void, header_len: usize, data: *const c_void, len: usize, how: Parameters) -> Status;
         ucp_put_nbx(to: ucp_ep_h, data: *const c_void, len: usize, address: u64, key: ucp_rkey_h, how: Parameters) -> Status;
+        ucp_atomic_op_nbx(to: ucp_ep_h, what: ucp_atomic_op_t, data: *const c_void, count: usize, address: u64, key: ucp_rkey_h, how: Parameters) -> Status;
         ucp_get_nbx(to: ucp_ep_h, data: *mut c_void, len: usize, address: u64, key: ucp_rkey_h, how: Parameters) -> Status;
     }
 }

@@ -82,6 +82,8 @@ impl Worker {
             features: (UCP_FEATURE_TAG
                 | UCP_FEATURE_AM
                 | UCP_FEATURE_RMA
+                | UCP_FEATURE_AMO32
+                | UCP_FEATURE_AMO64
                 | if wakeups { UCP_FEATURE_WAKEUP } else { 0 })
             .into(),
             estimated_num_eps: placement.size as usize,

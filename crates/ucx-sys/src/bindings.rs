@@ -347,6 +347,14 @@ pub const UCP_AM_SEND_FLAG_EAGER: ucp_send_am_flags = 2;
 pub const UCP_AM_SEND_FLAG_RNDV: ucp_send_am_flags = 4;
 pub const UCP_AM_SEND_REPLY: ucp_send_am_flags = 1;
 pub type ucp_send_am_flags = ::std::os::raw::c_uint;
+pub const UCP_ATOMIC_OP_ADD: ucp_atomic_op_t = 0;
+pub const UCP_ATOMIC_OP_SWAP: ucp_atomic_op_t = 1;
+pub const UCP_ATOMIC_OP_CSWAP: ucp_atomic_op_t = 2;
+pub const UCP_ATOMIC_OP_AND: ucp_atomic_op_t = 3;
+pub const UCP_ATOMIC_OP_OR: ucp_atomic_op_t = 4;
+pub const UCP_ATOMIC_OP_XOR: ucp_atomic_op_t = 5;
+pub const UCP_ATOMIC_OP_LAST: ucp_atomic_op_t = 6;
+pub type ucp_atomic_op_t = ::std::os::raw::c_uint;
 pub const UCP_OP_ATTR_FIELD_REQUEST: ucp_op_attr_t = 1;
 pub const UCP_OP_ATTR_FIELD_CALLBACK: ucp_op_attr_t = 2;
 pub const UCP_OP_ATTR_FIELD_USER_DATA: ucp_op_attr_t = 4;
@@ -755,6 +763,15 @@ pub struct Ucp {
         rkey: ucp_rkey_h,
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t,
+    pub ucp_atomic_op_nbx: unsafe extern "C" fn(
+        ep: ucp_ep_h,
+        opcode: ucp_atomic_op_t,
+        buffer: *const ::std::os::raw::c_void,
+        count: usize,
+        remote_addr: u64,
+        rkey: ucp_rkey_h,
+        param: *const ucp_request_param_t,
+    ) -> ucs_status_ptr_t,
     pub ucp_request_check_status: unsafe extern "C" fn(request: *mut ::std::os::raw::c_void) -> ucs_status_t,
     pub ucp_request_cancel: unsafe extern "C" fn(worker: ucp_worker_h, request: *mut ::std::os::raw::c_void),
     pub ucp_request_free: unsafe extern "C" fn(request: *mut ::std::os::raw::c_void),
@@ -823,6 +840,7 @@ impl Ucp {
         let ucp_tag_msg_recv_nbx = unsafe { __library.get(b"ucp_tag_msg_recv_nbx\0") }.map(|sym| *sym)?;
         let ucp_put_nbx = unsafe { __library.get(b"ucp_put_nbx\0") }.map(|sym| *sym)?;
         let ucp_get_nbx = unsafe { __library.get(b"ucp_get_nbx\0") }.map(|sym| *sym)?;
+        let ucp_atomic_op_nbx = unsafe { __library.get(b"ucp_atomic_op_nbx\0") }.map(|sym| *sym)?;
         let ucp_request_check_status =
             unsafe { __library.get(b"ucp_request_check_status\0") }.map(|sym| *sym)?;
         let ucp_request_cancel = unsafe { __library.get(b"ucp_request_cancel\0") }.map(|sym| *sym)?;
@@ -873,6 +891,7 @@ impl Ucp {
             ucp_tag_msg_recv_nbx,
             ucp_put_nbx,
             ucp_get_nbx,
+            ucp_atomic_op_nbx,
             ucp_request_check_status,
             ucp_request_cancel,
             ucp_request_free,
@@ -1143,6 +1162,18 @@ impl Ucp {
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t {
         unsafe { (self.ucp_get_nbx)(ep, buffer, count, remote_addr, rkey, param) }
+    }
+    pub unsafe fn ucp_atomic_op_nbx(
+        &self,
+        ep: ucp_ep_h,
+        opcode: ucp_atomic_op_t,
+        buffer: *const ::std::os::raw::c_void,
+        count: usize,
+        remote_addr: u64,
+        rkey: ucp_rkey_h,
+        param: *const ucp_request_param_t,
+    ) -> ucs_status_ptr_t {
+        unsafe { (self.ucp_atomic_op_nbx)(ep, opcode, buffer, count, remote_addr, rkey, param) }
     }
     pub unsafe fn ucp_request_check_status(&self, request: *mut ::std::os::raw::c_void) -> ucs_status_t {
         unsafe { (self.ucp_request_check_status)(request) }
