@@ -14,7 +14,7 @@ mod site {
     use std::error::Error;
     use std::path::PathBuf;
 
-    const FUNCTIONS: &str = "Ptl(Init|NIInit|NIFini|SetMap|GetUid|GetPhysId|PTAlloc|PTFree|EQAlloc|EQFree|EQGet|EQPoll|MDBind|MDRelease|MEAppend|MEUnlink|MESearch|Put|Get)";
+    const FUNCTIONS: &str = "Ptl(Init|NIInit|NIFini|SetMap|GetUid|GetPhysId|PTAlloc|PTFree|EQAlloc|EQFree|EQGet|EQPoll|MDBind|MDRelease|MEAppend|MEUnlink|MESearch|Put|Get|Atomic|FetchAtomic|Swap|AtomicSync)";
 
     pub(super) fn generate() -> Result<(), Box<dyn Error>> {
         println!("cargo::rerun-if-env-changed=PORTALS4_DIR");

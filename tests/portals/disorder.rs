@@ -82,6 +82,11 @@ unsafe impl Provider for Disordered {
         unsafe { self.inner.get(get) }
     }
 
+    unsafe fn atomic(&mut self, atomic: portals4::Atomic) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner.atomic(atomic) }
+    }
+
     fn progress(&mut self) -> Result<bool> {
         let held = !self.late.is_empty();
         self.ready.extend(self.late.extract_if(.., |_| self.random.u8(..3) == 0));

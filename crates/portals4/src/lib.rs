@@ -14,8 +14,8 @@ mod system;
 pub use embedded::Embedded;
 pub use error::{Error, Result};
 pub use model::{
-    Criteria, Entry, EntryHandle, Event, EventKind, Failure, Get, IoVec, Limits, List, Options, Packer,
-    Portal, Process, Put, Search, Sent, Unlinked, Unmatched,
+    Atomic, Criteria, Entry, EntryHandle, Event, EventKind, Failure, Get, IoVec, Limits, List, Operation,
+    Options, Packer, Portal, Process, Put, Search, Sent, Unlinked, Unmatched,
 };
 pub use provider::{Armed, Glance, Info, Provider};
 #[cfg(feature = "portals4-system")]

@@ -194,6 +194,38 @@ pub struct Get {
     pub user: u64,
 }
 
+/// What an atomic does to its word (`ptl_op_t`).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// Adds the operand.
+    Sum,
+    /// Keeps the operand's bits.
+    And,
+    /// Sets them.
+    Or,
+    /// Flips them.
+    Xor,
+    /// Stores the operand.
+    Swap,
+    /// Stores it if the word is what is expected.
+    CompareSwap,
+}
+
+/// An atomic on an unsigned word of 4 or 8 bytes (§3.15.4). Its entry must accept both puts and gets.
+#[derive(Clone, Copy, Debug)]
+pub struct Atomic {
+    /// Where the word is, and where it goes as it was.
+    pub word: Get,
+    /// Whether that is wanted. It ends in [`EventKind::Reply`] if so, and otherwise in that or in [`EventKind::Ack`].
+    pub fetches: bool,
+    /// What it does.
+    pub operation: Operation,
+    /// The operand, which is as long as the word.
+    pub operand: *const u8,
+    /// The same for what a compare-and-swap expects.
+    pub expected: *const u8,
+}
+
 /// What happened (§3.13.1). Events need not come in the order in which messages were matched.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EventKind {

@@ -1,8 +1,8 @@
 //! The trait that every implementation of Portals is reached through.
 
 use crate::{
-    Criteria, Entry, EntryHandle, Event, Get, Limits, List, Portal, Process, Put, Result, Search, Sent,
-    Unlinked, Unmatched,
+    Atomic, Criteria, Entry, EntryHandle, Event, Get, Limits, List, Portal, Process, Put, Result, Search,
+    Sent, Unlinked, Unmatched,
 };
 
 /// One matching network interface, with one event queue.
@@ -73,6 +73,18 @@ pub unsafe trait Provider: Send + 'static {
     ///
     /// The memory must stay writable until the get's event.
     unsafe fn get(&mut self, get: Get) -> Result<()>;
+
+    /// Starts an atomic (`PtlAtomic`, `PtlFetchAtomic` or `PtlSwap`).
+    ///
+    /// # Safety
+    ///
+    /// Its three words here must stay valid until its event, and not overlap.
+    unsafe fn atomic(&mut self, atomic: Atomic) -> Result<()>;
+
+    /// Lets the processor see what atomics have done to our memory (`PtlAtomicSync`).
+    fn sync_atomics(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Moves data, if the provider has no processor of its own, and gathers events. Says whether
     /// anything happened.

@@ -5,16 +5,16 @@ mod regions;
 mod transfers;
 
 use pml_core::Result;
-use pml_core::backend::{Key, OneSided, Peer, Posted, Registration, Token, TransferOp};
+use pml_core::backend::{AtomicKind, AtomicOp, Key, OneSided, Peer, Posted, Registration, Token, TransferOp};
 use pml_core::one_sided::Access;
-use portals4::Provider;
+use portals4::{Operation, Provider};
 
 pub(crate) use self::active::Arrivals;
 pub(crate) use self::regions::Regions;
 pub(crate) use self::transfers::Transfers;
 use self::transfers::Work;
-use crate::Portals4;
 use crate::wire::RegionId;
+use crate::{Portals4, core_error};
 
 // SAFETY: as for `Backend`. A get fails unless its replies add up to its length.
 unsafe impl<P: Provider> OneSided for Portals4<P> {
@@ -66,6 +66,35 @@ unsafe impl<P: Provider> OneSided for Portals4<P> {
             local,
             token,
         ))
+    }
+
+    fn has_atomics(&self) -> bool {
+        true
+    }
+
+    unsafe fn atomic(
+        &mut self,
+        AtomicOp { kind, size, words, fetches, peer, key, offset, token }: AtomicOp,
+    ) -> Result<Posted> {
+        let operation = match kind {
+            AtomicKind::Add => Operation::Sum,
+            AtomicKind::And => Operation::And,
+            AtomicKind::Or => Operation::Or,
+            AtomicKind::Xor => Operation::Xor,
+            AtomicKind::Swap => Operation::Swap,
+            AtomicKind::CompareSwap => Operation::CompareSwap,
+        };
+        let work = Work::Atomic { region: RegionId(key.0), offset, operation, fetches };
+        Ok(self.enqueue_transfer(
+            self.processes[peer.index()],
+            work,
+            std::ptr::slice_from_raw_parts_mut(words.cast(), size),
+            token,
+        ))
+    }
+
+    fn sync_atomics(&mut self) -> Result<()> {
+        self.provider.sync_atomics().map_err(core_error)
     }
 
     unsafe fn flush(&mut self, peer: Peer, token: Token) -> Result<Posted> {

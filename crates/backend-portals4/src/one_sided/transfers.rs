@@ -3,11 +3,12 @@
 //! Each peer has two queues, so that puts and gets do not wait for active messages' credits. Every put
 //! asks for an ack: that is how a refusal comes back, and all that a flush has to wait for.
 
+use std::mem::offset_of;
 use std::ptr::slice_from_raw_parts;
 
-use pml_core::backend::{Outcome, Posted, Token};
+use pml_core::backend::{Outcome, Posted, Token, Words};
 use pml_core::{Error, Result};
-use portals4::{Event, EventKind, Failure, Get, Portal, Process, Provider, Put, Sent};
+use portals4::{Atomic, Event, EventKind, Failure, Get, Operation, Portal, Process, Provider, Put, Sent};
 use rustc_hash::FxHashMap;
 
 use crate::user_ptr::UserPtr;
@@ -21,6 +22,13 @@ pub(super) enum Work {
     /// At this offset of a region.
     Put(RegionId, usize),
     Get(RegionId, usize),
+    /// Its local memory is the first of its [`Words`].
+    Atomic {
+        region: RegionId,
+        offset: usize,
+        operation: Operation,
+        fetches: bool,
+    },
     Flush,
 }
 
@@ -97,6 +105,16 @@ impl<P: Provider> Portals4<P> {
         while issued < local.len() {
             let (start, len) =
                 (local.cast::<u8>().wrapping_add(issued), (local.len() - issued).min(longest as usize));
+            let get = |RegionId(bits), offset| Get {
+                start,
+                packer: None,
+                len,
+                target,
+                portal,
+                bits,
+                offset: offset + issued,
+                user,
+            };
             // SAFETY: the piece is within the local memory, which is ours until the last event.
             let sent = unsafe {
                 match work {
@@ -110,18 +128,20 @@ impl<P: Provider> Portals4<P> {
                             Put { start, len, target, portal, bits, offset, header: 0, ack: true, user };
                         self.provider.put(put).map(|_| self.count_unacked(target)).map_err(core_error)?
                     }
-                    Work::Get(RegionId(bits), offset) if self.has_window(target) => {
-                        let get = Get {
-                            start,
-                            packer: None,
-                            len,
-                            target,
-                            portal,
-                            bits,
-                            offset: offset + issued,
-                            user,
-                        };
-                        self.provider.get(get).map(|()| self.count_unacked(target)).map_err(core_error)?
+                    Work::Get(region, offset) if self.has_window(target) => self
+                        .provider
+                        .get(get(region, offset))
+                        .map(|()| self.count_unacked(target))
+                        .map_err(core_error)?,
+                    Work::Atomic { region, offset, operation, fetches } if self.has_window(target) => {
+                        let [operand, expected] = [offset_of!(Words, operand), offset_of!(Words, expected)]
+                            .map(|at| start.add(at).cast_const());
+                        let atomic =
+                            Atomic { word: get(region, offset), fetches, operation, operand, expected };
+                        self.provider
+                            .atomic(atomic)
+                            .map(|()| self.count_unacked(target))
+                            .map_err(core_error)?
                     }
                     _ => return Ok(false),
                 }
@@ -167,7 +187,8 @@ impl<P: Provider> Portals4<P> {
     fn finish_transfer_if_over(&mut self, token: Token) {
         let Transfer { work, local, issued, fetched, in_flight, refused, .. } = *self.transfers.get(token);
         if issued == local.len() && in_flight == 0 {
-            let failed = refused || (matches!(work, Work::Get(..)) && fetched != issued);
+            let failed = refused
+                || (matches!(work, Work::Get(..) | Work::Atomic { fetches: true, .. }) && fetched != issued);
             self.transfers.table.remove(&token);
             self.finish(
                 token,

@@ -19,7 +19,11 @@ typedef uint64_t ptl_size_t, ptl_match_bits_t, ptl_hdr_data_t, ptl_nid_t, ptl_ui
 typedef uint16_t ptl_pid_t, ptl_pt_index_t, ptl_interface_t;
 typedef int32_t ptl_rank_t, ptl_time_t;
 #define PTL_IFACE_DEFAULT ((ptl_interface_t)77)
+#ifdef PML_FULL_SIZES /* As the open libraries have them. The lints try both. */
+#define PTL_SIZE_MAX UINT64_MAX
+#else
 #define PTL_SIZE_MAX ((1ULL << 48) - 1)
+#endif
 #define PTL_NID_ANY ((ptl_nid_t)-2)
 #define PTL_PID_ANY ((ptl_pid_t)-3)
 #define PTL_RANK_ANY ((ptl_rank_t)-4)
@@ -38,6 +42,8 @@ enum {
 typedef enum { PTL_OVERFLOW_LIST = 10, PTL_PRIORITY_LIST } ptl_list_t;
 typedef enum { PTL_SEARCH_DELETE = 20, PTL_SEARCH_ONLY } ptl_search_op_t;
 typedef enum { PTL_NO_ACK_REQ = 30, PTL_ACK_REQ } ptl_ack_req_t;
+typedef enum { PTL_BAND = 60, PTL_BOR, PTL_BXOR, PTL_CSWAP, PTL_SUM, PTL_SWAP } ptl_op_t;
+typedef enum { PTL_UINT64_T = 70, PTL_UINT32_T } ptl_datatype_t;
 typedef enum {
     PTL_NI_DROPPED = 40, PTL_NI_NO_MATCH, PTL_NI_OK, PTL_NI_PT_DISABLED, PTL_NI_TARGET_INVALID, PTL_NI_UNDELIVERABLE
 } ptl_ni_fail_t;
@@ -118,5 +124,12 @@ int PtlMESearch(ptl_handle_ni_t, ptl_pt_index_t, const ptl_me_t *, ptl_search_op
 int PtlPut(ptl_handle_md_t, ptl_size_t, ptl_size_t, ptl_ack_req_t, ptl_process_t, ptl_pt_index_t, ptl_match_bits_t,
            ptl_size_t, void *, ptl_hdr_data_t);
 int PtlGet(ptl_handle_md_t, ptl_size_t, ptl_size_t, ptl_process_t, ptl_pt_index_t, ptl_match_bits_t, ptl_size_t, void *);
+int PtlAtomic(ptl_handle_md_t, ptl_size_t, ptl_size_t, ptl_ack_req_t, ptl_process_t, ptl_pt_index_t, ptl_match_bits_t,
+              ptl_size_t, void *, ptl_hdr_data_t, ptl_op_t, ptl_datatype_t);
+int PtlFetchAtomic(ptl_handle_md_t, ptl_size_t, ptl_handle_md_t, ptl_size_t, ptl_size_t, ptl_process_t, ptl_pt_index_t,
+                   ptl_match_bits_t, ptl_size_t, void *, ptl_hdr_data_t, ptl_op_t, ptl_datatype_t);
+int PtlSwap(ptl_handle_md_t, ptl_size_t, ptl_handle_md_t, ptl_size_t, ptl_size_t, ptl_process_t, ptl_pt_index_t,
+            ptl_match_bits_t, ptl_size_t, void *, ptl_hdr_data_t, const void *, ptl_op_t, ptl_datatype_t);
+int PtlAtomicSync(void);
 
 #endif

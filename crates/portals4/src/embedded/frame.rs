@@ -24,6 +24,10 @@ pub(super) mod kind {
     pub(in crate::embedded) const EXPOSED: u8 = 8;
     pub(in crate::embedded) const WRITTEN: u8 = 9;
     pub(in crate::embedded) const RELEASE: u8 = 10;
+    /// A get whose data is an [atomic](crate::embedded::atomics).
+    pub(in crate::embedded) const ATOMIC: u8 = 11;
+    /// Its answer, whose `key` is the word as it was.
+    pub(in crate::embedded) const FETCHED: u8 = 12;
 }
 
 const STATUSES: [Result<List, Failure>; 5] = [

@@ -10,7 +10,7 @@ use super::frame::{kind, read_status, status};
 use super::memory::Cursor;
 use super::outbound::{Outstanding, Purpose, Transfer};
 use super::table::{Arrival, Landing};
-use crate::{EntryHandle, Error, Event, EventKind, Failure, Glance, List, Portal, Process, Result};
+use crate::{EntryHandle, Error, Event, EventKind, Failure, Glance, List, Options, Portal, Process, Result};
 
 /// How many frames of one ring are read before the others, and the caller, get a turn.
 const BATCH: usize = 64;
@@ -146,6 +146,12 @@ impl Embedded {
                 }
             }
             (kind::GET, None) => return self.reply(index, frame),
+            (kind::ATOMIC, None) => {
+                // SAFETY: the ring holds the data until we consume it.
+                let words = unsafe { std::slice::from_raw_parts(data, len) };
+                return self.serve_atomic(from, frame, words).ok_or_else(malformed)?;
+            }
+            (kind::FETCHED, None) => return self.on_fetched(from, frame).ok_or_else(malformed),
             (kind::EXPOSED, None) => return self.read_exposed(from, frame)?.ok_or_else(malformed),
             (kind::WRITTEN, None) => return self.finish_single_copy(from, frame)?.ok_or_else(malformed),
             (kind::RELEASE, None) => {
@@ -164,6 +170,7 @@ impl Embedded {
                 let kind = read_status(frame.word).map_or_else(EventKind::Failed, success);
                 let (to, room) = match &operation {
                     Outstanding::Put { .. } => (Cursor::NOWHERE, 0),
+                    Outstanding::Atomic(..) => return Err(malformed()),
                     Outstanding::Get(get, _) => (Cursor::of(get), frame.len.min(get.len)),
                 };
                 let event = Event { kept: room, ..Event::bare(kind, operation.user()) };
@@ -213,7 +220,8 @@ impl Embedded {
 
     fn reply(&mut self, index: usize, get: Frame) -> Result<()> {
         let to = self.inbound.polled()[index].state.from;
-        let exposed = self.table.expose(to, Portal(get.channel.into()), get.key, get.offset, get.len);
+        let exposed =
+            self.table.expose(to, Portal(get.channel.into()), (get.key, Options::GET), get.offset, get.len);
         if let Ok((memory, len, entry)) = exposed
             && self.serve_single_copy(to, memory, len, get.word)?
         {

@@ -5,6 +5,7 @@
 //! the rings, unless a long get can be a [`single_copy`].
 
 mod abandon;
+mod atomics;
 mod events;
 mod frame;
 mod inbound;
@@ -23,8 +24,8 @@ use self::memory::Cursor;
 use self::outbound::Outbound;
 use self::table::{Arrival, Table};
 use crate::{
-    Armed, Criteria, Entry, EntryHandle, Error, Event, EventKind, Failure, Get, Glance, Info, Limits, List,
-    Options, Portal, Process, Provider, Put, Result, Search, Sent, Unlinked, Unmatched,
+    Armed, Atomic, Criteria, Entry, EntryHandle, Error, Event, EventKind, Failure, Get, Glance, Info, Limits,
+    List, Options, Portal, Process, Provider, Put, Result, Search, Sent, Unlinked, Unmatched,
 };
 
 /// This process, whose messages to itself go straight to its table.
@@ -221,16 +222,22 @@ unsafe impl Provider for Embedded {
         if get.target != LOOPBACK {
             return self.offer_single_copy(&get).and_then(|single_copy| self.get_remote(get, single_copy));
         }
-        let event = match self.table.expose(LOOPBACK, get.portal, get.bits, get.offset, get.len) {
-            Ok((source, kept, _)) => {
-                // SAFETY: `kept` is within both the entry and the caller's memory.
-                unsafe { source.copy_to(Cursor::of(&get), kept) };
-                Event { kept, ..Event::bare(EventKind::Reply, get.user) }
-            }
-            Err(failure) => Event::bare(EventKind::Failed(failure), get.user),
-        };
+        let event =
+            match self.table.expose(LOOPBACK, get.portal, (get.bits, Options::GET), get.offset, get.len) {
+                Ok((source, kept, _)) => {
+                    // SAFETY: `kept` is within both the entry and the caller's memory.
+                    unsafe { source.copy_to(Cursor::of(&get), kept) };
+                    Event { kept, ..Event::bare(EventKind::Reply, get.user) }
+                }
+                Err(failure) => Event::bare(EventKind::Failed(failure), get.user),
+            };
         self.table.events.push(event);
         Ok(())
+    }
+
+    unsafe fn atomic(&mut self, atomic: Atomic) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_atomic(atomic) }
     }
 
     #[inline(always)]

@@ -9,7 +9,7 @@ use super::abandon::UNDELIVERABLE;
 use super::frame::kind;
 use super::memory::Cursor;
 use super::single_copy::SingleCopy;
-use crate::{EntryHandle, Error, Event, EventKind, Get, Portal, Process, Put, Result, Sent};
+use crate::{EntryHandle, Error, Event, EventKind, Get, IoVec, Portal, Process, Put, Result, Sent};
 
 /// A frame, and the part of its data that has yet to go.
 pub(super) struct Transfer {
@@ -31,13 +31,17 @@ pub(super) enum Purpose {
 
 /// A put or get that waits for the target's answer.
 pub(super) enum Outstanding {
-    Put { user: u64 },
+    Put {
+        user: u64,
+    },
     Get(Get, SingleCopy),
+    /// With the list that its frame's data is gathered from.
+    Atomic(Get, #[expect(dead_code, reason = "the frame points to it")] Box<[IoVec; 2]>),
 }
 
 impl Outstanding {
     pub(super) fn user(&self) -> u64 {
-        let (Self::Put { user } | Self::Get(Get { user, .. }, _)) = self;
+        let (Self::Put { user } | Self::Get(Get { user, .. }, _) | Self::Atomic(Get { user, .. }, _)) = self;
         *user
     }
 }
@@ -118,7 +122,7 @@ unsafe fn push_whole(
 }
 
 #[inline(always)]
-fn narrow(portal: Portal) -> Result<u8> {
+pub(super) fn narrow(portal: Portal) -> Result<u8> {
     u8::try_from(portal.0).map_err(|_| no_such_portal(portal))
 }
 
@@ -204,7 +208,7 @@ impl Embedded {
     }
 
     #[inline]
-    fn transmit_for_answer(
+    pub(super) fn transmit_for_answer(
         &mut self,
         target: Process,
         transfer: Transfer,

@@ -422,7 +422,7 @@ impl Table {
         &mut self,
         initiator: Process,
         portal: Portal,
-        bits: u64,
+        (bits, needs): (u64, Options),
         offset: usize,
         len: usize,
     ) -> Result<(Cursor, usize, EntryHandle), Failure> {
@@ -434,7 +434,7 @@ impl Table {
         let Some(node) = lists.priority.find(initiator, bits) else { return Err(self.refuse(index)) };
         let linked = *lists.priority.item(node);
         // An entry that one get used up could never say when its memory is free.
-        if linked.options & (Options::GET | Options::USE_ONCE) != Options::GET {
+        if linked.options & (needs | Options::USE_ONCE) != needs {
             return Err(Failure::Violation);
         }
         let (offset, mut memory) = (offset.min(linked.len), linked.memory());

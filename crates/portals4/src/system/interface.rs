@@ -87,6 +87,8 @@ impl Interface {
             max_unexpected_headers: clamp(SHARES * wishes.headers),
             max_msg_size: wishes.message.max(1 << 30) as _,
             max_volatile_size: 256,
+            max_atomic_size: 8,
+            max_fetch_atomic_size: 8,
             max_pt_index: PORTALS,
             max_mds: 64,
             max_eqs: 64,

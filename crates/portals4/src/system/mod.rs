@@ -29,8 +29,8 @@ use self::processes::Processes;
 use self::resources::Resources;
 use self::transfers::Transfer;
 use crate::{
-    Armed, Criteria, Entry, EntryHandle, Error, Event, Get, Info, Limits, List, Options, Portal, Process,
-    Provider, Put, Result, Search, Sent, Unlinked, Unmatched,
+    Armed, Atomic, Criteria, Entry, EntryHandle, Error, Event, Get, Info, Limits, List, Options, Portal,
+    Process, Provider, Put, Result, Search, Sent, Unlinked, Unmatched,
 };
 
 /// How long greeting waits for its answers, and closing for transfers that are under way.
@@ -326,6 +326,17 @@ unsafe impl Provider for System {
     unsafe fn get(&mut self, get: Get) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.transfer(get.target, Transfer::Get(get)) }.map(drop)
+    }
+
+    unsafe fn atomic(&mut self, atomic: Atomic) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer(atomic.word.target, Transfer::Atomic(atomic)) }.map(drop)
+    }
+
+    fn sync_atomics(&mut self) -> Result<()> {
+        self.live().share.interface.check_usable()?;
+        // SAFETY: the library has been initialised.
+        check("PtlAtomicSync", unsafe { self.live().library().PtlAtomicSync() })
     }
 
     #[inline]

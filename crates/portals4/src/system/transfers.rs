@@ -1,4 +1,4 @@
-//! Puts and gets, and holding them back until their connection is safe.
+//! Puts, gets and atomics, and holding them back until their connection is safe.
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
@@ -9,12 +9,13 @@ use portals4_sys::*;
 use super::library::check;
 use super::resources::Descriptor;
 use super::{System, TIMEOUT};
-use crate::{Event, EventKind, Get, Process, Put, Result, Sent};
+use crate::{Atomic, Event, EventKind, Get, Operation, Process, Put, Result, Sent};
 
 #[derive(Clone, Copy)]
 pub(super) enum Transfer {
     Put(Put),
     Get(Get),
+    Atomic(Atomic),
 }
 
 /// No event tells when Bull's library is done with a volatile put, and its calls block when too many
@@ -98,7 +99,9 @@ impl System {
     /// As for `transfer`. In a descriptor of all memory, an address is an offset.
     #[inline]
     unsafe fn issue(&mut self, transfer: Transfer) -> Result<Sent> {
-        let (Transfer::Put(Put { target, .. }) | Transfer::Get(Get { target, .. })) = transfer;
+        let (Transfer::Put(Put { target, .. })
+        | Transfer::Get(Get { target, .. })
+        | Transfer::Atomic(Atomic { word: Get { target, .. }, .. })) = transfer;
         let may_be_volatile = !PML_IS_BULL || self.count_unanswered(target) <= UNANSWERED;
         let (target, live) = (self.processes.id(Some(target)), self.live());
         live.share.interface.check_usable()?;
@@ -147,9 +150,87 @@ impl System {
                 })?;
                 Sent::Later
             }
+            Transfer::Atomic(atomic) => {
+                // SAFETY: the caller's promise.
+                unsafe { issue_atomic(library, resources.descriptor(Descriptor::Answered), target, atomic)? };
+                Sent::Later
+            }
         };
         self.unsent += usize::from(PML_IS_BULL);
         self.in_flight += usize::from(sent == Sent::Later);
         Ok(sent)
+    }
+}
+
+/// # Safety
+///
+/// As for `transfer`.
+unsafe fn issue_atomic(
+    library: &Portals,
+    memory: ptl_handle_md_t,
+    target: ptl_process_t,
+    atomic: Atomic,
+) -> Result<()> {
+    let Atomic {
+        word: Get { start, len, portal, bits, offset, user, .. }, fetches, operand, expected, ..
+    } = atomic;
+    let (fetched, operand, user) = (start as _, operand as _, user as *mut c_void);
+    let (datatype, len, portal, offset) =
+        (if len == 4 { PML_UINT32_T } else { PML_UINT64_T } as _, len as _, portal.0 as _, offset as _);
+    let operation = match atomic.operation {
+        Operation::Sum => PML_SUM,
+        Operation::And => PML_BAND,
+        Operation::Or => PML_BOR,
+        Operation::Xor => PML_BXOR,
+        Operation::Swap => PML_SWAP,
+        Operation::CompareSwap => PML_CSWAP,
+    } as _;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match atomic.operation {
+            Operation::Swap | Operation::CompareSwap => check(
+                "PtlSwap",
+                library.PtlSwap(
+                    memory,
+                    fetched,
+                    memory,
+                    operand,
+                    len,
+                    target,
+                    portal,
+                    bits,
+                    offset,
+                    user,
+                    0,
+                    expected.cast(),
+                    operation,
+                    datatype,
+                ),
+            ),
+            _ if fetches => check(
+                "PtlFetchAtomic",
+                library.PtlFetchAtomic(
+                    memory, fetched, memory, operand, len, target, portal, bits, offset, user, 0, operation,
+                    datatype,
+                ),
+            ),
+            _ => check(
+                "PtlAtomic",
+                library.PtlAtomic(
+                    memory,
+                    operand,
+                    len,
+                    PML_ACK_REQ as _,
+                    target,
+                    portal,
+                    bits,
+                    offset,
+                    user,
+                    0,
+                    operation,
+                    datatype,
+                ),
+            ),
+        }
     }
 }
