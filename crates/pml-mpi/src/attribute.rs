@@ -1,4 +1,4 @@
-//! Keyvals, and the attributes that a program caches on communicators and datatypes.
+//! Keyvals, and the attributes that a program caches on communicators, datatypes and windows.
 //!
 //! A callback may make any call, so none runs while the state is lent.
 
@@ -18,14 +18,15 @@ type CopyFunction =
 type DeleteFunction = unsafe extern "C" fn(Handle, c_int, *mut c_void, *mut c_void) -> c_int;
 
 aliases! {
-    CopyFunction: MPI_Comm_copy_attr_function MPI_Type_copy_attr_function;
-    DeleteFunction: MPI_Comm_delete_attr_function MPI_Type_delete_attr_function;
+    CopyFunction: MPI_Comm_copy_attr_function MPI_Type_copy_attr_function MPI_Win_copy_attr_function;
+    DeleteFunction: MPI_Comm_delete_attr_function MPI_Type_delete_attr_function MPI_Win_delete_attr_function;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     Communicator,
     Datatype,
+    Window,
 }
 
 #[derive(Clone, Copy)]
@@ -86,6 +87,7 @@ impl State {
         match kind {
             Kind::Communicator => self.comms.get(handle).map(drop)?,
             Kind::Datatype => self.types.get(handle).map(drop)?,
+            Kind::Window => self.windows.get(handle).map(drop)?,
         }
         match self.attributes.all(object).iter().find(|attribute| attribute.keyval.key == key) {
             Some(&attribute) => Ok((attribute.keyval, Some(attribute))),
@@ -259,5 +261,29 @@ export! {
 
     fn Type_delete_attr(of: MPI_Datatype, key: c_int) {
         delete((Kind::Datatype, of), key).map(drop)
+    }
+
+    fn Win_create_keyval(
+        copy: Option<MPI_Win_copy_attr_function>, delete: Option<MPI_Win_delete_attr_function>, key: Ref<c_int>,
+        argument: *mut c_void,
+    ) {
+        key.set(create(Kind::Window, (copy, delete), argument)?)
+    }
+
+    fn Win_free_keyval(key: Ref<c_int>) {
+        free(Kind::Window, key)
+    }
+
+    fn Win_set_attr(win: MPI_Win, key: c_int, value: *mut c_void) on win {
+        set((Kind::Window, win), key, value)
+    }
+
+    fn Win_get_attr(win: MPI_Win, key: c_int, value: AddressOut, flag: Ref<c_int>) on win {
+        let predefined = state(|state| state.windows.get(win).map(|window| window.predefined(key)))?;
+        give(if predefined.is_some() { predefined } else { get((Kind::Window, win), key)? }, value, flag)
+    }
+
+    fn Win_delete_attr(win: MPI_Win, key: c_int) on win {
+        delete((Kind::Window, win), key).map(drop)
     }
 }

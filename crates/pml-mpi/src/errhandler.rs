@@ -16,13 +16,14 @@ use crate::state::{FIRST_HANDLE, state};
 
 type Function = unsafe extern "C" fn(*mut Handle, *mut c_int, ...);
 
-aliases! { Function: MPI_Comm_errhandler_function MPI_Session_errhandler_function; }
+aliases! { Function: MPI_Comm_errhandler_function MPI_Session_errhandler_function MPI_Win_errhandler_function; }
 
 /// What a handler is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Subject {
     Communicator,
     Session,
+    Window,
 }
 
 /// All that an error needs if it is on no communicator. Any thread may raise one at any time, so
@@ -49,6 +50,7 @@ pub(crate) fn forget_communicators() {
 /// Whose handler takes an error.
 #[derive(Clone, Copy)]
 pub(crate) enum HandlerOwner {
+    /// A communicator's, or a window's.
     Comm(Handle),
     /// A request's or a message's communicator, which may have been freed since.
     Origin(Origin),
@@ -78,7 +80,8 @@ impl HandlerOwner {
         let own = (comm.0 > COMM_NULL.0).then(|| {
             state(|state| {
                 let last = origin.and_then(|origin| state.freed.last_handler(origin));
-                last.or_else(|| Some(state.comms.get(comm).ok()?.handler()))
+                last.or_else(|| Some(state.windows.find(comm)?.handler))
+                    .or_else(|| Some(state.comms.get(comm).ok()?.handler()))
             })
         });
         let chosen = Some(comm).zip(own.flatten()).or_else(|| {
@@ -180,6 +183,10 @@ export! {
 
     fn Session_create_errhandler(function: Option<MPI_Session_errhandler_function>, new: Ref<MPI_Errhandler>) {
         create(function, Subject::Session, new)
+    }
+
+    fn Win_create_errhandler(function: Option<MPI_Win_errhandler_function>, new: Ref<MPI_Errhandler>) {
+        create(function, Subject::Window, new)
     }
 
     fn Errhandler_free(errhandler: Ref<MPI_Errhandler>) {

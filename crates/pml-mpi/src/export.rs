@@ -9,7 +9,7 @@
 ///
 /// - A name after `|` is a large form. There `Int` is an `MPI_Count` and not an `int`, `Place` an `MPI_Aint` and not an `int`,
 ///   and `Bytes` an `MPI_Count` and not an `MPI_Aint`.
-/// - `on` names the communicator whose handler takes an error.
+/// - `on` names the communicator or the window whose handler takes an error.
 /// - `critical_path` compiles the body again for each `usual` condition, with `ALONE` true: the program makes one call at
 ///   a time. From such a copy the compiler drops all that only other arguments need. Catching a panic would double what
 ///   the function adds to the engine's cost, so there one aborts the process.

@@ -61,7 +61,12 @@ impl From<Error> for Box<Failure> {
             Error::Closed => ERR_COMM,
             Error::StaleHandle | Error::StillActive | Error::NotPersistent => ERR_REQUEST,
             Error::BufferFull { .. } | Error::BufferAttached => ERR_BUFFER,
-            Error::OutOfMemory(_) => ERR_NO_MEM,
+            Error::OutOfMemory(_) | Error::TooManyRegions(_) => ERR_NO_MEM,
+            Error::OutOfRange { .. } | Error::Refused => ERR_RMA_RANGE,
+            Error::Misaligned { .. } => ERR_DISP,
+            Error::UnknownAccumulator(_) => {
+                return failure!(ERR_OP, "that is no predefined operation on this datatype");
+            }
             Error::RankDied(_) | Error::PeerDied(_) => ERR_PROC_ABORTED,
             Error::Panicked => ERR_INTERN,
             _ => ERR_OTHER,

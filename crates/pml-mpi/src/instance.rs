@@ -120,6 +120,13 @@ impl Instance {
         either!(self, pml => pml.wait_raw(request))
     }
 
+    /// For a request that another thread may complete meanwhile.
+    pub(crate) fn wait_without_completing(&self, request: Request) {
+        if self.engine(|engine| engine.peek(request).is_none()) {
+            self.first_finished(&[request], true);
+        }
+    }
+
     pub(crate) fn first_finished(&self, requests: &[Request], waits: bool) -> Option<usize> {
         either!(self, pml => pml.first_finished_raw(requests, waits))
     }

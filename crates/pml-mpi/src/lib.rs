@@ -29,3 +29,4 @@ mod state;
 mod status;
 mod topology;
 mod unsupported;
+mod window;

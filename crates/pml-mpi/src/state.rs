@@ -14,13 +14,17 @@ use crate::failure::{Failure, Result, failure};
 use crate::instance::{self, instance};
 use crate::point_to_point::{Attachment, Matched};
 use crate::session::Session;
+use crate::window::Window;
 use crate::{comm, datatype, group, request};
 
 /// The ABI keeps the numbers below this for predefined handles. Ours fit an `int`.
 pub(crate) const FIRST_HANDLE: usize = 4096;
 
+/// Windows' handles start here, so that a call's error handler is found from its handle alone.
+pub(crate) const FIRST_WINDOW: usize = 1 << 30;
+
 /// The objects of one kind.
-pub(crate) struct Table<T> {
+pub(crate) struct Table<T, const FIRST: usize = FIRST_HANDLE> {
     kind: &'static str,
     /// The class of a bad handle.
     class: c_int,
@@ -30,7 +34,7 @@ pub(crate) struct Table<T> {
     made: Slab<T>,
 }
 
-impl<T> Table<T> {
+impl<T, const FIRST: usize> Table<T, FIRST> {
     const fn new(kind: &'static str, class: c_int, null: Handle) -> Self {
         Self { kind, class, null, predefined: Vec::new(), made: Slab::new() }
     }
@@ -43,12 +47,12 @@ impl<T> Table<T> {
 
     #[inline]
     pub(crate) fn insert(&mut self, object: T) -> Handle {
-        Handle(FIRST_HANDLE + self.made.insert(object))
+        Handle(FIRST + self.made.insert(object))
     }
 
     #[inline]
     pub(crate) fn get(&self, handle: Handle) -> Result<&T> {
-        match handle.0.checked_sub(FIRST_HANDLE) {
+        match handle.0.checked_sub(FIRST) {
             Some(index) => self.made.get(index),
             None => self.predefined.get(handle.0.wrapping_sub(self.null.0)).and_then(Option::as_ref),
         }
@@ -57,20 +61,26 @@ impl<T> Table<T> {
 
     pub(crate) fn get_mut(&mut self, handle: Handle) -> Result<&mut T> {
         self.get(handle)?;
-        Ok(match handle.0.checked_sub(FIRST_HANDLE) {
+        Ok(match handle.0.checked_sub(FIRST) {
             Some(index) => &mut self.made[index],
             None => self.predefined[handle.0 - self.null.0].as_mut().expect("it has just been found"),
         })
     }
 
+    /// [`get_mut`](Self::get_mut) for a critical path, among those that the program has made.
+    #[inline(always)]
+    pub(crate) fn find(&mut self, handle: Handle) -> Option<&mut T> {
+        self.made.get_mut(handle.0.wrapping_sub(FIRST))
+    }
+
     #[inline]
     pub(crate) fn remove(&mut self, handle: Handle) -> Result<T> {
-        self.made.try_remove(handle.0.wrapping_sub(FIRST_HANDLE)).ok_or_else(|| self.refuse_to_free(handle))
+        self.made.try_remove(handle.0.wrapping_sub(FIRST)).ok_or_else(|| self.refuse_to_free(handle))
     }
 
     /// Whether `remove` would work.
     pub(crate) fn check_freeable(&self, handle: Handle) -> Result<()> {
-        if self.made.contains(handle.0.wrapping_sub(FIRST_HANDLE)) {
+        if self.made.contains(handle.0.wrapping_sub(FIRST)) {
             Ok(())
         } else {
             Err(self.refuse_to_free(handle))
@@ -79,7 +89,7 @@ impl<T> Table<T> {
 
     /// Those that the program has made.
     pub(crate) fn made(&self) -> impl Iterator<Item = (Handle, &T)> {
-        self.made.iter().map(|(index, object)| (Handle(FIRST_HANDLE + index), object))
+        self.made.iter().map(|(index, object)| (Handle(FIRST + index), object))
     }
 
     #[cold]
@@ -132,6 +142,8 @@ pub(crate) struct State {
     pub(crate) messages: Table<Matched>,
     pub(crate) operations: Table<UserOperation>,
     pub(crate) sessions: Table<Session>,
+    pub(crate) windows: Table<Window, FIRST_WINDOW>,
+    pub(crate) has_accumulators: bool,
     pub(crate) attributes: Attributes,
     /// The datatypes that have been freed, and keep their handles for a reduction's sake.
     pub(crate) freed_types: Vec<Handle>,
@@ -155,6 +167,8 @@ impl State {
         messages: Table::new("message", ERR_REQUEST, MESSAGE_NULL),
         operations: Table::new("user operation", ERR_OP, OP_NULL),
         sessions: Table::new("session", ERR_SESSION, SESSION_NULL),
+        windows: Table::new("window", ERR_WIN, WIN_NULL),
+        has_accumulators: false,
         attributes: Attributes::NONE,
         freed_types: Vec::new(),
         attachment: None,

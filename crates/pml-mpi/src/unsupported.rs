@@ -45,53 +45,6 @@ macro_rules! last {
     (_ $($rest:tt)+) => { last!($($rest)+) };
 }
 
-// Windows.
-unsupported! {
-    () => {
-        Put Put_c "Input, Int, MPI_Datatype, int, MPI_Aint, Int, MPI_Datatype, MPI_Win";
-        Get Get_c "Memory, Int, MPI_Datatype, int, MPI_Aint, Int, MPI_Datatype, MPI_Win";
-        Accumulate Accumulate_c "Input, Int, MPI_Datatype, int, MPI_Aint, Int, MPI_Datatype, MPI_Op, MPI_Win";
-        Get_accumulate Get_accumulate_c
-            "Input, Int, MPI_Datatype, Memory, Int, MPI_Datatype, int, MPI_Aint, Int, MPI_Datatype, MPI_Op, MPI_Win";
-        Rput Rput_c "Input, Int, MPI_Datatype, int, MPI_Aint, Int, MPI_Datatype, MPI_Win, Ref<MPI_Request>";
-        Rget Rget_c "Memory, Int, MPI_Datatype, int, MPI_Aint, Int, MPI_Datatype, MPI_Win, Ref<MPI_Request>";
-        Raccumulate Raccumulate_c
-            "Input, Int, MPI_Datatype, int, MPI_Aint, Int, MPI_Datatype, MPI_Op, MPI_Win, Ref<MPI_Request>";
-        Rget_accumulate Rget_accumulate_c "Input, Int, MPI_Datatype, Memory, Int, MPI_Datatype, int, MPI_Aint, Int,
-            MPI_Datatype, MPI_Op, MPI_Win, Ref<MPI_Request>";
-        Compare_and_swap "Input, Input, Memory, MPI_Datatype, int, MPI_Aint, MPI_Win";
-        Fetch_and_op "Input, Memory, MPI_Datatype, int, MPI_Aint, MPI_Op, MPI_Win";
-        Win_complete Win_flush_all Win_flush_local_all Win_sync Win_unlock_all Win_wait "MPI_Win";
-        Win_fence Win_flush Win_flush_local Win_lock_all Win_unlock "int, MPI_Win";
-        Win_post Win_start "MPI_Group, int, MPI_Win";
-        Win_lock "int, int, int, MPI_Win";
-        Win_test "MPI_Win, Ref<int>";
-        Win_attach "MPI_Win, Memory, MPI_Aint";
-        Win_detach "MPI_Win, Input";
-        Win_shared_query Win_shared_query_c "MPI_Win, int, Ref<MPI_Aint>, Ref<Place>, AddressOut";
-        Win_free "Ref<MPI_Win>";
-        Win_call_errhandler Win_delete_attr "MPI_Win, int";
-        Win_create_errhandler "Ref<MPI_Win_errhandler_function>, Ref<MPI_Errhandler>";
-        Win_get_errhandler "MPI_Win, Ref<MPI_Errhandler>";
-        Win_set_errhandler "MPI_Win, MPI_Errhandler";
-        Win_create_keyval "Ref<MPI_Win_copy_attr_function>, Ref<MPI_Win_delete_attr_function>, Ref<int>, Memory";
-        Win_free_keyval "Ref<int>";
-        Win_get_attr "MPI_Win, int, AddressOut, Ref<int>";
-        Win_set_attr "MPI_Win, int, Memory";
-        Win_get_group "MPI_Win, Ref<MPI_Group>";
-        Win_get_info "MPI_Win, Ref<MPI_Info>";
-        Win_set_info "MPI_Win, MPI_Info";
-        Win_get_name "MPI_Win, Ref<char>, Ref<int>";
-        Win_set_name "MPI_Win, Text";
-    }
-    (_, comm) => { Win_create_dynamic "MPI_Info, MPI_Comm, Ref<MPI_Win>"; }
-    (_, _, _, comm) => {
-        Win_allocate Win_allocate_c Win_allocate_shared Win_allocate_shared_c
-            "MPI_Aint, Place, MPI_Info, MPI_Comm, AddressOut, Ref<MPI_Win>";
-    }
-    (_, _, _, _, comm) => { Win_create Win_create_c "Memory, MPI_Aint, Place, MPI_Info, MPI_Comm, Ref<MPI_Win>"; }
-}
-
 // Partitioned sends.
 unsupported! {
     () => {

@@ -12,7 +12,6 @@ int main(void) {
     char text[MPI_MAX_ERROR_STRING];
     MPI_Comm lenient, other;
     MPI_Errhandler own;
-    MPI_Win window;
     printf("tools hear %d\n", MPI_T_init_thread(MPI_THREAD_SINGLE, &(int){0}));
     MPI_Init(NULL, NULL);
     MPI_Comm_dup(MPI_COMM_WORLD, &lenient);
@@ -22,6 +21,6 @@ int main(void) {
     MPI_Comm_set_errhandler(lenient, MPI_ERRORS_RETURN);
     MPI_Error_string(MPI_Comm_accept("port", MPI_INFO_NULL, 0, lenient, &other), text, &(int){0});
     puts(text);
-    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Comm_join(0, &other);
     return MPI_Finalize();
 }

@@ -14,7 +14,7 @@ use libtest_mimic::Trial;
 use crate::harness::{needing, test, tests};
 use crate::{HAS_PORTALS, HAS_UCX, PML, expect, limited, pml};
 
-const PROGRAMS: [&str; 12] = [
+const PROGRAMS: [&str; 13] = [
     "point_to_point",
     "datatypes",
     "type_contents",
@@ -27,6 +27,7 @@ const PROGRAMS: [&str; 12] = [
     "threads",
     "environment",
     "sessions",
+    "windows",
 ];
 
 /// The prefix of an MPICH that has the standard ABI.
@@ -215,13 +216,20 @@ fn a_function_that_we_lack_fails_with_its_name() {
             "tools hear 55",
             "the handler of 6 hears 55",
             "MPI_ERR_UNSUPPORTED_OPERATION in MPI_Comm_accept",
-            "MPI_Win_create_dynamic failed on rank 0",
+            "MPI_Comm_join failed on rank 0",
         ],
     );
 }
 
 fn a_call_that_fails_halfway_leaves_nothing_behind() {
     expect(&mut on_ours(&program("recovery"), "4", "portals4"), 0, &["the end"]);
+}
+
+fn a_call_outside_its_epoch_or_its_window_is_the_standards_error() {
+    let program = program("window_errors");
+    for config in ["shm", "portals4"] {
+        expect(&mut on_ours(&program, "2", config), 0, &["the end"]);
+    }
 }
 
 fn extreme_counts_and_types_work_and_so_do_queries_from_any_thread() {
@@ -274,6 +282,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         we_export_and_declare_the_functions_that_mpich_exports,
         a_function_that_we_lack_fails_with_its_name,
         a_call_that_fails_halfway_leaves_nothing_behind,
+        a_call_outside_its_epoch_or_its_window_is_the_standards_error,
         extreme_counts_and_types_work_and_so_do_queries_from_any_thread,
         the_library_is_found_in_a_prefix_with_any_name,
     ];

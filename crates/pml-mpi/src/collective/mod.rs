@@ -12,6 +12,7 @@ use pml::raw::{Buffer, Queue};
 
 use self::blocks::Blocks::{Even, Typed, Varying};
 use self::calls::{Call, On};
+pub(crate) use self::operations::predefined_operation;
 pub(crate) use self::team::Team;
 pub(crate) use self::user::UserOperation;
 use crate::abi::*;

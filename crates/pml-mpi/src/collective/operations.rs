@@ -30,11 +30,11 @@ pub(super) fn operation(state: &State, op: Handle, of: Handle, count: Wide) -> R
     }
     // An empty datatype has nothing to combine, so any operation that exists will do.
     let empty = || (size == 0).then(|| integer::<u8>(op).or(located::<u8, u8>(op))).flatten();
-    let found = basic.and_then(|basic| on(basic, op)).or_else(empty);
+    let found = basic.and_then(|basic| predefined_operation(basic, op)).or_else(empty);
     found.ok_or_else(|| failure!(ERR_OP, "that is no predefined operation on this datatype"))
 }
 
-fn on(basic: Basic, op: Handle) -> Option<Reduction> {
+pub(crate) fn predefined_operation(basic: Basic, op: Handle) -> Option<Reduction> {
     match basic {
         Basic::Number(Signed(1)) => integer::<i8>(op),
         Basic::Number(Signed(2)) => integer::<i16>(op),
@@ -52,7 +52,7 @@ fn on(basic: Basic, op: Handle) -> Option<Reduction> {
         Basic::Complex(8) => complex::<f64>(op),
         Basic::Complex(_) => complex::<LongDouble>(op),
         Basic::Logical(size) => {
-            on(Basic::Number(Signed(size)), op).filter(|_| matches!(op, LAND | LOR | LXOR))
+            predefined_operation(Basic::Number(Signed(size)), op).filter(|_| matches!(op, LAND | LOR | LXOR))
         }
         Basic::Byte => integer::<u8>(op).filter(|_| matches!(op, BAND | BOR | BXOR)),
         Basic::Pair(Float(4), Float(_)) => located::<f32, f32>(op),

@@ -67,7 +67,7 @@ pub(crate) fn split(parent: &Communicator, color: Option<u32>, key: c_int) -> Re
 }
 
 /// The inner ranks of `members`, which must all be in our group.
-pub(super) fn ranks_within(parent: &Communicator, members: &[Peer]) -> Result<Vec<u32>> {
+pub(crate) fn ranks_within(parent: &Communicator, members: &[Peer]) -> Result<Vec<u32>> {
     let ranks = group::ranks(parent.members(&parent.local));
     let ranks = members.iter().map(|member| Some(parent.local.start + *ranks.get(member)? as u32));
     ranks

@@ -27,9 +27,7 @@ fn entry_for(made: impl Into<Arc<Communicator>>, parent: Handle, hints: Handle) 
 
 /// Without the attributes.
 pub(crate) fn duplicate(parent: Handle, hints: Handle, new: Ref<Handle>) -> Result<()> {
-    let old = comm(parent)?;
-    let made = Communicator::new(either!(map &old.inner, inner => inner.dup()?), old.border());
-    publish_as(Some(entry_for(made, parent, hints)?), new)
+    publish_as(Some(entry_for(comm(parent)?.dup()?, parent, hints)?), new)
 }
 
 /// If a function fails, the duplicate goes.

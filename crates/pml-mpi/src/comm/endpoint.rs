@@ -35,6 +35,11 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    /// For a one-sided operation's request, whose errors are its window's.
+    pub(crate) fn of_window(window: Handle) -> Self {
+        Self { comm: window.0 as u32, ..Self::default() }
+    }
+
     pub(crate) fn comm(self) -> Handle {
         Handle(self.comm as usize)
     }

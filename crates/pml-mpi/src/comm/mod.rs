@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use pml::{Comm, Duplicating, Fabric, Peer, Rank, Shared};
 
-pub(crate) use self::constructors::{publish, split};
+pub(crate) use self::constructors::{publish, ranks_within, split};
 pub(crate) use self::duplicate::{duplicate, finish_duplicating};
 use self::endpoint::set_max_tag;
 pub(crate) use self::endpoint::{
@@ -147,6 +147,10 @@ impl Communicator {
             me: (rank - local.start) as usize,
         };
         Self { inner, local, remote, team }
+    }
+
+    pub(crate) fn dup(&self) -> Result<Self> {
+        Ok(Self::new(either!(map &self.inner, inner => inner.dup()?), self.border()))
     }
 
     pub(crate) fn is_inter(&self) -> bool {

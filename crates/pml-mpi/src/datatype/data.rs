@@ -9,7 +9,7 @@ use pml::{Pack, Unpack};
 
 use super::copier::Copier;
 use super::map::{Form, Listing, Map};
-use super::typemap::too_large;
+use super::typemap::{Typemap, too_large};
 use crate::abi::*;
 use crate::arguments::{self, Memory};
 use crate::failure::{Result, ensure};
@@ -21,20 +21,27 @@ pub(crate) struct Data {
     pub(super) map: Map,
 }
 
+impl State {
+    /// The type map of `count` of a datatype that may be used to communicate.
+    pub(super) fn committed(&self, count: Wide, datatype: Handle) -> Result<Typemap> {
+        let count = arguments::count(count)?;
+        // Programs count on no elements needing no datatype.
+        if count == 0 && datatype == DATATYPE_NULL {
+            return Ok(Typemap::default());
+        }
+        let entry = self.types.get(datatype)?;
+        ensure!(entry.committed, ERR_TYPE, "the datatype has not been committed");
+        entry.datatype.typemap.contiguous(count)
+    }
+}
+
 impl Data {
     pub(crate) fn new(triple: Triple) -> Result<Self> {
         state(|state| Self::of(state, triple))
     }
 
     pub(super) fn of(state: &State, (base, count, datatype): Triple) -> Result<Self> {
-        let count = arguments::count(count)?;
-        // Programs count on no elements needing no datatype.
-        if count == 0 && datatype == DATATYPE_NULL {
-            return Ok(Self { base, map: Map::default() });
-        }
-        let entry = state.types.get(datatype)?;
-        ensure!(entry.committed, ERR_TYPE, "the datatype has not been committed");
-        let map = entry.datatype.typemap.contiguous(count)?.map;
+        let map = state.committed(count, datatype)?.map;
         let is_memory = !base.is_in_place() && base.at(map.start) as usize >= Memory::LOWEST;
         ensure!(
             map.size == 0 || is_memory,

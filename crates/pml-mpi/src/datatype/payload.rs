@@ -30,6 +30,12 @@ impl Run {
         let limit = if datatype.extent() == size.into() { 1 << 31 } else { 2 };
         Self { limit, size, start: datatype.map.start }
     }
+
+    /// The displacement and the length of `count` elements, if they are one run.
+    #[inline(always)]
+    pub(crate) fn span(self, count: Wide) -> Option<(Wide, usize)> {
+        ((count as u64) < self.limit.into()).then(|| (self.start, count as usize * self.size as usize))
+    }
 }
 
 pub(crate) struct Payload {
@@ -108,11 +114,8 @@ impl Payload {
     /// The data, if it is plainly one run of bytes.
     #[inline(always)]
     pub(crate) fn run(state: &State, (base, count, of): Triple) -> Option<Buffer> {
-        let run = state.runs.get(of.0)?;
-        if count as u64 >= run.limit.into() || base.address() < Memory::LOWEST {
-            return None;
-        }
-        Some(Buffer::new(base.at(run.start), count as usize * run.size as usize))
+        let (start, len) = state.runs.get(of.0)?.span(count)?;
+        (base.address() >= Memory::LOWEST).then(|| Buffer::new(base.at(start), len))
     }
 
     #[cold]

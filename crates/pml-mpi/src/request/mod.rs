@@ -114,7 +114,7 @@ impl Composite {
 }
 
 impl State {
-    /// A collective may keep the descriptions of two buffers.
+    /// A collective or an accumulate may keep the descriptions of two buffers.
     pub(crate) fn publish_collective(
         &mut self,
         request: Request,
