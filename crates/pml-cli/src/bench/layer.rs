@@ -35,6 +35,7 @@ impl Contestant for Layer {
         let Row { measure, size } = row;
         match measure {
             Measure::ActiveLatency => one_sided::ping_pong(&self.0, Buffers::new(1, size, salt), repeats),
+            Measure::FetchAdd => one_sided::fetch_and_add(&self.0, repeats),
             Measure::Put | Measure::Get => {
                 one_sided::stream(&self.0, measure == Measure::Put, Buffers::window(size, salt), repeats)
             }

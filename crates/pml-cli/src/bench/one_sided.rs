@@ -1,11 +1,11 @@
-//! The loops for active messages, puts and gets.
+//! The loops for active messages, puts, gets and atomics.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use pml::one_sided::{Access, Descriptor};
+use pml::one_sided::{Access, Atomic, Descriptor, Remote};
 use pml::{Pml, Rank, Request};
 
 use super::loops::Buffers;
@@ -39,6 +39,33 @@ pub(super) fn ping_pong(pml: &Pml, buffers: Buffers, repeats: usize) -> Result<T
     Ok(Timing::of(2 * repeats, elapsed))
 }
 
+fn open_others(pml: &Pml) -> Result<Remote> {
+    let descriptor = Descriptor::from_bytes(&pml.world().recv_vec(usize::MAX, 1, 0)?.1)?;
+    // SAFETY: rank 1 made it, and keeps the region until the next barrier.
+    Ok(unsafe { pml.open_remote(&descriptor)? })
+}
+
+/// Rank 0 takes tickets from rank 1's counter, one at a time.
+pub(super) fn fetch_and_add(pml: &Pml, repeats: usize) -> Result<Timing> {
+    let world = pml.world();
+    if world.rank() != Rank(0) {
+        let region = pml.allocate(8, Access::READ_WRITE)?;
+        world.send(&region.descriptor().to_bytes(), 0, 0).and_then(|()| world.barrier())?;
+        return Ok(Timing::of(repeats, Duration::ZERO));
+    }
+    let (remote, mut start) = (open_others(pml)?, Instant::now());
+    for expected in 0..=repeats {
+        let (_, [ticket]) = remote.fetch_atomic(0, Atomic::Add(1_usize))?.wait()?;
+        ensure!(ticket == expected, "an addition was lost");
+        // The first maps the page.
+        if ticket == 0 {
+            start = Instant::now();
+        }
+    }
+    let timing = Timing::of(repeats, start.elapsed());
+    Ok(world.barrier().map(|()| timing)?)
+}
+
 /// Rank 0 puts to rank 1's region, or gets from it, and flushes after each window.
 pub(super) fn stream(
     pml: &Pml,
@@ -50,9 +77,7 @@ pub(super) fn stream(
     let mut buffers = incoming;
     let mut elapsed = Duration::ZERO;
     if world.rank() == Rank(0) {
-        let descriptor = Descriptor::from_bytes(&world.recv_vec(usize::MAX, 1, 0)?.1)?;
-        // SAFETY: rank 1 made it, and keeps the region until the barrier.
-        let remote = unsafe { pml.open_remote(&descriptor)? };
+        let remote = open_others(pml)?;
         let mut requests: Vec<Request<Vec<u8>>> = Vec::with_capacity(window);
         let mut start = Instant::now();
         // The first pass maps the pages, as the tagged stream's set-up does, and leaves only zeros.

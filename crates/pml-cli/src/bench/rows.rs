@@ -38,6 +38,7 @@ pub(super) enum Measure {
     ActiveLatency,
     Put,
     Get,
+    FetchAdd,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +91,7 @@ pub(super) fn rows(full: bool) -> Vec<Row> {
     add(ActiveLatency, &[8], &[8, 4 * K]);
     add(Put, &[M], &[4 * K, 64 * K, M]);
     add(Get, &[M], &[4 * K, 64 * K, M]);
+    add(FetchAdd, &[8], &[8]);
     add(Threads(1), &[8], &[8]);
     add(Threads(2), &[8], &[8]);
     rows
@@ -105,6 +107,7 @@ impl Row {
             Measure::Latency(Style::Persistent) => "latency, persistent",
             Measure::Latency(Style::MatchedProbe) => "latency, mprobe",
             Measure::ActiveLatency => "latency, active message",
+            Measure::FetchAdd => "latency, fetch and add",
             Measure::Bandwidth => "bandwidth",
             Measure::TwoWayBandwidth => "two-way bandwidth",
             Measure::StridedBandwidth => "strided bandwidth",
@@ -134,7 +137,7 @@ impl Row {
     pub(super) fn figure(self, value: f64) -> (f64, &'static str) {
         use Measure::*;
         match self.measure {
-            Latency(_) | ActiveLatency => (value * 1e6, "µs"),
+            Latency(_) | ActiveLatency | FetchAdd => (value * 1e6, "µs"),
             Match { .. } => (value * 1e9, "ns"),
             Bandwidth | TwoWayBandwidth | StridedBandwidth | Put | Get => {
                 (self.size as f64 / value / 1e9, "GB/s")
