@@ -169,7 +169,7 @@ impl Window {
             });
         }
         if is_shared {
-            let is_apart = u8::from(instance()?.engine(|engine| self.map_all(engine)).is_err());
+            let is_apart = u8::from(instance()?.engine(|engine| self.map_all(engine, padding > 1)).is_err());
             let is_apart = either!(&comm.inner, inner => inner.allreduce_value(is_apart, Max))?;
             ensure!(
                 is_apart == 0,
@@ -182,12 +182,17 @@ impl Window {
     }
 
     /// Finds every part of a shared window in rank 0's region.
-    fn map_all(&mut self, engine: &mut Engine<Fabric>) -> Result<()> {
+    fn map_all(&mut self, engine: &mut Engine<Fabric>, has_gaps: bool) -> Result<()> {
         let Some(remote) = self.memory_of(engine, 0)? else { return Ok(()) };
         let first = self.targets[0].mapped;
         ensure!(!first.is_null(), ERR_RMA_SHARED, "it cannot be mapped");
         for target in &mut self.targets {
-            (target.memory, target.mapped) = (Reach::Open(remote), first.wrapping_add(target.start as usize));
+            let start = if has_gaps && target.size == 0 {
+                null_mut()
+            } else {
+                first.wrapping_add(target.start as usize)
+            };
+            (target.memory, target.mapped) = (Reach::Open(remote), start);
         }
         self.attributes.base = self.targets[self.comm.team.me].mapped.cast();
         Ok(())

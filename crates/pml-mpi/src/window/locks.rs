@@ -1,8 +1,16 @@
 //! Passive-target synchronization. A rank's lock is one word, which origins change with atomics: so where those need nothing of the
 //! target, neither does locking.
 //!
-//! The word counts its shared holders, and has a bit for an exclusive one. Sharers count themselves in even while that is set, and
-//! so go next. A queue would be fairer, but could deadlock, since `MPI_Win_lock_all` takes each lock only when it is first needed.
+//! ```text
+//!  63         44 43         24  23 22         0
+//! ┌─────────────┬─────────────┬───┬────────────┐
+//! │ next ticket │ now serving │ X │  sharers   │     X: it is held exclusively
+//! └─────────────┴─────────────┴───┴────────────┘
+//! ```
+//!
+//! A free lock is zero, and one atomic takes it. Those who want it exclusively queue by ticket, or a rank that polls under the lock
+//! would starve them. Sharers count themselves in even while X is set, and so go next. They make way for the queue too, but not for
+//! long: `MPI_Win_lock_all` takes each lock only when it is first needed, so strict turns could deadlock.
 
 use std::ffi::c_int;
 use std::time::Duration;
@@ -17,11 +25,23 @@ use crate::export::export;
 use crate::failure::{Result, ensure};
 use crate::instance::{self, instance};
 
-const EXCLUSIVE: u64 = 1 << 63;
+const EXCLUSIVE: u64 = 1 << 23;
+const HOLDERS: u64 = (1 << 24) - 1;
+const SERVING: u32 = 24;
+const NEXT: u32 = 44;
+const TICKETS: u64 = 1 << 20;
 
 /// A waiter tries so often at once, and then naps between its attempts.
 const QUICK_ATTEMPTS: u32 = 200;
 const NAP: Duration = Duration::from_micros(50);
+
+/// After how many attempts a sharer no longer makes way.
+const POLITE_ATTEMPTS: u32 = QUICK_ATTEMPTS + 20;
+
+/// The ticket that is being served, and the next to be given.
+fn tickets(word: u64) -> (u64, u64) {
+    ((word >> SERVING) % TICKETS, word >> NEXT)
+}
 
 /// Gives the word as it was.
 fn update(win: Handle, rank: usize, what: Atomic<u64>) -> Result<u64> {
@@ -35,20 +55,18 @@ fn update(win: Handle, rank: usize, what: Atomic<u64>) -> Result<u64> {
     Ok(old[0])
 }
 
-/// Follows a failed attempt. The holder may be waiting for this rank, or may have died.
-fn back_off(win: Handle, attempts: &mut u32) -> Result<()> {
+/// Looks at the word again, after a while. The holder may be waiting for this rank, or may have died.
+fn retry(win: Handle, rank: usize, attempts: &mut u32) -> Result<u64> {
     instance()?.progress();
     *attempts = attempts.saturating_add(1);
-    if *attempts < QUICK_ATTEMPTS {
-        return Ok(());
+    if *attempts > QUICK_ATTEMPTS {
+        std::thread::sleep(NAP);
+        let dead = with_window(win, |window, engine| {
+            Ok(window.comm.peers().iter().position(|&peer| engine.is_dead(peer)))
+        })?;
+        dead.map_or(Ok(()), |dead| Err(pml::Error::RankDied(pml::Rank(dead as u32))))?;
     }
-    std::thread::sleep(NAP);
-    with_window(win, |window, engine| {
-        match window.comm.peers().iter().position(|&peer| engine.is_dead(peer)) {
-            Some(rank) => Err(pml::Error::RankDied(pml::Rank(rank as u32)).into()),
-            None => Ok(()),
-        }
-    })
+    update(win, rank, Atomic::Add(0))
 }
 
 pub(super) fn acquire(win: Handle, rank: usize, kind: c_int) -> Result<()> {
@@ -59,20 +77,43 @@ pub(super) fn acquire(win: Handle, rank: usize, kind: c_int) -> Result<()> {
             Ok(())
         })
     };
-    let mut attempts = 0;
     if kind == LOCK_EXCLUSIVE {
-        while update(win, rank, Atomic::CompareSwap { expected: 0, new: EXCLUSIVE })? != 0 {
-            back_off(win, &mut attempts)?;
+        return take_exclusively(win, rank).and_then(|()| note(EXCLUSIVE, Some(Hold::Granted)));
+    }
+    let (mut word, mut attempts) = (update(win, rank, Atomic::Add(1))?, 0);
+    let (serving, next) = tickets(word);
+    if serving != next && word & EXCLUSIVE == 0 {
+        word = update(win, rank, Atomic::Add(u64::MAX))?;
+        while tickets(word).0 == serving && word > HOLDERS && attempts < POLITE_ATTEMPTS {
+            word = retry(win, rank, &mut attempts)?;
         }
-        note(EXCLUSIVE, Some(Hold::Granted))
-    } else {
-        let mut word = update(win, rank, Atomic::Add(1))?;
-        note(1, None)?;
-        while word & EXCLUSIVE != 0 {
-            back_off(win, &mut attempts)?;
-            word = update(win, rank, Atomic::Add(0))?;
+        word = update(win, rank, Atomic::Add(1))?;
+    }
+    note(1, None)?;
+    while word & EXCLUSIVE != 0 {
+        word = retry(win, rank, &mut attempts)?;
+    }
+    note(0, Some(Hold::Granted))
+}
+
+fn take_exclusively(win: Handle, rank: usize) -> Result<()> {
+    if update(win, rank, Atomic::CompareSwap { expected: 0, new: EXCLUSIVE })? == 0 {
+        return Ok(());
+    }
+    let before = update(win, rank, Atomic::Add(1 << NEXT))?;
+    let (ticket, mut word, mut attempts) = (tickets(before).1, before.wrapping_add(1 << NEXT), 0);
+    loop {
+        let ((serving, next), following) = (tickets(word), (ticket + 1) % TICKETS);
+        if serving != ticket || word & HOLDERS != 0 {
+            word = retry(win, rank, &mut attempts)?;
+            continue;
         }
-        note(0, Some(Hold::Granted))
+        // The last in the queue clears it.
+        let queue = if following == next { 0 } else { next << NEXT | following << SERVING };
+        let seen = update(win, rank, Atomic::CompareSwap { expected: word, new: queue | EXCLUSIVE })?;
+        if std::mem::replace(&mut word, seen) == seen {
+            return Ok(());
+        }
     }
 }
 

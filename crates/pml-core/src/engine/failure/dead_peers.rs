@@ -45,7 +45,8 @@ impl<B: Backend> Engine<B> {
         self.poll();
         self.alive()?;
         self.fail_pipeline(peer);
-        self.run_deferred();
+        self.poll();
+        self.alive()?;
         for request in
             self.slots.requests.select(|slot| slot.state == State::Pending && slot.kind == Kind::Recv)
         {
