@@ -132,8 +132,12 @@ impl Config {
     /// The settings, as the fabrics get them. A file that leaves the fabric to `auto`, and asks the embedded provider for
     /// more room for peers or forbids it single copies, gets the same of `shm`.
     pub(crate) fn in_effect(&self) -> Settings {
-        #[cfg_attr(not(all(feature = "shm", feature = "portals4")), expect(unused_mut))]
+        #[cfg_attr(not(any(all(feature = "shm", feature = "portals4"), feature = "ucx")), expect(unused_mut))]
         let mut settings = self.settings.clone();
+        #[cfg(feature = "ucx")]
+        if self.core().has_progress_thread() {
+            settings.ucx.wakeups = true;
+        }
         #[cfg(all(feature = "shm", feature = "portals4"))]
         if let Settings { backend: BackendChoice::Auto, portals4, shm, .. } = &mut settings {
             if portals4.spare_peers > Portals4Config::default().spare_peers {

@@ -42,8 +42,8 @@ pub use config::Config;
 pub use fabric::{Fabric, FabricKind};
 pub use log::log_to_stderr;
 pub use pml_core::{
-    Activity, AnyRequest, Completed, Context, CoreConfig, Dest, Dump, Error, Failed, HookId, Limits, Mode,
-    Pack, Packed, Peer, Pieces, PostedReceive, QueueDump, Rank, RecvBuffer, Report, RequestSet, Result,
+    Activity, Agreed, AnyRequest, Completed, Context, CoreConfig, Dest, Dump, Error, Failed, HookId, Limits,
+    Mode, Pack, Packed, Peer, Pieces, PostedReceive, QueueDump, Rank, RecvBuffer, Report, RequestSet, Result,
     SendBuffer, Shared, Sharing, Source, Status, Strided, Subarray, SubarrayMut, Tag, TagFilter,
     UnfinishedSend, Unhandled, Uninit, UninitVec, Unpack, Unreceived, Unshared,
 };
@@ -121,6 +121,12 @@ pub type Comm<B = Fabric, S = Unshared> = pml_core::Comm<B, S>;
 pub type Request<T, B = Fabric, S = Unshared> = pml_core::Request<T, B, S>;
 /// A request that starts many times: see [`pml_core::Persistent`].
 pub type Persistent<T, B = Fabric, S = Unshared> = pml_core::Persistent<T, B, S>;
+/// A send whose partitions leave as they become ready: see [`pml_core::PartitionedSend`].
+pub type PartitionedSend<T, B = Fabric, S = Unshared> = pml_core::PartitionedSend<T, B, S>;
+/// One of its partitions: see [`pml_core::Partition`].
+pub type Partition<'a, T, B = Fabric, S = Unshared> = pml_core::Partition<'a, T, B, S>;
+/// Its receive: see [`pml_core::PartitionedRecv`].
+pub type PartitionedRecv<T, B = Fabric, S = Unshared> = pml_core::PartitionedRecv<T, B, S>;
 /// Starts operations on borrowed buffers: see [`pml_core::Scope`].
 pub type Scope<'env, B = Fabric, S = Unshared> = pml_core::Scope<'env, B, S>;
 /// A send or receive in a scope: see [`pml_core::Scoped`].

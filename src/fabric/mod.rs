@@ -93,7 +93,7 @@ impl Fabric {
                     .map_err(|error| config.locate("portals4", &[], error))
             }
             #[cfg(feature = "ucx")]
-            FabricKind::Ucx => backend_ucx::Ucx::open(&config.settings.ucx, placement, reads_neighbours)
+            FabricKind::Ucx => backend_ucx::Ucx::open(&config.in_effect().ucx, placement, reads_neighbours)
                 .map(Self::of)
                 .map_err(|failure| config.locate("ucx", &failure.key, failure.error)),
             #[allow(unreachable_patterns, reason = "a build may have them all")]

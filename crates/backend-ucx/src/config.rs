@@ -19,7 +19,8 @@ pub struct UcxConfig {
     pub(crate) library: PathBuf,
     transports: Vec<String>,
     devices: Vec<String>,
-    pub(crate) wakeups: bool,
+    /// Whether an idle wait sleeps until UCX wakes it.
+    pub wakeups: bool,
     survive_deaths: bool,
     pub(crate) peer_error_mode: bool,
     #[serde(deserialize_with = "count::<_, 4, 86_400>")]

@@ -48,6 +48,7 @@ pub struct CoreConfig {
     pub(crate) segment: usize,
     #[serde(deserialize_with = "count::<_, 0, { 1 << 20 }>")]
     pub(crate) ranks_per_host: usize,
+    pub(crate) progress_thread: bool,
     #[serde(skip)]
     pub(crate) senders: u32,
     /// The longest sleep on a fabric that can wake us. The timers, the hook and background work get a turn this often.
@@ -61,6 +62,17 @@ impl CoreConfig {
     #[must_use]
     pub fn with_senders(self, senders: u32) -> Self {
         Self { senders: senders.max(1), ..self }
+    }
+
+    /// The same, with or without a thread that makes progress between the program's calls.
+    #[must_use]
+    pub fn with_progress_thread(self, progress_thread: bool) -> Self {
+        Self { progress_thread, ..self }
+    }
+
+    /// Whether an instance is to have that thread.
+    pub fn has_progress_thread(&self) -> bool {
+        self.progress_thread
     }
 
     pub(crate) fn thresholds(&self) -> Thresholds {
@@ -127,6 +139,7 @@ impl Default for CoreConfig {
             long_alltoall,
             segment,
             ranks_per_host: 0,
+            progress_thread: false,
             senders: 64,
             longest_sleep: Duration::from_millis(100),
         }

@@ -81,6 +81,12 @@ pub enum Error {
     /// A value cannot be serialized, or a message is not the value that was asked for. Such a message is consumed.
     #[error("{0}")]
     Serde(String),
+    /// A partitioned request has been misused. Nothing has changed.
+    #[error("{0}")]
+    Partition(&'static str),
+    /// A member has [revoked](crate::Comm::revoke) the communicator.
+    #[error("the communicator has been revoked")]
+    Revoked,
     /// The communicator has been closed.
     #[error("the communicator is closed")]
     Closed,

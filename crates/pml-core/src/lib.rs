@@ -47,9 +47,10 @@ pub use limits::Limits;
 pub use mode::Mode;
 pub use report::{Report, Unhandled, Unreceived};
 pub use safe::{
-    AnyRequest, Comm, Completed, Duplicating, Failed, Message, Packed, Persistent, Pieces, Pml, RecvBuffer,
-    Request, RequestSet, Scope, Scoped, ScopedPersistent, SendBuffer, Shared, Sharing, Strided, Subarray,
-    SubarrayMut, Uninit, UninitVec, Unshared,
+    Agreed, AnyRequest, Comm, Completed, Duplicating, Failed, Message, Packed, Partition, PartitionedRecv,
+    PartitionedSend, Persistent, Pieces, Pml, RecvBuffer, Request, RequestSet, Scope, Scoped,
+    ScopedPersistent, SendBuffer, Shared, Sharing, Strided, Subarray, SubarrayMut, Uninit, UninitVec,
+    Unshared,
 };
 pub use status::Status;
 

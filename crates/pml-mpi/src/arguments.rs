@@ -57,6 +57,10 @@ impl<T> Ref<T> {
         unsafe { self.0.read() }
     }
 
+    pub(crate) fn as_ptr(&self) -> *mut T {
+        self.0
+    }
+
     /// It cannot fail, and returns what a function's last step should.
     #[inline(always)]
     pub(crate) fn set(&self, value: impl Into<T>) -> Result<()> {

@@ -32,6 +32,12 @@ pub(crate) fn name(code: c_int) -> Option<String> {
         .iter()
         .find(|&&(_, name, value)| value == code.into() && is_error(name))
         .map(|(_, name, _)| format!("MPI_{name}"))
+        .or_else(|| {
+            crate::comm::EXTRA_CLASSES
+                .iter()
+                .find(|&&(_, class)| class == code)
+                .map(|(name, _)| format!("MPIX_{name}"))
+        })
 }
 
 impl Added {

@@ -59,7 +59,10 @@ impl From<Error> for Box<Failure> {
             Error::InvalidTag(tag) => return crate::comm::refuse_tag(tag.0 as c_int),
             Error::TooLong { .. } | Error::Layout(_) | Error::Collective(_) => ERR_COUNT,
             Error::Closed => ERR_COMM,
-            Error::StaleHandle | Error::StillActive | Error::NotPersistent => ERR_REQUEST,
+            Error::StaleHandle | Error::StillActive | Error::NotPersistent | Error::Partition(_) => {
+                ERR_REQUEST
+            }
+            Error::Revoked => crate::comm::ERR_REVOKED,
             Error::BufferFull { .. } | Error::BufferAttached => ERR_BUFFER,
             Error::OutOfMemory(_) | Error::TooManyRegions(_) => ERR_NO_MEM,
             Error::OutOfRange { .. } | Error::Refused => ERR_RMA_RANGE,

@@ -6,14 +6,17 @@ use std::fmt::Write;
 
 use crate::abi::CONSTANTS;
 
-/// Each exported function's name, result and parameters, as Rust has them.
+/// Each exported function's name after its `MPI`, result and parameters, as Rust has them.
 #[linkme::distributed_slice]
 pub(crate) static FUNCTIONS: [[&str; 3]];
 
 macro_rules! declare {
-    ($name:ident, $result:expr, $parameters:expr) => {
+    ($name:ident, $($rest:tt)*) => {
+        $crate::header::declare!("_" $name, $($rest)*);
+    };
+    ($infix:literal $name:ident, $result:expr, $parameters:expr) => {
         #[linkme::distributed_slice($crate::header::FUNCTIONS)]
-        static DECLARATION: [&str; 3] = [stringify!($name), $result, $parameters];
+        static DECLARATION: [&str; 3] = [concat!($infix, stringify!($name)), $result, $parameters];
     };
 }
 
@@ -56,6 +59,9 @@ fn header() -> String {
             _ => writeln!(constants, "#define MPI_{name} (({of}){value})"),
         };
     }
+    for (name, class) in crate::comm::EXTRA_CLASSES {
+        let _ = writeln!(constants, "#define MPIX_{name} {class}");
+    }
     let mut sorted = FUNCTIONS.to_vec();
     sorted.sort_unstable();
     for prefix in ["MPI", "PMPI"] {
@@ -67,10 +73,10 @@ fn header() -> String {
                 .split(',')
                 .filter_map(|parameter| parameter.rsplit(':').next());
             let mut types: Vec<String> = types.map(|rust| c_type(rust, is_large)).collect();
-            types.extend((*name == "Pcontrol").then(|| "...".into()));
+            types.extend((*name == "_Pcontrol").then(|| "...".into()));
             let _ = writeln!(
                 functions,
-                "{} {prefix}_{name}({});",
+                "{} {prefix}{name}({});",
                 c_type(&result.replace(' ', ""), is_large),
                 types.join(", ")
             );

@@ -92,7 +92,15 @@ fn unbuffer_output(ranks: u32) {
 fn start(is_shared: bool) -> Result<Started> {
     // A rank may be killed as it starts, before it knows the job's size.
     unbuffer_output(1);
-    let started = if is_shared { Either::Shared(pml::init_shared()?) } else { Either::Alone(pml::init()?) };
+    pml::log_to_stderr()?;
+    let (config, launcher) = (pml::Config::from_env()?, pml::bootstrap::detect()?);
+    // A progress thread runs the program's reductions, which may ask about our tables, so those need the lock too.
+    let is_shared = is_shared || config.core().has_progress_thread();
+    let started = if is_shared {
+        Either::Shared(pml::open_with(&config, launcher)?)
+    } else {
+        Either::Alone(pml::open_with(&config, launcher)?)
+    };
     let (rank, size, fabric) =
         either!(&started, pml => (pml.world().rank(), pml.world().size(), pml.description()));
     unbuffer_output(size);

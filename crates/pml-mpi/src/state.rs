@@ -1,6 +1,7 @@
 //! What the handles name.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use pml::Fabric;
@@ -139,6 +140,8 @@ pub(crate) struct State {
     pub(crate) types: Table<datatype::Entry>,
     /// Only those that are more than one request of the engine's.
     pub(crate) requests: Table<request::Composite>,
+    /// What a partitioned request keeps, if its data has gaps.
+    pub(crate) partitioned: BTreeMap<Handle, Box<datatype::Described>>,
     pub(crate) messages: Table<Matched>,
     pub(crate) operations: Table<UserOperation>,
     pub(crate) sessions: Table<Session>,
@@ -164,6 +167,7 @@ impl State {
         groups: Table::new("group", ERR_GROUP, GROUP_NULL),
         types: Table::new("datatype", ERR_TYPE, DATATYPE_NULL),
         requests: Table::new("request", ERR_REQUEST, REQUEST_NULL),
+        partitioned: BTreeMap::new(),
         messages: Table::new("message", ERR_REQUEST, MESSAGE_NULL),
         operations: Table::new("user operation", ERR_OP, OP_NULL),
         sessions: Table::new("session", ERR_SESSION, SESSION_NULL),

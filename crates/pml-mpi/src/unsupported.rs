@@ -45,20 +45,6 @@ macro_rules! last {
     (_ $($rest:tt)+) => { last!($($rest)+) };
 }
 
-// Partitioned sends.
-unsupported! {
-    () => {
-        Pready "int, MPI_Request";
-        Pready_range "int, int, MPI_Request";
-        Pready_list "int, List<int>, MPI_Request";
-        Parrived "MPI_Request, int, Ref<int>";
-    }
-    (_, _, _, _, _, _, comm) => {
-        Psend_init "Input, int, MPI_Count, MPI_Datatype, int, int, MPI_Comm, MPI_Info, Ref<MPI_Request>";
-        Precv_init "Memory, int, MPI_Count, MPI_Datatype, int, int, MPI_Comm, MPI_Info, Ref<MPI_Request>";
-    }
-}
-
 // Files.
 unsupported! {
     () => {

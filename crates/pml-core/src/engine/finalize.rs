@@ -59,7 +59,7 @@ impl<B: Backend> Engine<B> {
         // Every message in the job has now been matched or discarded.
         self.alive()?;
         self.discard_kept();
-        for request in self.slots.requests.select(|slot| slot.kind == Kind::Recv) {
+        for request in self.slots.requests.select(|slot| matches!(slot.kind, Kind::Recv | Kind::Collective)) {
             self.cancel_any(request)?;
         }
         self.drain_requests(|_| true)?;

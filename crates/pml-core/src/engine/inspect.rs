@@ -50,7 +50,7 @@ impl<B: Backend> Engine<B> {
             ("freelist.in_use", count(&|slot| slot.state != State::Free)),
             ("stalls", self.stalls),
             ("throttled.sends", self.flow_control.throttled),
-            ("dead.peers", self.failures.count),
+            ("dead.peers", self.failures.dead.len() as u64),
         ];
         ours.into_iter().chain(inspection.counters).collect()
     }

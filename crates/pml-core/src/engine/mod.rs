@@ -9,8 +9,10 @@ mod inspect;
 mod meeting;
 mod notices;
 mod one_sided;
+mod partitioned;
 mod point_to_point;
 mod progress;
+mod recovery;
 mod requests;
 mod wire_up;
 
@@ -36,6 +38,7 @@ use self::point_to_point::{buffered::Pools, persistent::PersistentOp, self_cance
 pub use self::progress::HookId;
 pub(crate) use self::progress::{Awaited, Backoff, Driver, Hooks, Sleep};
 use self::progress::{RawHook, WaitPolicy, Watched};
+pub(crate) use self::recovery::Verdict;
 pub use self::requests::Completion;
 use self::requests::Extra;
 use crate::backend::{Backend, Clock, Description, Simulation};
@@ -65,6 +68,8 @@ pub struct Engine<B: Backend> {
     queues: Queues,
     pub(crate) contexts: Contexts,
     collectives: Collectives,
+    partitioned: partitioned::Partitioned,
+    recovery: recovery::Recovery,
     peers: Peers,
     /// The job that it was wired up in, if that has a directory.
     launcher: Option<wire_up::Launcher>,
@@ -89,6 +94,8 @@ pub struct Engine<B: Backend> {
     discards: u64,
     stalls: u64,
     pub(crate) policy: WaitPolicy,
+    /// Whether its instance is to have one. An engine by itself never does.
+    pub(crate) has_progress_thread: bool,
     /// Why the backend has been closed, once it has.
     ended: Option<Error>,
 }
@@ -129,6 +136,8 @@ impl<B: Backend> Engine<B> {
             queues: Queues::default(),
             contexts: Contexts::new(config),
             collectives: Collectives::new(config.thresholds()),
+            partitioned: Default::default(),
+            recovery: Default::default(),
             peers: Peers::default(),
             launcher: None,
             pools: Pools::default(),
@@ -138,6 +147,7 @@ impl<B: Backend> Engine<B> {
             discards: 0,
             stalls: 0,
             policy: WaitPolicy::new(config, clock),
+            has_progress_thread: config.progress_thread,
             ended: None,
         }
     }

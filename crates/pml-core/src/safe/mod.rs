@@ -5,6 +5,7 @@ pub(crate) mod collectives;
 mod communicators;
 mod instance;
 mod one_sided;
+mod partitioned;
 mod point_to_point;
 mod progress;
 mod requests;
@@ -16,9 +17,10 @@ pub use buffers::{
     Contiguous, Packed, Pieces, RecvBuffer, SendBuffer, Strided, Subarray, SubarrayMut, Uninit, UninitVec,
 };
 use collectives::Collective;
-pub use communicators::{Comm, Duplicating};
+pub use communicators::{Agreed, Comm, Duplicating};
 pub use instance::Pml;
 pub use one_sided::{Accumulator, Handling, Region, Remote};
+pub use partitioned::{Partition, PartitionedRecv, PartitionedSend};
 pub use point_to_point::Message;
 pub use requests::{
     AnyRequest, Completed, Failed, Persistent, Request, RequestSet, Scope, Scoped, ScopedPersistent,

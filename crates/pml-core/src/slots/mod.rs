@@ -43,6 +43,8 @@ pub(crate) enum Deferred {
     Completion(Token),
     /// Running the handlers.
     ActiveMessages,
+    /// Sending the ready partitions that have been held back.
+    Partitions,
     /// Sending the credit returns that are due.
     CreditReturns,
     /// Freeing a closed queue, whose last request has finished.

@@ -120,7 +120,7 @@ pub(crate) enum Kind {
     Committed,
     /// A one-sided operation, which cannot be cancelled either.
     Transfer,
-    /// A collective, or a pool's flush. The engine finishes it, and no backend has its token.
+    /// A collective, a partitioned send or receive, an agreement or a pool's flush. The engine finishes it, and no backend has its token.
     Collective,
 }
 

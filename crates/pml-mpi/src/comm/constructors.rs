@@ -24,7 +24,10 @@ pub(super) fn publish_as(entry: Option<Entry>, new: Ref<Handle>) -> Result<()> {
     let Some(entry) = entry else { return new.set(COMM_NULL) };
     new.set(enter::<false, _>(|state, engine| {
         let handle = state.comms.insert(entry);
-        state.open_endpoint(handle).and_then(|()| state.choose_buffer(engine, handle)).map(|()| handle)
+        state
+            .open_endpoint(engine, handle)
+            .and_then(|()| state.choose_buffer(engine, handle))
+            .map(|()| handle)
     })?)
 }
 

@@ -60,7 +60,7 @@ pub(crate) fn finish_duplicating(handle: Handle) -> Result<()> {
         Communicator::new(either!(map duplicating, duplicating => duplicating.wait()?), parent.border());
     enter::<false, _>(|state, engine| {
         state.comms.get_mut(handle)?.comm = made.into();
-        state.open_endpoint(handle).and_then(|()| state.choose_buffer(engine, handle))
+        state.open_endpoint(engine, handle).and_then(|()| state.choose_buffer(engine, handle))
     })
 }
 

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use pml::raw::Queue;
-use pml::{Dest, Rank, Source, Tag, TagFilter};
+use pml::raw::{Engine, Queue};
+use pml::{Dest, Fabric, Rank, Source, Tag, TagFilter};
 
 use super::Entry;
 use crate::abi::*;
@@ -84,8 +84,9 @@ impl State {
     }
 
     /// Follows a communicator's getting its handle.
-    pub(super) fn open_endpoint(&mut self, handle: Handle) -> Result<()> {
+    pub(super) fn open_endpoint(&mut self, engine: &mut Engine<Fabric>, handle: Handle) -> Result<()> {
         let (made, comm) = (&self.comms.get(handle)?.comm, handle.0 as u32);
+        super::recovery::suit_wildcards(made, engine)?;
         let (first, size) = (made.remote.start, made.remote.len() as u32);
         let origin = Origin { comm, generation: self.freed.next_generation(comm), first, size };
         let rank = (!made.is_inter()).then(|| Rank::at(made.team.me));

@@ -9,6 +9,7 @@ mod endpoint;
 mod hints;
 mod joining;
 mod queries;
+mod recovery;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,13 +22,14 @@ use self::endpoint::set_max_tag;
 pub(crate) use self::endpoint::{
     Endpoint, Freed, Origin, check_tag, max_tag, refuse_rank, refuse_tag, tag_filter,
 };
+pub(crate) use self::recovery::{ERR_REVOKED, EXTRA_CLASSES};
 use crate::abi::*;
 use crate::collective::Team;
 use crate::failure::{Result, failure};
 use crate::info::Info;
 use crate::instance::{Either, either, instance};
 use crate::point_to_point::{Attachment, BufferOwner};
-use crate::state::state;
+use crate::state::{enter, state};
 use crate::topology::Topology;
 
 type Inner = Either<Comm, Comm<Fabric, Shared>>;
@@ -92,9 +94,9 @@ pub(crate) fn predefine() -> Result<()> {
     {
         let entry =
             Entry { name: name.into(), ..Entry::new(Communicator::new(inner, None), None, SESSION_NULL) };
-        state(|state| {
+        enter::<false, _>(|state, engine| {
             state.comms.predefine(handle, entry);
-            state.open_endpoint(handle)
+            state.open_endpoint(engine, handle)
         })?;
     }
     Ok(())

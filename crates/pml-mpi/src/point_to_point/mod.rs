@@ -1,6 +1,7 @@
 //! Sends and receives.
 
 mod buffered;
+mod partitioned;
 mod probe;
 
 use std::ffi::c_int;

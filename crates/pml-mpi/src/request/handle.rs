@@ -27,7 +27,7 @@ pub(super) fn of(request: Request, lifetime: Lifetime) -> Handle {
 
 /// The engine's request, unless the handle is null or a composite's.
 #[inline(always)]
-pub(super) fn plain(handle: Handle) -> Option<(Request, Lifetime)> {
+pub(crate) fn plain(handle: Handle) -> Option<(Request, Lifetime)> {
     let lifetime = if handle.0 & PERSISTENT == 0 { Lifetime::Once } else { Lifetime::Persistent };
     (handle.0 & PLAIN != 0).then(|| (Request::from_bits((handle.0 & !(PLAIN | PERSISTENT)) as u64), lifetime))
 }

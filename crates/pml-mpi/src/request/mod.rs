@@ -11,7 +11,7 @@ use pml::Fabric;
 use pml::raw::{Engine, Request};
 
 use self::generalized::Callbacks;
-pub(crate) use self::handle::{Lifetime, from_int, to_int};
+pub(crate) use self::handle::{Lifetime, from_int, plain, to_int};
 use crate::abi::*;
 use crate::arguments::{Array, Ref, Statuses};
 use crate::comm::{Origin, finish_duplicating};
@@ -138,7 +138,7 @@ impl State {
 
     /// It is another request's once this one has been completed and the engine let go.
     #[inline(always)]
-    fn origin(&self, request: Request) -> Origin {
+    pub(crate) fn origin(&self, request: Request) -> Origin {
         self.origins.get(request.index()).copied().unwrap_or_default()
     }
 
@@ -295,7 +295,10 @@ fn start<const ALONE: bool>(handles: &[Handle]) -> Result<()> {
 /// Its parts go on, and the engine keeps what they need.
 fn free(state: &mut State, engine: &mut Engine<Fabric>, handle: Handle) -> Result<()> {
     if let Some((request, _)) = handle::plain(handle) {
-        return Ok(engine.free(request)?);
+        return Ok(match state.partitioned.remove(&handle) {
+            Some(kept) => engine.free_with(request, kept),
+            None => engine.free(request),
+        }?);
     }
     let Composite { operation, kept } = state.requests.remove(handle)?;
     let kept = Arc::new(kept);

@@ -42,8 +42,10 @@ use crate::engine::{Awaited, Driver, Engine, Queue, Request};
 use crate::slots::{Kind, State};
 use crate::{Error, Rank, Result, Status, Tag};
 
-/// On an internal queue, each [`Form`] of collective takes this many tags in rotation. The upper half is the embedder's.
+/// On an internal queue, each [`Form`] of collective takes this many tags in rotation. Then come those of partitioned
+/// sends, and the upper half is the embedder's.
 const TAGS: u32 = 1 << 21;
+pub(super) const PARTITIONED_TAGS: std::ops::Range<u32> = 3 * TAGS..4 * TAGS;
 pub(crate) const EMBEDDERS_TAGS: Tag = Tag(4 * TAGS);
 
 impl<B: Backend> Engine<B> {
@@ -206,6 +208,9 @@ impl<B: Backend> Engine<B> {
     pub(super) fn restart(&mut self, request: Request, id: RunId) {
         let run = &mut self.collectives[id];
         run.error.clone_from(&run.lasting_error);
+        if self.queues.is_revoked(run.queue.index) {
+            run.error = Some(Error::Revoked.into());
+        }
         (run.next, run.is_blocking) =
             (if run.error.is_some() { run.schedule.steps().len() } else { 0 }, false);
         self.run_for(request, id);

@@ -35,6 +35,10 @@ impl<B: Backend> Engine<B> {
         (data, buffer): (Option<Buffer>, Buffer),
     ) -> Result<RunId, Box<Error>> {
         let internal = self.internal_queue(queue)?;
+        // A schedule may have no send or receive that would find that out.
+        if self.failures.is_troubled && self.queues.is_revoked(internal.index) {
+            return Err(Error::Revoked.into());
+        }
         let state = self.queue(internal)?;
         let (ours, all) = state.place();
         let (rank, size, members, tag) = match among {

@@ -8,7 +8,7 @@ use super::{QueueState, Stage, Traffic};
 
 use crate::backend::{Backend, Pattern};
 use crate::engine::{Engine, Queue};
-use crate::{Report, Result};
+use crate::{Error, Report, Result};
 
 impl QueueState {
     fn close(&mut self) {
@@ -41,6 +41,9 @@ impl<B: Backend> Engine<B> {
     /// A held queue's messages sent less messages taken, with those of its collectives, once no request is left on it
     /// and what waits in it is purged. The sum over its members is what is still on its way.
     pub(super) fn final_balance(&mut self, queue: Queue) -> Result<Option<i64>> {
+        if self.queues.is_revoked(queue.index) {
+            return Err(Error::Revoked);
+        }
         let QueueState { persistent_receives, twin, .. } = self.queues.states[queue.index as usize];
         let is_drained = self.slots.requests.references(queue.index) == 1;
         // Our own sends may be waiting for a member that is in the same state to discard them.
@@ -71,6 +74,10 @@ impl<B: Backend> Engine<B> {
         // Should the fabric fail here, its next progress says so.
         let late = self.purge(index).unwrap_or_default();
         self.discarded.absorb(late);
+        self.partitioned.forget_queue(index);
+        if !self.queues.states[index as usize].sealed {
+            self.forget_recovery(index);
+        }
         let state = &mut self.queues.states[index as usize];
         (state.stage, state.peers, state.fast_peers) = (Stage::Free, Arc::default(), Arc::default());
         state.hosts = None;
@@ -95,6 +102,9 @@ impl<B: Backend> Engine<B> {
 
     /// Stops purging a queue, and its internal one.
     pub(super) fn seal(&mut self, queue: Queue) {
+        if !self.queues.states[queue.index as usize].sealed {
+            self.forget_recovery(queue.index);
+        }
         let state = &mut self.queues.states[queue.index as usize];
         state.sealed = true;
         state.twin.inspect(|&twin| self.seal(twin));

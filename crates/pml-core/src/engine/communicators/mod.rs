@@ -55,6 +55,16 @@ enum Stage {
     Free,
 }
 
+/// What keeps a queue off the fast path.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trouble {
+    None,
+    /// A death, which its wildcards are to hear of.
+    Unacknowledged,
+    /// For good.
+    Revoked,
+}
+
 /// Its size is a power of two, so that finding it is one shift.
 #[repr(align(128))]
 pub(super) struct QueueState {
@@ -75,6 +85,7 @@ pub(super) struct QueueState {
     /// aside, or if the queue is internal and has had a death.
     fast_peers: Arc<[Peer]>,
     first_dead: Option<Rank>,
+    trouble: Trouble,
     /// The internal queue that goes with it, once that is open. It closes when this one is freed.
     twin: Option<Queue>,
     /// If it is internal, how many collectives of each form it has had.
@@ -137,6 +148,7 @@ impl QueueState {
 
     fn enable_fast_path(&mut self, known: &Peers) {
         self.fast_peers = match self.first_dead {
+            _ if self.trouble != Trouble::None => Arc::default(),
             None => self.peers.clone(),
             Some(_) if self.internal => Arc::default(),
             Some(_) => self.peers.iter().map(|&peer| if known.is_dead(peer) { DEAD } else { peer }).collect(),
@@ -238,7 +250,7 @@ pub(super) struct Queues {
     tallies: tallies::Tallies,
     /// Of the queues that are gone, and of requests on none.
     past: Traffic,
-    /// The internal contexts that have had a dead member. They are never used again, though their queues may go.
+    /// The internal contexts that have had a dead member, and those that are revoked. They are never used again, though their queues may go.
     pub(super) failed_contexts: Vec<Context>,
 }
 
@@ -331,10 +343,43 @@ impl Queues {
         self.states.get(index as usize)?.first_dead
     }
 
-    /// A collective that lacks one member can never finish, whoever it waits for here. So any death
-    /// fails every receive and every new send on an internal queue.
-    pub(super) fn collective_failure(&self, index: u32) -> Option<Rank> {
-        self.first_dead(index).filter(|_| self.states[index as usize].internal)
+    /// Fails if no receive and no new send on a queue can succeed. A collective that lacks one member can never finish, whoever it
+    /// waits for here, so on an internal queue any death does that.
+    pub(super) fn check(&self, index: u32) -> Result<()> {
+        match self.states.get(index as usize) {
+            Some(QueueState { trouble: Trouble::Revoked, .. }) => Err(Error::Revoked),
+            Some(&QueueState { internal: true, first_dead: Some(rank), .. }) => Err(Error::RankDied(rank)),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn is_revoked(&self, index: u32) -> bool {
+        self.states.get(index as usize).is_some_and(|state| state.trouble == Trouble::Revoked)
+    }
+
+    pub(super) fn set_trouble(&mut self, index: u32, trouble: Trouble) {
+        if !self.is_revoked(index) {
+            self.states[index as usize].trouble = trouble;
+        }
+        if trouble != Trouble::None {
+            self.disable_fast_path(index);
+        }
+    }
+
+    /// With its internal queue.
+    pub(super) fn revoke(&mut self, index: u32) {
+        let (context, twin) = (self.context(index), self.states[index as usize].twin);
+        self.set_trouble(index, Trouble::Revoked);
+        self.failed_contexts.extend((!self.failed_contexts.contains(&context)).then_some(context));
+        twin.filter(|&twin| self.open(twin).is_some()).inspect(|twin| self.revoke(twin.index));
+    }
+
+    pub(super) fn context(&self, index: u32) -> Context {
+        self.states[index as usize].incoming.context()
+    }
+
+    pub(super) fn place(&self, index: u32) -> (Rank, u32) {
+        self.states[index as usize].place()
     }
 
     /// The state behind a handle that is not stale.
@@ -367,7 +412,7 @@ impl<B: Backend> Engine<B> {
         if context.0 > MAX_CONTEXT {
             return Err(Error::InvalidContext(context));
         }
-        self.open_any_queue(context, rank, peers.into())
+        self.open_any_queue(context, rank, peers.into()).inspect(|queue| self.revoke_if_told(queue.index))
     }
 
     /// The queue that carries an open queue's collectives.
@@ -388,6 +433,9 @@ impl<B: Backend> Engine<B> {
         let state = &mut self.queues.states[twin.index as usize];
         state.hosts = self.collectives.hosts_of(&state.peers, &self.peers);
         self.collectives.forget_schedules(twin.index);
+        if self.queues.is_revoked(queue.index) {
+            self.queues.revoke(twin.index);
+        }
         Ok(*self.queues.states[queue.index as usize].twin.insert(twin))
     }
 
@@ -423,6 +471,7 @@ impl<B: Backend> Engine<B> {
             peers: peers.clone(),
             fast_peers: Arc::default(),
             first_dead,
+            trouble: Trouble::None,
             twin: None,
             collectives: [0; 3],
             hosts: None,

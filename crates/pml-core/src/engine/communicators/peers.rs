@@ -109,7 +109,7 @@ impl Peers {
     }
 
     #[inline]
-    fn name_of_known(&self, peer: Peer) -> u64 {
+    pub(in crate::engine) fn name_of_known(&self, peer: Peer) -> u64 {
         match peer.0.checked_sub(self.job.size) {
             None => JobNames::of_rank(self.job.first, peer.0),
             Some(later) => self.names[later as usize],

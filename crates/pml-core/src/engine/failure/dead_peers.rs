@@ -37,7 +37,8 @@ impl<B: Backend> Engine<B> {
         }
         self.stop_awaiting_acks(peer);
         self.peers.mark_failed(peer);
-        self.failures.count += 1;
+        self.failures.dead.push(peer);
+        self.failures.is_troubled = true;
         // A wildcard may have become hopeless.
         self.watched.is_all_news = true;
         self.queues.mark_member_failed(peer);
@@ -45,6 +46,7 @@ impl<B: Backend> Engine<B> {
         self.poll();
         self.alive()?;
         self.fail_pipeline(peer);
+        self.recover_from(peer)?;
         self.poll();
         self.alive()?;
         for request in
@@ -57,8 +59,12 @@ impl<B: Backend> Engine<B> {
         Ok(())
     }
 
-    /// Releases the living senders of the collectives that have failed here.
-    pub(super) fn discard_failed_collectives(&mut self) -> Result<()> {
+    /// Releases the living senders of the collectives that have failed here, and those on revoked queues.
+    pub(in crate::engine) fn discard_failed_traffic(&mut self) {
+        self.discard_on_failed_contexts().unwrap_or_else(|error| self.fail(error));
+    }
+
+    fn discard_on_failed_contexts(&mut self) -> Result<()> {
         for context in self.queues.failed_contexts.clone() {
             while self.ended.is_none()
                 && let Some(Envelope { bits, .. }) = self.backend.probe(Pattern::all_of(context))?
@@ -79,9 +85,7 @@ impl<B: Backend> Engine<B> {
         let slot = *self.slots.requests.slot(token);
         match slot.account.peer().filter(|&peer| self.is_dead(peer)) {
             Some(peer) => Some(self.peer_failure_error(slot.queue, peer)),
-            None if slot.kind == Kind::Recv => {
-                self.queues.collective_failure(slot.queue).map(Error::RankDied)
-            }
+            None if slot.kind == Kind::Recv => self.queues.check(slot.queue).err(),
             None => None,
         }
     }
@@ -102,10 +106,10 @@ impl<B: Backend> Engine<B> {
     }
 
     pub(in crate::engine) fn check_destination(&self, queue: u32, route: Route) -> Result<()> {
-        if self.is_dead(route.peer) {
+        if self.is_dead(route.peer) && !self.queues.is_revoked(queue) {
             return Err(Error::PeerDied(route.peer));
         }
-        self.queues.collective_failure(queue).map_or(Ok(()), |rank| Err(Error::RankDied(rank)))
+        self.queues.check(queue)
     }
 
     /// Fails unless a receive or a probe with this pattern may yet get a message.
@@ -116,14 +120,15 @@ impl<B: Backend> Engine<B> {
 
     #[cold]
     fn check_source_slow(&mut self, queue: u32, pattern: Pattern) -> Result<(), Box<Error>> {
-        if let Some(rank) = self.queues.collective_failure(queue) {
-            return Err(Error::RankDied(rank).into());
+        self.queues.check(queue)?;
+        let dead = match self.slots.credits.named(queue, pattern).peer() {
+            Some(peer) => self.is_dead(peer).then(|| pattern.bits.source()),
+            None => self.unacknowledged(queue),
+        };
+        match dead {
+            Some(rank) if self.backend.probe(pattern)?.is_none() => Err(Error::RankDied(rank).into()),
+            _ => Ok(()),
         }
-        let named = self.slots.credits.named(queue, pattern).peer();
-        if named.is_some_and(|peer| self.is_dead(peer)) && self.backend.probe(pattern)?.is_none() {
-            return Err(Error::RankDied(pattern.bits.source()).into());
-        }
-        Ok(())
     }
 
     /// The first other member of a queue that is not known to be dead.

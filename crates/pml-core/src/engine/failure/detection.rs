@@ -67,7 +67,7 @@ impl<B: Backend> Engine<B> {
         }
         self.discard_for_failed_runs();
         if self.ended.is_none() && self.failures.any() {
-            self.discard_failed_collectives().unwrap_or_else(|error| self.fail(error));
+            self.discard_failed_traffic();
             self.end_if_overdue();
         }
         // A program that only sends would otherwise never serve its posted receives.
@@ -86,11 +86,13 @@ impl<B: Backend> Engine<B> {
             .collect();
         awaited.dedup();
         awaited.extend(self.failures.probed.drain());
-        let mut peers: FxHashSet<Peer> = self.unacked_peers().collect();
+        let mut peers: FxHashSet<Peer> = self.unacked_peers().chain(self.awaited_by_agreements()).collect();
         for (queue, account) in awaited {
             peers.extend(account.peer().or_else(|| self.first_living(queue)));
             // Any member that is dead fails a collective, and the peer that we wait for may have given up on it.
-            if self.failures.are_survived && self.queues.is_internal(queue) {
+            if (self.failures.are_survived && self.queues.is_internal(queue))
+                || (account == Account::NONE && self.reports_to_wildcards(queue))
+            {
                 peers.extend(self.queues.peers(queue));
             }
         }

@@ -33,8 +33,10 @@ pub(super) struct Failures {
     pub(super) relies_on_fabric: bool,
     /// The queues and senders that probes have looked for in vain since the last check.
     probed: FxHashSet<(u32, Account)>,
-    /// How many peers have been marked as failed.
-    pub(super) count: u64,
+    /// The peers that have been marked as failed, in that order.
+    pub(super) dead: Vec<Peer>,
+    /// Whether any has been, or any queue revoked.
+    pub(super) is_troubled: bool,
     next_check: Duration,
     /// Counts busy turns, and wraps.
     busy_turns: u8,
@@ -64,6 +66,6 @@ impl Failures {
     }
     #[inline]
     pub(super) fn any(&self) -> bool {
-        self.count > 0
+        self.is_troubled
     }
 }

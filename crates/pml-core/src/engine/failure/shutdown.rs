@@ -5,7 +5,7 @@
 //! otherwise waited for.
 
 use super::pidfd;
-use crate::backend::{Backend, Exposed, Exposure, Outcome, wait_while_exposed};
+use crate::backend::{Backend, Exposed, Exposure, Outcome, Token, wait_while_exposed};
 use crate::engine::requests::Owner;
 use crate::engine::{Engine, Request};
 use crate::slots::{Kind, State};
@@ -84,10 +84,17 @@ impl<B: Backend> Engine<B> {
         }
     }
 
+    /// The request whose buffer this one uses: a step's is its collective's, or its partitioned request's.
+    fn lender(&self, request: Request) -> Token {
+        let partitioned = match self.extras.get(request.index()).map(|extra| &extra.owner) {
+            Some(Owner::Step(step)) => step.transfer(),
+            _ => None,
+        };
+        partitioned.or_else(|| Some(self.collectives.starter_of(request)?.1)).unwrap_or(request.token())
+    }
+
     fn can_leak(&mut self, request: Request) -> bool {
-        // A collective's steps use the buffers of its request.
-        let index = self.collectives.starter_of(request).map_or(request.index(), |(_, token)| token.index());
-        match self.extras.get(index).map_or(&Owner::Caller, |extra| &extra.owner) {
+        match self.extras.get(self.lender(request).index()).map_or(&Owner::Caller, |extra| &extra.owner) {
             Owner::Caller
             | Owner::Completions(_)
             | Owner::Collective(_)
@@ -99,6 +106,7 @@ impl<B: Backend> Engine<B> {
             | Owner::Remote(_)
             // Its operation's own request answers for the program's memory.
             | Owner::Piece(_)
+            | Owner::Step(_)
             | Owner::BounceCopy(_)
             | Owner::NoticeRecv(..)
             | Owner::NoticeSend(_) => true,
@@ -106,11 +114,12 @@ impl<B: Backend> Engine<B> {
     }
 
     fn leak(&mut self, request: Request) {
-        let starter = self.collectives.starter_of(request).inspect(|&(run, _)| self.collectives.leak(run));
-        let token = starter.map_or(request.token(), |(_, token)| token);
-        match std::mem::replace(&mut self.extra(token).owner, Owner::Nobody) {
-            Owner::Pool(lease) => self.pools.leak(lease),
-            owner => std::mem::forget(owner),
+        self.collectives.starter_of(request).inspect(|&(run, _)| self.collectives.leak(run));
+        for token in [self.lender(request), request.token()] {
+            match std::mem::replace(&mut self.extra(token).owner, Owner::Nobody) {
+                Owner::Pool(lease) => self.pools.leak(lease),
+                owner => std::mem::forget(owner),
+            }
         }
     }
 }

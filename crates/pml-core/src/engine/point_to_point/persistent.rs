@@ -14,6 +14,8 @@ pub(in crate::engine) enum PersistentOp {
     Send(Buffer, Route, Mode),
     Recv(Buffer, Pattern, Account),
     Collective(RunId),
+    /// The rest is in [its own table](crate::engine::partitioned).
+    Partitioned,
     /// The null process: finishes at once, with this status.
     Null(Status),
 }
@@ -109,6 +111,11 @@ impl<B: Backend> Engine<B> {
             PersistentOp::Collective(run) => {
                 self.make_pending(request, queue);
                 self.restart(request, run);
+                Ok(())
+            }
+            PersistentOp::Partitioned => {
+                self.make_pending(request, queue);
+                self.start_partitioned(request);
                 Ok(())
             }
             PersistentOp::Null(status) => {

@@ -79,6 +79,7 @@ impl<B: Backend> Engine<B> {
     /// Prepares to sleep on the fabric, unless there is work.
     pub(crate) fn arm(&mut self) -> Armed {
         self.discard_for_failed_runs();
+        self.discard_failed_traffic();
         match self.ended {
             Some(_) => Armed::Unable,
             None if !(self.slots.deferred.is_empty() && self.slots.dead_peers.is_empty()) => Armed::Busy,

@@ -60,7 +60,7 @@ impl<B: Backend> Engine<B> {
 
     #[inline(never)]
     fn run_each_deferred(&mut self) {
-        let mut has_active_messages = false;
+        let (mut has_active_messages, mut has_partitions) = (false, false);
         let were_held = std::mem::replace(&mut self.collectives.are_held, true);
         // Handling one completion may finish another request.
         loop {
@@ -68,6 +68,7 @@ impl<B: Backend> Engine<B> {
             for work in deferred.drain(..) {
                 match work {
                     Deferred::ActiveMessages => has_active_messages = true,
+                    Deferred::Partitions => has_partitions = true,
                     Deferred::CreditReturns => self.send_credit_returns(),
                     Deferred::Completion(token) => self.handle_completion(token),
                     Deferred::UnusedQueue(queue) => self.free_queue(queue),
@@ -77,6 +78,7 @@ impl<B: Backend> Engine<B> {
                 self.slots.deferred = deferred;
                 match (!were_held).then(|| self.collectives.ready.pop_front()).flatten() {
                     Some(run) => self.resume(run),
+                    None if std::mem::take(&mut has_partitions) => self.send_all_held(),
                     None => break,
                 }
             }
@@ -91,7 +93,8 @@ impl<B: Backend> Engine<B> {
     /// the owner of any request.
     fn handle_completion(&mut self, token: Token) {
         let slot = *self.slots.requests.slot(token);
-        let hopeless = self.extra(token).hopeless.take();
+        let extra = self.extra(token);
+        let hopeless = extra.hopeless.take().or(extra.interrupted_by.take());
         if slot.status.is_cancelled() {
             match slot.kind {
                 Kind::Send if slot.queue != NO_QUEUE => self.queues.traffic(slot.queue).sent -= 1,
@@ -126,7 +129,9 @@ impl<B: Backend> Engine<B> {
                 self.extra(token).owner = Owner::Caller;
                 self.collectives.ready.push_back(run);
             }
-            Owner::BounceCopy(_) | Owner::NoticeRecv(..) | Owner::Piece(_) => self.release(token),
+            Owner::BounceCopy(_) | Owner::NoticeRecv(..) | Owner::Piece(_) | Owner::Step(_) => {
+                self.release(token)
+            }
             _ => {
                 self.log_unseen_result(token);
                 self.release(token);
@@ -182,6 +187,8 @@ impl<B: Backend> Engine<B> {
             }
             Owner::Remote(remote) => self.forget_remote(remote),
             Owner::Piece(piece) => self.on_piece(piece, error),
+            // A piece that is too long is an error of the whole message.
+            Owner::Step(step) => self.on_step(*step, error.map_or(Ok(slot.status), |error| Err(*error))),
             Owner::BounceCopy(bounce) => self.on_bounce_sent(bounce, error),
             Owner::NoticeRecv(subject, notice) => {
                 self.on_notice(subject, notice, !slot.status.is_cancelled())
@@ -196,8 +203,10 @@ impl<B: Backend> Engine<B> {
         }
         if slot.is_persistent {
             *self.queues.persistent_receives(slot.queue) -= u32::from(slot.kind == Kind::Recv);
-            if let PersistentOp::Collective(run) = self.persistent[token.index()] {
-                self.collectives.free(run);
+            match self.persistent[token.index()] {
+                PersistentOp::Collective(run) => self.collectives.free(run),
+                PersistentOp::Partitioned => self.partitioned.forget(token),
+                _ => {}
             }
         }
         // One that is pending here has failed to start.

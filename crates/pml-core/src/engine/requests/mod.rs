@@ -15,6 +15,7 @@ use crate::engine::collectives::RunId;
 use crate::engine::flow_control::BounceCopy;
 use crate::engine::notices::{Notice, Subject};
 use crate::engine::one_sided::pipeline::Piece;
+use crate::engine::partitioned::Step;
 use crate::engine::point_to_point::pool::Lease;
 use crate::engine::{Engine, Queue, Remote, Request};
 use crate::slots::State;
@@ -46,6 +47,8 @@ pub(super) enum Owner {
     BounceCopy(BounceCopy),
     /// It is a step that a collective waits for.
     Collective(RunId),
+    /// It is a step of a partitioned send or receive.
+    Step(Box<Step>),
     /// It receives a peer's notice.
     NoticeRecv(Subject, Box<Notice>),
     /// It sends a notice of ours.
@@ -58,6 +61,8 @@ pub(super) struct Extra {
 
     /// It is a wildcard receive that has been cancelled because this rank, and every other sender, is dead.
     pub(super) hopeless: Option<Rank>,
+    /// It is a wildcard receive that has been cancelled because this death has yet to be acknowledged.
+    pub(super) interrupted_by: Option<Rank>,
     /// It is a send to this engine itself, whose message has been thrown away.
     pub(super) is_withdrawn: bool,
     /// A waiter sleeps until it has finished.
@@ -103,7 +108,7 @@ impl<B: Backend> Engine<B> {
         let pending = self.slots.requests.select(|slot| slot.state == State::Pending).into_iter();
         let freed = pending.filter(|&request| {
             self.state_if_live(request).is_none()
-                && !matches!(self.extras[request.index()].owner, Owner::Collective(_))
+                && !matches!(self.extras[request.index()].owner, Owner::Collective(_) | Owner::Step(_))
         });
         freed
             .filter_map(|request| {

@@ -193,6 +193,8 @@ impl<B: Backend> Engine<B> {
             Kind::Recv => self.backend.cancel_recv(request.token()),
             Kind::Collective => {
                 self.cancel_collective(request);
+                self.cancel_partitioned(request);
+                self.cancel_agreement(request);
                 Ok(())
             }
             Kind::Committed | Kind::Transfer => Ok(()),

@@ -2,11 +2,13 @@
 
 mod derive;
 mod join;
+mod recovery;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use self::derive::Duplicating;
+pub use self::recovery::Agreed;
 use crate::backend::{Backend, Peer};
 use crate::engine::Queue;
 use crate::safe::instance::handle::Handle;

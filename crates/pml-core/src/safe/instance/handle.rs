@@ -6,6 +6,7 @@ use crate::bootstrap::Job;
 use crate::engine::{Awaited, Engine, Hooks};
 use crate::safe::progress::SafeHook;
 use crate::safe::progress::sleepers::Sleepers;
+use crate::safe::sharing::Visit;
 use crate::safe::{Shared, Sharing, Unshared};
 use crate::unwind::on_panic;
 
@@ -19,7 +20,7 @@ pub(in crate::safe) struct Instance<B: Backend> {
 
 impl<B: Backend> Instance<B> {
     #[inline(always)]
-    fn run<R>(&mut self, action: impl FnOnce(&mut Self) -> R) -> R {
+    pub(in crate::safe) fn run<R>(&mut self, action: impl FnOnce(&mut Self) -> R) -> R {
         self.sleepers.interrupt();
         // A panic in here, from a subscriber or a buffer's `drop`, may strike between posting a
         // borrowed buffer and guarding it. So the fabric is stopped before the unwinding goes on.
@@ -68,6 +69,21 @@ impl<B: Backend, S: Sharing> Handle<B, S> {
             #[inline(always)]
             |instance| action(&mut instance.engine),
         )
+    }
+
+    /// `None` if a thread is inside, which may be this one.
+    pub(in crate::safe) fn try_enter<R>(&self, action: impl FnOnce(&mut Instance<B>) -> R) -> Option<R> {
+        S::try_with(&self.0, |instance| instance.run(action))
+    }
+
+    /// The progress thread's way in.
+    ///
+    /// # Safety
+    ///
+    /// There may be one, which must run no hook. An unshared instance must outlive its last visit.
+    pub(in crate::safe) unsafe fn visitor(&self) -> Visit<Instance<B>> {
+        // SAFETY: the caller's promise, and only its hooks keep an instance from being `Send`.
+        unsafe { S::visitor(&self.0) }
     }
 
     /// For a `drop`, which should not wait for another thread, and may happen inside the engine.

@@ -13,6 +13,7 @@ use crate::bootstrap::Job;
 use crate::engine::{Awaited, Driver, Hooks};
 use crate::raw::Engine;
 use crate::safe::instance::handle::{Handle, Instance};
+use crate::safe::progress::background::ProgressThread;
 use crate::safe::progress::sleepers::Sleepers;
 use crate::safe::{Comm, Failed, Sharing, Unshared};
 use crate::{Activity, Context, CoreConfig, Dump, Limits, Peer, Report, Result};
@@ -26,6 +27,7 @@ use crate::{Activity, Context, CoreConfig, Dump, Limits, Peer, Report, Result};
 pub struct Pml<B: Backend, S: Sharing = Unshared> {
     pub(super) world: Comm<B, S>,
     abort: Option<fn(i32) -> !>,
+    progress_thread: Option<ProgressThread>,
 }
 
 impl<B: Backend, S: Sharing> Pml<B, S> {
@@ -41,14 +43,26 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     pub fn on(engine: Engine<B>, job: Job) -> Result<Self> {
         let peers: Arc<[Peer]> = (0..job.size()).map(Peer).collect();
         let (rank, abort) = (job.rank(), job.bootstrap.abort_function());
-        let (clock, longest_sleep) = (engine.policy.clock, engine.policy.longest_sleep);
+        let (clock, longest_sleep, has_thread) =
+            (engine.policy.clock, engine.policy.longest_sleep, engine.has_progress_thread);
         let handle = Handle::new(Instance {
             engine,
             job,
             hooks: Hooks::NONE,
             sleepers: Sleepers::new(clock, longest_sleep),
         });
-        Ok(Self { world: Comm::open(handle, Context::WORLD, rank, peers)?, abort })
+        let world = Comm::open(handle, Context::WORLD, rank, peers)?;
+        // SAFETY: dropping the `Pml` ends it first.
+        let progress_thread =
+            has_thread.then(|| unsafe { ProgressThread::start(&world.handle) }).transpose()?;
+        Ok(Self { world, abort, progress_thread })
+    }
+
+    /// For a use of the instance that no other thread may come between.
+    pub(super) fn end_progress_thread(&self, because: &str) {
+        if self.progress_thread.as_ref().is_some_and(ProgressThread::end) {
+            tracing::warn!("the progress thread has ended, because {because}");
+        }
     }
 
     /// The communicator of all the job's ranks.
@@ -68,7 +82,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
     }
 
     /// Moves messages and runs the hook, without blocking. Messages move only inside the
-    /// instance's calls, so a long computation should call this now and then.
+    /// instance's calls, so a long computation should call this now and then, or have a progress thread.
     pub fn progress(&self) -> Result<Activity> {
         let (activity, _) = self.world.handle.driver().step(|_| Some(()));
         let policy = self.world.handle.engine(|engine| engine.alive().map(|()| engine.policy))?;
@@ -146,6 +160,7 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
 
 impl<B: Backend, S: Sharing> Drop for Pml<B, S> {
     fn drop(&mut self) {
+        self.progress_thread.as_ref().map(ProgressThread::end);
         // Their handles would keep the instance alive for ever.
         self.world
             .handle

@@ -28,7 +28,17 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         self.world.handle.wait_slow(request)
     }
 
-    /// [`Engine::collective`], in the same way.
+    /// [`Engine::pready`], without waiting for another thread. If one is inside the instance, that sends the partitions, and an error is
+    /// the request's.
+    ///
+    /// # Safety
+    ///
+    /// The request must not be one of the safe tiers'.
+    pub unsafe fn pready_raw(&self, request: Request, partitions: std::ops::Range<usize>) -> Result<()> {
+        self.world.handle.pready(request, partitions)
+    }
+
+    /// [`Engine::collective`], outside the engine.
     ///
     /// # Safety
     ///
@@ -77,8 +87,9 @@ impl<B: Backend> Pml<B> {
     /// [`with_engine`](Self::with_engine). It is good until this `Pml` ends.
     ///
     /// A reference made from it must not live across any other call on this instance. Nothing that is
-    /// done through it wakes a future, and a panic there does not end the instance.
+    /// done through it wakes a future, and a panic there does not end the instance. Asking for it ends the progress thread, if there is one.
     pub fn engine_ptr(&self) -> *mut Engine<B> {
+        self.end_progress_thread("the program has the engine's address");
         self.world.handle.engine_ptr()
     }
 }

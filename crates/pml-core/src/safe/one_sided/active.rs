@@ -31,6 +31,14 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
         let _earlier = self.world.handle.engine(|engine| engine.replace_handler(id, handler));
     }
 
+    /// Has `handler` run once for each peer that dies, as an active message's does: first for those that have died already. It replaces any
+    /// earlier one, and does not run during `finalize`. A death on another host is noticed only by ranks that send to that peer or wait for it.
+    pub fn set_death_handler(&self, mut handler: impl FnMut(&mut Handling<'_, B>, Peer) + Send + 'static) {
+        let handler =
+            Box::new(move |engine: &mut Engine<B>, peer: Peer| handler(&mut Handling(engine), peer));
+        let _earlier = self.world.handle.engine(|engine| engine.replace_death_handler(handler));
+    }
+
     /// Sends a copy of `header` and `payload` to `peer`'s handler for `id`. If `active_window`
     /// messages have yet to leave, it first waits for one.
     pub fn send_active<T: SendBuffer + ?Sized>(
@@ -98,12 +106,14 @@ impl<B: Backend, S: Sharing> Pml<B, S> {
 }
 
 impl<B: Backend> Pml<B> {
-    /// [`set_handler`](Self::set_handler) for a handler that is not `Send`, such as one that holds an `Rc`.
+    /// [`set_handler`](Self::set_handler) for a handler that is not `Send`, such as one that holds an `Rc`. It ends the
+    /// progress thread, if there is one.
     pub fn set_local_handler(
         &self,
         id: u8,
         handler: impl FnMut(&mut Handling<'_, B>, ActiveMessage<'_>) + 'static,
     ) {
+        self.end_progress_thread("a handler is not Send");
         // The raw tier can take even this instance's engine to another thread. The handler then panics.
         let mut handler = send_wrapper::SendWrapper::new(handler);
         self.set_handler(id, move |handling, message| (*handler)(handling, message));
@@ -136,6 +146,11 @@ impl<B: Backend> Handling<'_, B> {
     /// As [`Pml::send_fragment`].
     pub fn send_fragment(&mut self, peer: Peer, id: u8, fragment: Fragment) -> Result<()> {
         self.0.send_fragment(peer, id, fragment)
+    }
+
+    /// As [`Comm::revoke`](crate::Comm::revoke), on the communicator that has this [`queue`](crate::Comm::queue).
+    pub fn revoke(&mut self, queue: raw::Queue) -> Result<()> {
+        self.0.revoke(queue)
     }
 
     /// As [`Region::read`](super::Region::read), on the region that has this [`id`](super::Region::id).

@@ -1,7 +1,6 @@
 //! Making progress and waiting from outside the engine, and sleeping meanwhile.
 
-#![forbid(unsafe_code)]
-
+pub(super) mod background;
 mod borrow_guard;
 #[cfg(test)]
 mod models;
@@ -113,7 +112,7 @@ impl<B: Backend, S: Sharing> Driver for SafeDriver<'_, B, S> {
 
     fn sleep(&mut self, sleep: Sleep, awaited: impl FnOnce() -> Awaited) {
         let awaited = awaited();
-        if S::THREADS {
+        if S::THREADS || self.with_engine(|engine| engine.has_progress_thread) {
             // The condition of `wait_until` is the program's, which a hook in another thread may have made true.
             let longest =
                 if matches!(awaited, Awaited::Handler(_)) { sleep.longest } else { sleep.until_due };

@@ -14,7 +14,7 @@ use crate::safe::progress::sleepers::WaitEntry;
 use crate::safe::sharing::sync::{Condvar, Mutex};
 use crate::unwind::wake_all;
 
-/// What one thread sleeps on once. The standard parker is thread-local, and so gone in an exit handler.
+/// What one thread sleeps on. The standard parker is thread-local, and so gone in an exit handler.
 #[derive(Default)]
 pub(super) struct Parker {
     woken: Mutex<bool>,
@@ -24,10 +24,11 @@ pub(super) struct Parker {
 impl Parker {
     /// It may return early.
     pub(super) fn sleep(&self, timeout: Duration) {
-        let woken = self.woken.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut woken = self.woken.lock().unwrap_or_else(PoisonError::into_inner);
         if !*woken {
-            drop(self.changed.wait_timeout(woken, timeout));
+            woken = self.changed.wait_timeout(woken, timeout).unwrap_or_else(PoisonError::into_inner).0;
         }
+        *woken = false;
     }
 }
 
@@ -43,19 +44,29 @@ impl<B: Backend> Instance<B> {
         let news = self.engine.take_news();
         self.sleepers.take_ready(news.as_deref(), |awaited| self.engine.is_ready(awaited))
     }
+
+    /// Parks `waker`. Gives those to wake, which it is among if there is work, and the one that it replaces.
+    pub(super) fn park(
+        &mut self,
+        entry: &mut Option<Box<WaitEntry<Awaited>>>,
+        awaited: Awaited,
+        waker: Waker,
+    ) -> (Vec<Waker>, Option<Waker>) {
+        self.engine.advance_reuse();
+        let mut ready = self.take_ready();
+        let armed = if self.engine.is_ready(&awaited) { Armed::Busy } else { self.engine.arm() };
+        let key = self.engine.watch(&awaited);
+        let replaced = self
+            .sleepers
+            .park(entry, Waiter { awaited, key, waker }, armed)
+            .map_err(|waker| ready.push(waker));
+        (ready, replaced.ok().flatten())
+    }
 }
 
 impl<B: Backend, S: Sharing> Handle<B, S> {
-    /// Parks `waker`, or wakes it at once if there is work.
     fn park(&self, entry: &mut Option<Box<WaitEntry<Awaited>>>, awaited: Awaited, waker: Waker) {
-        let (mut ready, parked) = self.enter(|instance| {
-            instance.engine.advance_reuse();
-            let ready = instance.take_ready();
-            let armed = if instance.engine.is_ready(&awaited) { Armed::Busy } else { instance.engine.arm() };
-            let key = instance.engine.watch(&awaited);
-            (ready, instance.sleepers.park(entry, Waiter { awaited, key, waker }, armed))
-        });
-        let _replaced = parked.map_err(|waker| ready.push(waker));
+        let (ready, _replaced) = self.enter(|instance| instance.park(entry, awaited, waker));
         wake_all(ready);
     }
 

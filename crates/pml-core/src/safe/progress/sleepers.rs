@@ -43,6 +43,9 @@ use crate::safe::sharing::sync::spawn;
 /// traffic. The next one is a nap, which that thread does not pay to end.
 const DISTURBED: Duration = Duration::from_micros(200);
 
+/// With a progress thread such a nap is no longer than this, since the program may stop calling at any moment.
+const LONGEST_DISTURBED_NAP: Duration = Duration::from_micros(500);
+
 /// The parked waiters of an instance, which each wait for an `A`.
 pub(in crate::safe) struct Sleepers<A> {
     clock: Clock,
@@ -55,6 +58,7 @@ pub(in crate::safe) struct Sleepers<A> {
     /// When a waiter last came, went, or found work to do.
     last_activity: Duration,
     entries: u64,
+    has_background: bool,
 }
 
 /// One wait's place among the sleepers.
@@ -75,6 +79,7 @@ impl<A> Sleepers<A> {
             armed_at: None,
             last_activity: Duration::ZERO,
             entries: 0,
+            has_background: false,
         }
     }
 
@@ -135,6 +140,14 @@ impl<A: Send + 'static> Sleepers<A> {
         })
     }
 
+    /// The progress thread's, which stands for no wait and comes after all others.
+    pub(super) fn background_entry(&mut self) -> Option<WaitEntry<A>> {
+        self.has_background = true;
+        let mut entry = self.new_entry()?;
+        entry.number = u64::MAX;
+        Some(entry)
+    }
+
     /// Parks a waiter, and gives the waker that it had before. If it cannot sleep, its waker comes back as the error.
     pub(super) fn park(
         &mut self,
@@ -152,6 +165,9 @@ impl<A: Send + 'static> Sleepers<A> {
             Armed::Ready(sleeper) if !was_disturbed => {
                 (self.sleeper, self.armed_at) = (Some(sleeper.clone()), Some(now));
                 NextSleep::OnFabric(sleeper, self.longest_sleep)
+            }
+            Armed::Ready(_) if self.has_background => {
+                NextSleep::Nap(nap_after(now - self.last_activity).min(LONGEST_DISTURBED_NAP))
             }
             _ => NextSleep::Nap(nap_after(now - self.last_activity)),
         };

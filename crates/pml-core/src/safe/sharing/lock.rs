@@ -1,11 +1,15 @@
 //! The lock round a shared engine, with a queue for what need not wait for it.
+//!
+//! Work that is left in the queue does not wait for the next call. Whoever leaves some then tries the lock again, and whoever unlocks then
+//! looks at the queue, so one of the two sees the other.
 
 use std::ops::DerefMut;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use crossbeam_queue::SegQueue;
 
 use super::sync::{AtomicU32, FairMutex};
+use crate::unwind::on_panic;
 
 type DeferredDrop<T> = Box<dyn FnOnce(&mut T) + Send>;
 
@@ -15,37 +19,70 @@ pub struct EngineLock<T> {
     value: FairMutex<T>,
     /// How many threads wait for the lock. One that only polls makes way for them.
     wanted: AtomicU32,
-    /// Requests and messages that were dropped while another thread was inside.
+    /// Whether there may be any of these: what was dropped, or marked as ready, while another thread was inside.
+    has_deferred: AtomicBool,
     deferred: SegQueue<DeferredDrop<T>>,
 }
 
 impl<T> EngineLock<T> {
     pub(in crate::safe) fn new(value: T) -> Self {
-        Self { value: FairMutex::new(value), wanted: AtomicU32::new(0), deferred: SegQueue::new() }
+        Self {
+            value: FairMutex::new(value),
+            wanted: AtomicU32::new(0),
+            has_deferred: AtomicBool::new(false),
+            deferred: SegQueue::new(),
+        }
     }
 
     #[inline(always)]
     pub(in crate::safe) fn enter<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
-        let mut value = self.value.try_lock().unwrap_or_else(|| {
+        let value = self.value.try_lock().unwrap_or_else(|| {
             self.wanted.fetch_add(1, Ordering::Relaxed);
             let value = self.value.lock();
             self.wanted.fetch_sub(1, Ordering::Relaxed);
             value
         });
-        if !self.deferred.is_empty() {
+        self.holding(value, action)
+    }
+
+    /// Unless a thread is inside, which may be this one.
+    pub(in crate::safe) fn try_enter<R>(&self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
+        Some(self.holding(self.value.try_lock()?, action))
+    }
+
+    #[inline(always)]
+    fn holding<R>(&self, mut value: impl DerefMut<Target = T>, action: impl FnOnce(&mut T) -> R) -> R {
+        if self.has_deferred.load(Ordering::Acquire) {
             self.run_deferred(&mut value);
         }
-        action(&mut value)
+        let result = action(&mut value);
+        drop(value);
+        if self.has_deferred.load(Ordering::SeqCst) {
+            self.run_deferred_if_free();
+        }
+        result
     }
 
     /// Whatever enters after this has returned finds the work done.
     pub(in crate::safe) fn enter_or_defer<R>(&self, work: impl FnOnce(&mut T) -> R + Send + 'static) {
-        let Some(mut value) = self.value.try_lock() else {
-            return self.deferred.push(Box::new(|value| drop(work(value))));
-        };
-        self.run_deferred(&mut value);
-        let result = work(&mut value);
-        drop((value, result));
+        match self.value.try_lock() {
+            Some(value) => drop(self.holding(value, work)),
+            None => {
+                self.deferred.push(Box::new(|value| drop(work(value))));
+                self.has_deferred.swap(true, Ordering::SeqCst);
+                self.run_deferred_if_free();
+            }
+        }
+    }
+
+    #[cold]
+    fn run_deferred_if_free(&self) {
+        fence(Ordering::SeqCst);
+        while self.has_deferred.load(Ordering::SeqCst)
+            && let Some(mut value) = self.value.try_lock()
+        {
+            self.run_deferred(&mut value);
+        }
     }
 
     #[inline(always)]
@@ -54,10 +91,10 @@ impl<T> EngineLock<T> {
     }
 
     #[cold]
-    fn run_deferred(&self, value: &mut impl DerefMut<Target = T>) {
-        while let Some(work) = self.deferred.pop() {
-            work(value);
-        }
+    fn run_deferred(&self, value: &mut T) {
+        self.has_deferred.swap(false, Ordering::SeqCst);
+        let run = |value: &mut T| std::iter::from_fn(|| self.deferred.pop()).for_each(|work| work(value));
+        on_panic(value, run, |_| self.has_deferred.store(true, Ordering::SeqCst));
     }
 }
 

@@ -1,7 +1,5 @@
 //! Whether an instance's handles may cross threads, and what that takes.
 
-#![forbid(unsafe_code)]
-
 mod cell;
 pub(super) mod lock;
 pub(super) mod sync;
@@ -27,7 +25,12 @@ pub enum Shared {}
 impl Sharing for Unshared {}
 impl Sharing for Shared {}
 
+/// Does an action in a cell, from another thread, unless a thread of the program's is inside or wants to be.
+pub(super) type Visit<T> = Box<dyn Fn(&mut dyn FnMut(&mut T))>;
+
 mod sealed {
+    use super::Visit;
+
     pub trait Cell: 'static {
         #[doc(hidden)]
         const THREADS: bool;
@@ -39,8 +42,16 @@ mod sealed {
         fn same<T>(one: &Self::Of<T>, other: &Self::Of<T>) -> bool;
         #[doc(hidden)]
         fn with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> R;
+        /// `None` if the cell is held, even by this thread.
+        #[doc(hidden)]
+        fn try_with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> Option<R>;
+        /// # Safety
+        ///
+        /// A cell may have one visitor, whose actions touch only what is `Send`. An unshared cell must outlive its last visit.
+        #[doc(hidden)]
+        unsafe fn visitor<T: 'static>(cell: &Self::Of<T>) -> Visit<T>;
         /// Does `work` now, and drops its result after unlocking. If the cell is held, even by this thread, the
-        /// next to enter does it first. It never waits.
+        /// next to enter does it first, unless the holder of a lock has on leaving. It never waits.
         #[doc(hidden)]
         fn enter_or_defer<T, R>(cell: &Self::Of<T>, work: impl FnOnce(&mut T) -> R + Send + 'static);
         /// Whether another thread is waiting to get in.
@@ -70,6 +81,17 @@ impl sealed::Cell for Unshared {
         cell.enter_or_defer(work);
     }
 
+    fn try_with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> Option<R> {
+        cell.try_enter(action)
+    }
+
+    unsafe fn visitor<T: 'static>(cell: &Self::Of<T>) -> Visit<T> {
+        cell.expect_visitor();
+        let cell = Rc::as_ptr(cell);
+        // SAFETY: the caller's promise.
+        Box::new(move |action| unsafe { EngineCell::visit(cell, action) })
+    }
+
     #[inline(always)]
     fn is_contended<T>(_: &Self::Of<T>) -> bool {
         false
@@ -95,6 +117,15 @@ impl sealed::Cell for Shared {
 
     fn enter_or_defer<T, R>(cell: &Self::Of<T>, work: impl FnOnce(&mut T) -> R + Send + 'static) {
         cell.enter_or_defer(work);
+    }
+
+    fn try_with<T, R>(cell: &Self::Of<T>, action: impl FnOnce(&mut T) -> R) -> Option<R> {
+        cell.try_enter(action)
+    }
+
+    unsafe fn visitor<T: 'static>(cell: &Self::Of<T>) -> Visit<T> {
+        let cell = cell.clone();
+        Box::new(move |action| _ = (!cell.is_contended()).then(|| cell.try_enter(action)))
     }
 
     #[inline(always)]

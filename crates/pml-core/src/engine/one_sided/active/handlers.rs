@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use super::{ACK_REQUEST, MESSAGE, ORDER, RECEIPT};
+use super::{ACK_REQUEST, MESSAGE, ORDER, RECEIPT, RECOVERY};
 use crate::backend::{ACTIVE_PREFIX, Backend};
 use crate::data::{ActiveMessage, Fragment};
 use crate::engine::Engine;
@@ -10,6 +10,8 @@ use crate::slots::Deferred;
 use crate::{Error, Peer, Unhandled};
 
 pub(crate) type Handler<B> = Box<dyn FnMut(&mut Engine<B>, ActiveMessage<'_>) + Send>;
+
+pub(crate) type DeathHandler<B> = Box<dyn FnMut(&mut Engine<B>, Peer) + Send>;
 
 /// What keeping a message costs besides its header and payload.
 const OVERHEAD: usize = 64;
@@ -44,8 +46,35 @@ impl<B: Backend> Engine<B> {
         self.active.handlers[usize::from(id)].replace(handler)
     }
 
-    pub(crate) fn take_handlers(&mut self) -> Vec<Option<Handler<B>>> {
-        std::mem::take(&mut self.active.handlers)
+    /// Has `handler` run once for each peer that dies, as an active message's does: first for those that have died already. It replaces any
+    /// earlier one, and does not run during `finalize`. A death on another host is noticed only by ranks that send to that peer or wait for it.
+    pub fn set_death_handler(&mut self, handler: impl FnMut(&mut Self, Peer) + Send + 'static) {
+        self.replace_death_handler(Box::new(handler));
+    }
+
+    pub(crate) fn replace_death_handler(&mut self, handler: DeathHandler<B>) -> Option<DeathHandler<B>> {
+        self.slots.deferred.push(Deferred::ActiveMessages);
+        self.active.death_handler.replace(handler)
+    }
+
+    #[inline(always)]
+    fn has_untold_death(&self) -> bool {
+        self.active.death_handler.is_some()
+            && self.active.deaths_told < self.failures.dead.len()
+            && !self.failures.is_finalizing
+    }
+
+    #[cold]
+    fn tell_of_death(&mut self) {
+        let Some(mut handler) = self.active.death_handler.take() else { return };
+        (self.active.deaths_told, self.active.handled) =
+            (self.active.deaths_told + 1, self.active.handled + 1);
+        handler(self, self.failures.dead[self.active.deaths_told - 1]);
+        self.active.death_handler.get_or_insert(handler);
+    }
+
+    pub(crate) fn take_handlers(&mut self) -> impl Sized + use<B> {
+        (std::mem::take(&mut self.active.handlers), self.active.death_handler.take())
     }
 
     /// Gives the messages that were kept another chance, ahead of all newer ones.
@@ -60,7 +89,9 @@ impl<B: Backend> Engine<B> {
     /// Has the next progress run the handlers, if any message waits for that.
     pub(in crate::engine) fn schedule_handlers(&mut self) {
         if !(self.active.handlers_blocked
-            || self.active.ready.is_empty() && self.slots.inbox.arrivals.is_empty())
+            || self.active.ready.is_empty()
+                && self.slots.inbox.arrivals.is_empty()
+                && !self.has_untold_death())
         {
             self.slots.deferred.push(Deferred::ActiveMessages);
         }
@@ -76,6 +107,8 @@ impl<B: Backend> Engine<B> {
                 self.handle_ready();
             } else if let Some(fragment) = self.slots.inbox.arrivals.pop_front() {
                 self.sequence(fragment);
+            } else if self.has_untold_death() {
+                self.tell_of_death();
             } else {
                 break;
             }
@@ -106,7 +139,7 @@ impl<B: Backend> Engine<B> {
     }
 
     #[cold]
-    pub(in crate::engine::one_sided) fn fail_on_malformed(&mut self) {
+    pub(in crate::engine) fn fail_on_malformed(&mut self) {
         self.fail(Error::Fabric("a peer sent a malformed active message".into()));
     }
 
@@ -134,6 +167,7 @@ impl<B: Backend> Engine<B> {
             },
             (Some(peer), ORDER) => self.on_order(peer, fragment.as_message(peer).payload),
             (Some(peer), RECEIPT) => self.on_receipt(peer, fragment.as_message(peer).payload),
+            (Some(peer), RECOVERY) => self.on_recovery_message(peer, fragment.as_message(peer).payload),
             (Some(peer), ACK_REQUEST) => self.on_ack_request(peer),
             (Some(_), _) => self.on_ack(prefix.sender),
         }

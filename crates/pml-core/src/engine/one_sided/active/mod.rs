@@ -7,7 +7,7 @@ mod termination;
 use std::collections::VecDeque;
 
 use self::channels::Channels;
-pub(crate) use self::handlers::Handler;
+pub(crate) use self::handlers::{DeathHandler, Handler};
 use crate::backend::{ACTIVE_PREFIX, Backend, Buffer, OneSided, Posted};
 use crate::data::{Fragment, MAX_HEADER, Prefix};
 use crate::engine::requests::Owner;
@@ -22,11 +22,16 @@ const ACK: u8 = 2;
 /// These are for [orders](super::orders). An origin waits for its receipts, so termination need not.
 pub(super) const ORDER: u8 = 3;
 pub(super) const RECEIPT: u8 = 4;
+/// This is for [recovery](crate::engine::recovery).
+pub(in crate::engine) const RECOVERY: u8 = 5;
 
 pub(in crate::engine) struct Active<B: Backend> {
     channels: Channels,
     /// By id.
     handlers: Vec<Option<Handler<B>>>,
+    death_handler: Option<DeathHandler<B>>,
+    /// How many deaths it has been told of.
+    deaths_told: usize,
     /// Whether handlers must not run now, because one is running or the engine is in mid-call.
     pub(in crate::engine) handlers_blocked: bool,
     /// Messages whose turn has come, and those that found no handler or no peer then.
@@ -47,6 +52,8 @@ impl<B: Backend> Active<B> {
         Self {
             channels: Channels::default(),
             handlers: Vec::new(),
+            death_handler: None,
+            deaths_told: 0,
             handlers_blocked: false,
             ready: VecDeque::new(),
             kept: VecDeque::new(),
@@ -101,7 +108,7 @@ impl<B: Backend> Engine<B> {
     }
 
     /// Memory from the freelists, for the engine's own use.
-    pub(super) fn own_fragment(&mut self, len: usize) -> Fragment {
+    pub(in crate::engine) fn own_fragment(&mut self, len: usize) -> Fragment {
         let mut fragment = self.slots.inbox.fragments.take(ACTIVE_PREFIX + len);
         *fragment.prefix_mut() = Prefix::default();
         fragment
@@ -136,7 +143,7 @@ impl<B: Backend> Engine<B> {
     }
 
     #[inline(always)]
-    pub(super) fn transmit(&mut self, peer: Peer, kind: u8, mut fragment: Fragment) -> Result<()> {
+    pub(in crate::engine) fn transmit(&mut self, peer: Peer, kind: u8, mut fragment: Fragment) -> Result<()> {
         self.alive()?;
         self.connect_if_new(peer)?;
         let channel = self.active.channels.to(peer, &self.peers)?;
@@ -147,7 +154,7 @@ impl<B: Backend> Engine<B> {
         // SAFETY: if the send does not finish at once, its request keeps the fragment.
         let posted = unsafe { fabric.send_active(peer, fragment.bytes(), token)? };
         channel.sent = channel.sent.wrapping_add(1);
-        channel.unconfirmed |= kind == MESSAGE;
+        channel.unconfirmed |= matches!(kind, MESSAGE | RECOVERY);
         match posted {
             Posted::Done => self.slots.inbox.fragments.give_back(fragment),
             Posted::Pending => self.keep_until_sent(peer, fragment),
