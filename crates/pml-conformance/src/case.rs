@@ -38,6 +38,8 @@ pub(crate) enum Needs {
     LongFrom(usize),
     /// Sleeps that only the fabric ends, so that a lost wake-up is a hang.
     NoTimeouts,
+    /// A progress thread, and such sleeps.
+    ProgressThread,
 }
 
 /// One rule.
@@ -90,6 +92,7 @@ impl<B: Backend> Case<B> {
             Needs::Allowance(bytes) => core.clone().with_allowance(bytes),
             Needs::LongFrom(bytes) => core.clone().with_long_from(bytes),
             Needs::NoTimeouts => core.clone().without_timeouts(),
+            Needs::ProgressThread => core.clone().without_timeouts().with_progress_thread(true),
             Needs::Nothing | Needs::LongEffort => core.clone(),
         };
         (self.body)(backend, job, &core, Effort { long: options.long, seed: options.seed })

@@ -24,7 +24,7 @@ fn passes_quietly(check: &mut Command) {
     assert_eq!(chatter, None, "a library complained:\n{text}");
 }
 
-fn built(name: &str) -> PathBuf {
+pub(crate) fn built(name: &str) -> PathBuf {
     let program = Path::new(PML).with_file_name("examples").join(name);
     assert!(program.exists(), "build the examples first, as `cargo test` does for the whole workspace");
     program

@@ -40,6 +40,18 @@ fn play_idle() -> Result<()> {
     Ok(())
 }
 
+fn play_asleep() -> Result<()> {
+    let config = pml::Config::from_env()?;
+    let pml = pml::open(&config.clone().with_core(config.core().clone().with_progress_thread(true)))?;
+    pml.world().barrier()?;
+    let start = processor_time();
+    std::thread::sleep(Duration::from_secs(2));
+    let used = processor_time() - start;
+    println!("used {used:.0?}");
+    assert!(used < Duration::from_millis(20));
+    pml.finalize().map(drop)
+}
+
 pub(crate) fn all_to_all(world: &Comm) -> Result<()> {
     for len in [1, 20_000] {
         let sends = (0..world.size()).map(|to| world.isend(vec![world.rank().0; len], to, 0));
@@ -58,8 +70,10 @@ pub(crate) fn all_to_all(world: &Comm) -> Result<()> {
 }
 
 pub(crate) fn play(role: &str) -> Result<()> {
-    if role == "idle" {
-        return play_idle();
+    match role {
+        "idle" => return play_idle(),
+        "asleep" => return play_asleep(),
+        _ => {}
     }
     let pml = pml::init()?;
     all_to_all(&pml.world())?;
@@ -74,6 +88,13 @@ fn a_rank_that_waits_uses_under_a_twentieth_of_a_core(fabric: &Fabric) {
     );
 }
 
+fn an_idle_progress_thread_uses_under_a_hundredth_of_a_core(fabric: &Fabric) {
+    print!(
+        "{}",
+        expect(&mut job_with(&["-n", "2", "--config", &fabric.config], "crowds asleep"), 0, &["used"])
+    );
+}
+
 fn sixty_four_ranks_exchange_all_to_all(fabric: &Fabric) {
     let text = expect(&mut job_with(&["-n", "64", "--config", &fabric.config], "crowds all"), 0, &[]);
     assert_eq!(text, "done\n".repeat(64));
@@ -83,6 +104,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     each_of!(
         ["shm", "portals4", "ucx", "ucx-latest"],
         a_rank_that_waits_uses_under_a_twentieth_of_a_core,
+        an_idle_progress_thread_uses_under_a_hundredth_of_a_core,
         sixty_four_ranks_exchange_all_to_all
     )
     .collect()

@@ -139,6 +139,8 @@ fn auto_pairs_ucx_with_shared_memory_and_warns_once_of_tcp() {
     let warning = "only TCP (tcp/eth0) between hosts";
     let text = expect(&mut playing(&["-n", "6"], IN_PAIRS, "reach"), 0, &[warning, "on shm + ucx"]);
     assert_eq!(text.lines().count(), 2, "{text}");
+    let surviving = config_file("surviving", "ucx.survive_deaths = true");
+    expect(&mut playing(&["-n", "4", "--config", &surviving], IN_PAIRS, "reach"), 0, &["on shm + ucx"]);
     for setting in ["neighbours = 'network'", "backend = 'ucx'"] {
         let meant =
             config_file("tcp-is-meant", &format!("{setting}\nucx.transports = ['self', 'sm', 'tcp']"));

@@ -20,6 +20,7 @@ mod pairs;
 mod payload;
 mod portals;
 mod rdma;
+mod recovery;
 mod reports;
 mod roles;
 mod run;
@@ -140,6 +141,7 @@ fn main() {
         pairs::trials(),
         portals::trials(),
         rdma::trials(),
+        recovery::trials(),
         reports::trials(),
         run::trials(),
         scale::trials(),

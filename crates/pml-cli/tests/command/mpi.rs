@@ -14,8 +14,9 @@ use libtest_mimic::Trial;
 use crate::harness::{needing, test, tests};
 use crate::{HAS_PORTALS, HAS_UCX, PML, expect, limited, pml};
 
-const PROGRAMS: [&str; 13] = [
+const PROGRAMS: [&str; 14] = [
     "point_to_point",
+    "partitioned",
     "datatypes",
     "type_contents",
     "communicators",
@@ -232,6 +233,14 @@ fn a_call_outside_its_epoch_or_its_window_is_the_standards_error() {
     }
 }
 
+fn a_progress_thread_changes_no_output() {
+    let config = crate::config_file("progress-thread", "core.progress_thread = true");
+    for program in ["point_to_point", "collectives", "windows"].map(program) {
+        let mut job = pml(&["run", "--mpi", "--config", &config, "-n", "3", "--"]);
+        assert_eq!(printed(job.arg(&program)), printed(&mut on_ours(&program, "3", "shm")));
+    }
+}
+
 fn extreme_counts_and_types_work_and_so_do_queries_from_any_thread() {
     let program = program("extremes");
     for scenario in ["counts", "nesting", "any-thread", "freed"] {
@@ -283,6 +292,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_function_that_we_lack_fails_with_its_name,
         a_call_that_fails_halfway_leaves_nothing_behind,
         a_call_outside_its_epoch_or_its_window_is_the_standards_error,
+        a_progress_thread_changes_no_output,
         extreme_counts_and_types_work_and_so_do_queries_from_any_thread,
         the_library_is_found_in_a_prefix_with_any_name,
     ];

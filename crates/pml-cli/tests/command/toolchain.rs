@@ -29,6 +29,13 @@ fn tool(name: &str) -> Command {
     limited(PREFIX.join("lib/fabric-pml/bin").join(name).to_str().unwrap())
 }
 
+/// For a program that needs our own headers.
+pub(crate) fn compiled(source: &str) -> PathBuf {
+    let program = PREFIX.join(Path::new(source).file_stem().unwrap());
+    expect(tool("mpicc").args(["-Wall", "-Wextra", "-Werror", source, "-o"]).arg(&program), 0, &[]);
+    program
+}
+
 /// Under any launcher, it finds the library by itself.
 fn runs(program: &Path) -> Command {
     expect(pml(&["run", "-n", "4"]).arg(program).env_remove("LD_LIBRARY_PATH"), 0, &[ANSWER]);

@@ -166,3 +166,32 @@ pub(crate) fn finalizing_ends_the_waits_of_other_threads<B: Backend>(t: &mut Tri
         Ok(())
     })
 }
+
+pub(crate) fn each_thread_fills_its_own_partitions<B: Backend>(t: &mut Trial<B, Shared>) -> Result<()> {
+    let (left, right) = t.neighbours();
+    for len in [16, 20_000] {
+        let mut send = t.world.psend_init(vec![0; 16 * len], 16, right, 0)?;
+        let mut recv = t.world.precv_init(vec![0; 16 * len], THREADS as usize, left, 0)?;
+        for round in 0..t.rounds(20, 2000) {
+            recv.start().and(send.start())?;
+            let partitions = std::sync::Mutex::new(Vec::from_iter(send.partitions()));
+            on_threads(|thread| {
+                for mut partition in std::iter::from_fn(|| partitions.lock().unwrap().pop()) {
+                    let value = 16 * round + partition.index();
+                    partition.fill(value);
+                    partition.ready();
+                }
+                let arrived =
+                    std::iter::repeat_with(|| recv.arrived(thread as usize)).find_map(Result::transpose);
+                let values = (0..4).map(|nth| 16 * round + 4 * thread as usize + nth);
+                assert!(
+                    arrived.unwrap()? == values.map(|value| vec![value; len]).collect::<Vec<_>>().concat()
+                );
+                Ok(())
+            })?;
+            drop(partitions);
+            send.wait().and(recv.wait())?;
+        }
+    }
+    Ok(())
+}

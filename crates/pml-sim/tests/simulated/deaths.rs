@@ -85,6 +85,21 @@ fn in_an_exchange_every_message_is_whole_or_fails() {
 }
 
 #[test]
+fn a_partitioned_exchange_is_whole_or_fails() {
+    kill_one(300, |pml, _, shared| {
+        let (world, byte, len) = (pml.world(), shared.u8(..), [4, 40_000][shared.usize(..2)]);
+        let neighbour = |step| (world.rank().0 + step) % world.size();
+        let mut send = world.psend_init(vec![byte; len], 4, neighbour(1), DOOMED)?;
+        let mut recv = world.precv_init(vec![0_u8; len], 2, neighbour(world.size() - 1), DOOMED)?;
+        recv.start().and(send.start())?;
+        send.partitions().step_by(2).for_each(|partition| partition.ready());
+        send.wait().and(recv.wait())?;
+        assert_eq!(recv.buffer_mut()?, vec![byte; len]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_flood_to_a_rank_that_dies_ends() {
     kill_one(200, |pml, victim, shared| match pml.world() {
         world if world.rank() == victim => world.recv_vec::<u8>(50, Source::Any, DOOMED).map(drop),

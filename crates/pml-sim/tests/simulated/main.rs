@@ -6,6 +6,7 @@ mod context_reuse;
 mod deaths;
 mod finalize;
 mod flow_control;
+mod recovery;
 mod replay;
 mod start;
 mod suite;

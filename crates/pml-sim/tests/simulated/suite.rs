@@ -10,8 +10,9 @@ use pml_sim::{Fabric, Process, for_seeds};
 use crate::{job, ranks};
 
 /// A simulated rank has no threads (which futures need too), no regions, and no memory of its own to watch.
-const LEFT_OUT: [&str; 8] = [
+const LEFT_OUT: [&str; 9] = [
     "threads::",
+    "background::",
     "futures::",
     "a_wait_that_stalls",
     "every_thread",

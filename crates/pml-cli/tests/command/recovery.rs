@@ -1,0 +1,33 @@
+//! Programs that lose ranks, shrink and finish.
+
+use libtest_mimic::Trial;
+
+use crate::conformance::built;
+use crate::fabrics::{Fabric, each_of};
+use crate::toolchain::compiled;
+use crate::{expect, long, pml};
+
+fn the_example_loses_two_ranks_and_gets_the_serial_answer(fabric: &Fabric) {
+    for seed in 0..if long() { 200 } else { 6 } {
+        let mut job = pml(&["run", "-n", "5", "--keep-going", "--config", &fabric.config, "--"]);
+        job.arg(built("recovery")).arg(seed.to_string());
+        let text = expect(&mut job, 137, &["3 ranks got the serial answer"]);
+        assert_eq!(text.matches("pml: ").count(), 2, "seed {seed}:\n{text}");
+    }
+}
+
+fn a_c_program_recovers_with_ulfms_functions(fabric: &Fabric) {
+    let mut job = pml(&["run", "-n", "4", "--keep-going", "--config", &fabric.config, "--"]);
+    let text =
+        expect(job.arg(compiled("crates/pml-mpi/tests/ulfm.c")).env_remove("LD_LIBRARY_PATH"), 137, &[]);
+    assert_eq!(text.matches("recovered").count(), 3, "{text}");
+}
+
+pub(crate) fn trials() -> Vec<Trial> {
+    each_of!(
+        ["shm", "portals4", "ucx-latest", "shm-embedded"],
+        the_example_loses_two_ranks_and_gets_the_serial_answer,
+        a_c_program_recovers_with_ulfms_functions
+    )
+    .collect()
+}
