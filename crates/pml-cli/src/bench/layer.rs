@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use pml::raw::{Buffer, Engine, Layout, Queue, Request};
+use pml::raw::{Buffer, Collective, Engine, Layout, Queue, Reduction, Request};
 use pml::{Fabric, Mode, Pml, Rank, Source, Tag};
 
 use super::loops::{self, Buffers, Wire, ping_pong};
@@ -14,6 +14,7 @@ use super::rows::{Measure, Row, Style, Timing};
 const DATA: Tag = Tag(0);
 /// A strided message is every other block of this many bytes, on both sides.
 const BLOCK: usize = 64;
+const PARTITIONS: usize = 64;
 
 pub(super) struct Layer(pub(super) Pml);
 
@@ -43,6 +44,11 @@ impl Contestant for Layer {
                 Buffers::new(1, size, salt)
                     .time(true, repeats, |buffers, trips| link.styled(style, buffers, trips))
             }),
+            Measure::LastPartition => self.with(|link| {
+                Buffers::new(1, size, salt)
+                    .time(link.leads, repeats, |buffers, repeats| link.last_partition(buffers, repeats))
+            }),
+            Measure::Allreduce => self.with(|link| link.allreduce(size / size_of::<f64>(), repeats, salt)),
             Measure::StridedBandwidth => self.with(|link| link.strided(size, repeats, salt)),
             Measure::Match { unexpected, any_source } => {
                 self.with(|link| link.matching(unexpected, any_source, Buffers::new(size, 8, salt), repeats))
@@ -130,6 +136,11 @@ impl Link<'_> {
         let (world, other, game) = (self.world, self.other, (self.leads, trips));
         let send = |mode: Mode| move |link: &mut Self| link.send_as(mode, data, DATA);
         let recv = |link: &mut Self| link.recv_from(other.into(), buffer, DATA);
+        let again = |request: Request| {
+            move |link: &mut Self| {
+                Ok(link.engine.start(request).and_then(|()| link.engine.wait(request)).map(drop)?)
+            }
+        };
         match style {
             Style::Standard => ping_pong(self, game, send(Mode::Standard), recv),
             Style::Synchronous => ping_pong(self, game, send(Mode::Synchronous), recv),
@@ -159,20 +170,86 @@ impl Link<'_> {
                         self.engine.recv_init(world, buffer, other.into(), DATA.into())?,
                     ]
                 };
-                let again = |request: Request| {
-                    move |link: &mut Self| {
-                        Ok(link.engine.start(request).and_then(|()| link.engine.wait(request)).map(drop)?)
-                    }
-                };
                 let timing = ping_pong(self, game, again(send), again(recv))?;
                 Ok(self.engine.free(send).and(self.engine.free(recv)).map(|()| timing)?)
             }
+            Style::Partitioned => self.partitioned(buffers, |link, send, recv| {
+                let send_all = |link: &mut Self| {
+                    link.engine.start(send)?;
+                    (0..PARTITIONS).try_for_each(|next| link.engine.pready(send, next..next + 1))?;
+                    Ok(link.engine.wait(send).map(drop)?)
+                };
+                ping_pong(link, game, send_all, again(recv))
+            }),
             Style::MatchedProbe => ping_pong(self, game, send(Mode::Standard), |link| {
                 let (message, _) = link.engine.mprobe(world, other.into(), DATA.into())?;
                 // SAFETY: see `Link`.
                 Ok(unsafe { link.engine.mrecv(message, buffer) }.map(drop)?)
             }),
         }
+    }
+
+    /// Lends `time` a partitioned send and receive.
+    fn partitioned(
+        &mut self,
+        Buffers { outgoing, incoming }: &mut Buffers,
+        time: impl FnOnce(&mut Self, Request, Request) -> Result<Timing>,
+    ) -> Result<Timing> {
+        let (data, buffer, other) =
+            (outgoing[0][..].into(), (&mut incoming[0][..]).into(), self.other.into());
+        // SAFETY: see `Link`.
+        let (send, recv) = unsafe {
+            let send = self.engine.psend_init(self.world, data, PARTITIONS, other, DATA)?;
+            (send, self.engine.precv_init(self.world, buffer, PARTITIONS, self.other.into(), DATA)?)
+        };
+        let timing = time(self, send, recv)?;
+        Ok(self.engine.free(send).and(self.engine.free(recv)).map(|()| timing)?)
+    }
+
+    /// Rank 0 asks for the last partition when it has the others, so the time has one short message too.
+    fn last_partition(&mut self, buffers: &mut Buffers, repeats: usize) -> Result<Timing> {
+        const LAST: usize = PARTITIONS - 1;
+        self.partitioned(buffers, |link, send, recv| {
+            let (began, mut waited) = (Instant::now(), Duration::ZERO);
+            for _ in 0..repeats {
+                if link.leads {
+                    link.engine.start(recv)?;
+                    while !link.engine.parrived(recv, LAST - 1)? {
+                        link.engine.progress()?;
+                    }
+                    let start = Instant::now();
+                    link.send(&[])?;
+                    link.engine.wait(recv)?;
+                    waited += start.elapsed();
+                } else {
+                    link.engine.start(send).and_then(|()| link.engine.pready(send, 0..LAST))?;
+                    link.recv(&mut [])?;
+                    link.engine.pready(send, LAST..PARTITIONS).and_then(|()| link.engine.wait(send))?;
+                }
+            }
+            Ok(Timing { elapsed: began.elapsed(), ..Timing::of(repeats, waited) })
+        })
+    }
+
+    fn allreduce(&mut self, count: usize, repeats: usize, salt: u8) -> Result<Timing> {
+        let what = Collective::Allreduce { with: Reduction::new(|left: f64, right| left + right) };
+        let (data, mut sums) =
+            (Vec::from_iter((0..count).map(|at| (at + 1) as f64 + f64::from(salt))), vec![0.0; count]);
+        let mut pass = |repeats: usize| {
+            sums.fill(0.0);
+            self.agree(self.leads, 0)?;
+            let start = Instant::now();
+            for _ in 0..repeats {
+                // SAFETY: see `Link`.
+                unsafe {
+                    self.engine.collective(self.world, &what, Some(data[..].into()), (&mut sums[..]).into())
+                }?;
+            }
+            anyhow::Ok(Timing::of(repeats, start.elapsed()))
+        };
+        let timing = pass(loops::warm_up(repeats)).and_then(|_| pass(repeats))?;
+        ensure!(sums.iter().zip(&data).all(|(sum, term)| *sum == 2.0 * term), "the sums are wrong");
+        Ok(timing)
     }
 
     fn strided(&mut self, size: usize, repeats: usize, salt: u8) -> Result<Timing> {

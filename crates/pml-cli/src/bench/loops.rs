@@ -20,6 +20,14 @@ pub(super) trait Wire {
     fn send(&mut self, data: &[u8]) -> Result<()>;
     fn recv(&mut self, buffer: &mut [u8]) -> Result<()>;
 
+    /// The numbers of its ways to move messages of this length.
+    fn methods(&self, _len: usize) -> Vec<usize> {
+        vec![0]
+    }
+
+    /// Takes one of those.
+    fn choose(&mut self, _method: usize) {}
+
     /// Both ranks get here before either goes on, and both learn rank 0's `word`. It is one more trip of a
     /// ping-pong, so a bare fabric never has two messages on their way.
     fn agree(&mut self, leads: bool, word: u64) -> Result<u64> {
@@ -113,7 +121,7 @@ pub(super) fn ping_pong<S>(
     })
 }
 
-/// Latency, bandwidth or message rate.
+/// Latency, a halo, bandwidth or message rate.
 pub(super) fn run(wire: &mut impl Wire, leads: bool, row: Row, repeats: usize, salt: u8) -> Result<Timing> {
     if let Measure::Latency(_) = row.measure {
         return Buffers::new(1, row.size, salt).time(
@@ -127,6 +135,18 @@ pub(super) fn run(wire: &mut impl Wire, leads: bool, row: Row, repeats: usize, s
                     |(wire, _)| wire.send(data),
                     |(wire, buffer)| wire.recv(buffer),
                 )
+            },
+        );
+    }
+    if row.measure == Measure::Halo {
+        return Buffers::new(6, row.size, salt).time(
+            true,
+            repeats,
+            |Buffers { outgoing, incoming }, repeats| {
+                wire.agree(leads, 0)?;
+                let start = Instant::now();
+                (0..repeats).try_for_each(|_| wire.exchange(outgoing, incoming))?;
+                Ok(Timing::of(repeats, start.elapsed()))
             },
         );
     }

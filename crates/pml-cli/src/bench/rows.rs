@@ -16,6 +16,8 @@ pub(super) enum Style {
     Ready,
     Persistent,
     MatchedProbe,
+    /// In 64 partitions, which are marked one after the other.
+    Partitioned,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,6 +27,11 @@ pub(super) enum Measure {
     TwoWayBandwidth,
     StridedBandwidth,
     Rate,
+    /// Six messages each way, at once.
+    Halo,
+    Allreduce,
+    /// What remains of a partitioned send when all but its last partition have arrived.
+    LastPartition,
     /// Its size is the queue's depth.
     Match {
         unexpected: bool,
@@ -79,9 +86,13 @@ pub(super) fn rows(full: bool) -> Vec<Row> {
     add(TwoWayBandwidth, &[4 * K, M], &powers(0, 1));
     add(StridedBandwidth, &[M], &powers(8, 2));
     add(Rate, &[8], &[0, 8, 64]);
+    add(Halo, &[2 * K, 32 * K], &[8, 2 * K, 32 * K, M]);
+    add(Allreduce, &[8, M], &[8, 4 * K, 64 * K, M]);
     for style in [Style::Synchronous, Style::Buffered, Style::Ready, Style::Persistent, Style::MatchedProbe] {
         add(Latency(style), &[8], &[8, 4 * K, M]);
     }
+    add(Latency(Style::Partitioned), &[], &[4 * K, M]);
+    add(LastPartition, &[], &[M]);
     for (unexpected, any_source) in [(false, false), (false, true), (true, false), (true, true)] {
         add(Match { unexpected, any_source }, &[1000], &[1, 10, 100, 1000, 10_000, 30_000]);
     }
@@ -106,6 +117,10 @@ impl Row {
             Measure::Latency(Style::Ready) => "latency, ready",
             Measure::Latency(Style::Persistent) => "latency, persistent",
             Measure::Latency(Style::MatchedProbe) => "latency, mprobe",
+            Measure::Latency(Style::Partitioned) => "latency, partitioned",
+            Measure::LastPartition => "latency, last partition",
+            Measure::Halo => "halo",
+            Measure::Allreduce => "allreduce",
             Measure::ActiveLatency => "latency, active message",
             Measure::FetchAdd => "latency, fetch and add",
             Measure::Bandwidth => "bandwidth",
@@ -137,7 +152,7 @@ impl Row {
     pub(super) fn figure(self, value: f64) -> (f64, &'static str) {
         use Measure::*;
         match self.measure {
-            Latency(_) | ActiveLatency | FetchAdd => (value * 1e6, "µs"),
+            Latency(_) | ActiveLatency | FetchAdd | Halo | Allreduce | LastPartition => (value * 1e6, "µs"),
             Match { .. } => (value * 1e9, "ns"),
             Bandwidth | TwoWayBandwidth | StridedBandwidth | Put | Get => {
                 (self.size as f64 / value / 1e9, "GB/s")

@@ -6,9 +6,11 @@ mod csv;
 mod html;
 mod limits;
 mod plot;
+mod regimes;
 mod results;
 mod summary;
 mod table;
+mod verdict;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -18,6 +20,7 @@ use anyhow::{Context, Result, ensure};
 use self::limits::{Intake, MOST_SERIES};
 pub(crate) use self::results::{Figure, Machine, Results, Run, Scale, Series};
 use self::summary::Summary;
+use self::verdict::Verdict;
 use crate::output;
 
 const EXAMPLES: &str = "Examples:
@@ -36,6 +39,9 @@ pub(crate) struct Arguments {
 
 #[derive(clap::Args)]
 pub(crate) struct Outputs {
+    /// Print every row, the quartiles and the bare fabrics, and not just the verdict
+    #[arg(long)]
+    all: bool,
     /// Write every round's figures, for `pml report`; - is standard output
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -81,14 +87,15 @@ impl Outputs {
     /// Writes the files and prints the table. One that fails does not stop the others.
     pub(crate) fn publish(&self, results: &Results) -> Result<()> {
         let summary = Summary::of(results)?;
-        let table = table::render(&summary)?;
+        let verdict = Verdict::of(&summary);
+        let table = if self.all { table::whole(&verdict) } else { table::brief(&verdict) }?;
         let write = |path: &Option<PathBuf>, render: &dyn Fn() -> Result<Vec<u8>>| {
             path.as_deref().map_or(Ok(()), |path| output::write(path, &render()?))
         };
         let outcomes = [
             write(&self.json, &|| Ok(serde_json::to_vec(results)?)),
             write(&self.csv, &|| csv::render(&summary)),
-            write(&self.html, &|| Ok(html::render(&summary)?.into())),
+            write(&self.html, &|| Ok(html::render(&verdict)?.into())),
             output::for_people(&self.paths()).write_all(table.as_bytes()).map_err(Into::into),
         ];
         outcomes.into_iter().collect()

@@ -1,4 +1,4 @@
-//! One measure against size, as an SVG on logarithmic axes.
+//! Plots, as SVG on logarithmic axes.
 
 use anyhow::Result;
 use plotters::coord::combinators::BindKeyPoints;
@@ -7,6 +7,7 @@ use plotters::prelude::*;
 
 use super::results::Scale;
 use super::summary::{Row, Spread, Summary};
+use super::verdict::Verdict;
 
 const WIDTH: u32 = 640;
 const HEIGHT: u32 = 380;
@@ -48,7 +49,7 @@ fn tick_label(tick: &i32) -> String {
 }
 
 /// `rows` are those of one measure. There is no plot of one size, or of figures that may be zero.
-pub(super) fn render(summary: &Summary, rows: &[Row]) -> Result<Option<String>> {
+pub(super) fn sizes(summary: &Summary, rows: &[Row]) -> Result<Option<String>> {
     let points = |place: usize| {
         rows.iter().filter_map(move |row| Some((across(row.scale.number()), row.cells[place]?.value)))
     };
@@ -115,6 +116,63 @@ pub(super) fn render(summary: &Summary, rows: &[Row]) -> Result<Option<String>> 
             legend.draw(&DashedPathElement::new(key, dash, 4, style))?;
         }
         legend.draw(&Text::new(summary.title(*place), (x + 26, y - 5), ("sans-serif", 15)))?;
+    }
+    root.present()?;
+    drop((chart, top, legend, root));
+    Ok(Some(svg))
+}
+
+/// Each fabric's speed against the first's, on the verdict's rows: a dot on a bar that spans the quartiles.
+pub(super) fn speeds(verdict @ Verdict { fabrics, rows, .. }: &Verdict) -> Result<Option<String>> {
+    const ROW: i32 = 100;
+    let Some((&base, others)) = fabrics.split_first() else { return Ok(None) };
+    let middle = |row: usize| -ROW * row as i32;
+    let marks = |number: usize| {
+        let offset = ROW / 2 - ROW * (number as i32 + 1) / (others.len() as i32 + 1);
+        rows.iter().enumerate().filter_map(move |(place, row)| {
+            let Spread { low, median, high } = verdict.speed(row, others[number], base)?.ratio.spread();
+            (low > 1e-9).then(|| [low, median, high].map(|ratio| (up(ratio), middle(place) + offset)))
+        })
+    };
+    let Some(reach) = (0..others.len()).flat_map(marks).flatten().map(|(at, _)| at.abs().max(300) + 50).max()
+    else {
+        return Ok(None);
+    };
+
+    let (mut svg, plot_height) = (String::new(), 90 + 28 * rows.len() as u32);
+    let root =
+        SVGBackend::with_string(&mut svg, (WIDTH, plot_height + LEGEND_LINE * others.len() as u32 + 8))
+            .into_drawing_area();
+    root.fill(&WHITE)?;
+    let (top, legend) = root.split_vertically(plot_height);
+    let down = middle(rows.len()) + ROW / 2..ROW / 2;
+    let mut chart = ChartBuilder::on(&top)
+        .caption(format!("speed against {}", verdict.name(base)), ("sans-serif", 20))
+        .margin(10)
+        .x_label_area_size(42)
+        .y_label_area_size(170)
+        .build_cartesian_2d(
+            (-reach..reach).with_key_points(ticks(-reach, reach)),
+            down.clone().with_key_points((0..rows.len()).map(middle).collect()),
+        )?;
+    chart
+        .configure_mesh()
+        .bold_line_style(BLACK.mix(0.1))
+        .label_style(("sans-serif", 14))
+        .x_desc("← slower · faster →")
+        .x_label_formatter(&|tick| tick_label(tick) + "×")
+        .y_label_formatter(&|at| rows[(-at / ROW) as usize].name())
+        .draw()?;
+    chart.draw_series([PathElement::new([(0, down.start), (0, down.end)], BLACK)])?;
+    for (number, &place) in others.iter().enumerate() {
+        let (style, y) = (
+            COLOURS[place % COLOURS.len()].filled().stroke_width(2),
+            8 + (number as u32 * LEGEND_LINE) as i32,
+        );
+        chart.draw_series(marks(number).map(|[low, _, high]| PathElement::new([low, high], style)))?;
+        chart.draw_series(marks(number).map(|[_, median, _]| Circle::new(median, 4, style)))?;
+        legend.draw(&Circle::new((186, y), 4, style))?;
+        legend.draw(&Text::new(verdict.name(place), (198, y - 5), ("sans-serif", 15)))?;
     }
     root.present()?;
     drop((chart, top, legend, root));

@@ -7,6 +7,8 @@ use anyhow::{Result, ensure};
 use super::limits::MOST_CELLS;
 use super::results::{Figure, Results, Run, Scale, Series};
 
+pub(super) const METHOD: &str = "A figure is the median of its rounds. A paired ratio is the median of the rounds' ratios, with its quartiles.";
+
 /// A median and its quartiles.
 #[derive(Clone, Copy)]
 pub(super) struct Spread {
@@ -16,7 +18,7 @@ pub(super) struct Spread {
 }
 
 impl Spread {
-    fn of(samples: impl Iterator<Item = f64>) -> Option<Self> {
+    pub(super) fn of(samples: impl Iterator<Item = f64>) -> Option<Self> {
         let mut samples: Vec<f64> = samples.filter(|sample| sample.is_finite()).collect();
         samples.sort_by(f64::total_cmp);
         let last = samples.len().checked_sub(1)? as f64;
@@ -37,6 +39,37 @@ pub(super) enum Ratio {
     Unpaired(f64),
 }
 
+impl Ratio {
+    /// `None` if either has no samples, or the second's are zero.
+    pub(super) fn of(ours: &[f64], theirs: &[f64], are_paired: bool) -> Option<Self> {
+        if are_paired {
+            return Spread::of(ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs)).map(Self::Paired);
+        }
+        let median = |samples: &[f64]| Some(Spread::of(samples.iter().copied())?.median);
+        Some(median(ours)? / median(theirs)?).filter(|ratio| ratio.is_finite()).map(Self::Unpaired)
+    }
+
+    /// An unpaired one has no width.
+    pub(super) fn spread(self) -> Spread {
+        match self {
+            Self::Paired(spread) => spread,
+            Self::Unpaired(ratio) => Spread { low: ratio, median: ratio, high: ratio },
+        }
+    }
+
+    /// The ratio, and how far to trust it.
+    pub(super) fn words(self) -> (String, String) {
+        let short =
+            |ratio: f64| if (0.1..1.0).contains(&ratio) { format!("{ratio:.2}") } else { digits(ratio) };
+        match self {
+            Self::Paired(Spread { low, median, high }) => {
+                (short(median) + "×", format!("{}–{}", short(low), short(high)))
+            }
+            Self::Unpaired(ratio) => (short(ratio) + "×", "unpaired".into()),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Cell {
     pub(super) value: Spread,
@@ -52,12 +85,46 @@ pub(super) struct Column<'a> {
     pub(super) against: Option<(usize, bool)>,
 }
 
+impl Column<'_> {
+    /// Whether their rounds alternated.
+    pub(super) fn is_paired_with(&self, other: &Self) -> bool {
+        self.job == other.job && self.series.unpaired.is_none() && other.series.unpaired.is_none()
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Row<'a> {
     pub(super) measure: &'a str,
     pub(super) scale: Scale,
     pub(super) unit: &'a str,
+    /// Which rounds it has, if not all: see [`regimes`](super::regimes).
+    pub(super) regime: Option<&'static str>,
+    /// By column, and then by round.
+    pub(super) samples: Vec<Vec<f64>>,
     /// By column.
     pub(super) cells: Vec<Option<Cell>>,
+}
+
+impl Row<'_> {
+    /// The same row with other samples.
+    pub(super) fn with(&self, samples: Vec<Vec<f64>>, columns: &[Column]) -> Self {
+        let cell = |(ours, column): (&Vec<f64>, &Column)| {
+            // A share may well be zero.
+            let against = column.against.filter(|_| self.unit != "%");
+            let ratio = against.and_then(|(other, are_paired)| Ratio::of(ours, &samples[other], are_paired));
+            Some(Cell { value: Spread::of(ours.iter().copied())?, ratio })
+        };
+        Self { cells: samples.iter().zip(columns).map(cell).collect(), samples, ..*self }
+    }
+
+    pub(super) fn name(&self) -> String {
+        format!("{}, {}", self.measure, self.scale)
+    }
+
+    /// Its name, and which rounds it has.
+    pub(super) fn label(&self) -> String {
+        self.name() + &self.regime.map(|rounds| format!(" ({rounds})")).unwrap_or_default()
+    }
 }
 
 pub(super) struct Summary<'a> {
@@ -98,26 +165,10 @@ impl<'a> Summary<'a> {
         );
 
         let row = |((_, scale, (measure, unit)), by_column): (_, HashMap<usize, &[f64]>)| {
-            let samples = |place: usize| by_column.get(&place).copied();
-            let spreads: Vec<_> =
-                (0..series).map(|place| Spread::of(samples(place)?.iter().copied())).collect();
-            let spread = |place: usize| spreads[place];
-
-            let ratio = |place: usize| match columns[place].against? {
-                // A share may well be zero.
-                _ if unit == "%" => None,
-                (other, true) => Spread::of(
-                    samples(place)?.iter().zip(samples(other)?).map(|(ours, theirs)| ours / theirs),
-                )
-                .map(Ratio::Paired),
-                (other, false) => Some(spread(place)?.median / spread(other)?.median)
-                    .filter(|ratio| ratio.is_finite())
-                    .map(Ratio::Unpaired),
-            };
-            let cells = (0..columns.len())
-                .map(|place| Some(Cell { value: spread(place)?, ratio: ratio(place) }))
-                .collect();
-            Row { measure, scale, unit, cells }
+            let samples =
+                (0..series).map(|place| by_column.get(&place).copied().unwrap_or_default().to_vec());
+            Row { measure, scale, unit, regime: None, samples: Vec::new(), cells: Vec::new() }
+                .with(samples.collect(), &columns)
         };
         Ok(Self { runs, rows: figures.into_iter().map(row).collect(), columns })
     }
@@ -177,7 +228,6 @@ impl<'a> Summary<'a> {
                 column.series.skipped.join("; ")
             ));
         }
-        notes.push("A figure is the median of its rounds. A paired ratio is the median of the rounds' ratios, with its quartiles.".into());
         notes
     }
 }
@@ -188,18 +238,4 @@ pub(super) fn digits(value: f64) -> String {
         "{value:.*}",
         if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 9.0) as usize } else { 0 }
     )
-}
-
-impl Ratio {
-    /// The ratio, and how far to trust it.
-    pub(super) fn words(self) -> (String, String) {
-        let short =
-            |ratio: f64| if (0.1..1.0).contains(&ratio) { format!("{ratio:.2}") } else { digits(ratio) };
-        match self {
-            Self::Paired(Spread { low, median, high }) => {
-                (short(median) + "×", format!("{}–{}", short(low), short(high)))
-            }
-            Self::Unpaired(ratio) => (short(ratio) + "×", "unpaired".into()),
-        }
-    }
 }

@@ -28,7 +28,10 @@ fn bench(arguments: &[&str], phrases: &[&str]) -> (String, Vec<Value>) {
 
 fn every_measure_has_fifteen_rounds_beside_the_bare_fabrics() {
     let configs = ["--config", "config/portals4.toml", "--config", "config/ucx-tcp.toml"];
-    let (_, series) = bench(&[&configs[..], &["--full"][..long().into()]].concat(), &["ratio to [3]", "×"]);
+    let (_, series) = bench(
+        &[&configs[..], &["--all", "--full"][..1 + usize::from(long())]].concat(),
+        &["ratio to [3]", "×"],
+    );
     let columns: Vec<Value> =
         series.iter().map(|series| json!([series["name"], series["against"]])).collect();
     let expected = json!([
@@ -53,7 +56,7 @@ fn every_measure_has_fifteen_rounds_beside_the_bare_fabrics() {
         });
         medians.count() + series[place]["skipped"].as_array().unwrap().len()
     };
-    assert_eq!([0, 1, 2, 3, 4].map(rows), if long() { [143, 18, 143, 79, 79] } else { [30, 5, 30, 13, 13] });
+    assert_eq!([0, 1, 2, 3, 4].map(rows), if long() { [154, 18, 154, 79, 79] } else { [34, 5, 34, 13, 13] });
 }
 
 fn a_sites_library_takes_turns_with_another_fabric() {
@@ -72,13 +75,13 @@ fn no_rank_goes_on_while_the_other_needs_its_calls() {
 
 fn on_one_core_the_bare_fabrics_are_left_out() {
     let mut command = limited("taskset");
-    command.args(["-c", "0", PML, "bench", "--config", "config/portals4.toml", "latency, 8 B"]);
+    command.args(["-c", "0", PML, "bench", "--config", "config/portals4.toml", "--all", "latency, 8 B"]);
     assert!(!expect(&mut command, 0, &["the ranks share a core"]).contains("bare memory"));
 }
 
 fn a_filter_picks_rows_and_absent_fabrics_are_explained() {
     let (text, series) =
-        bench(&["latency, 8 B"], &["latency p99, 8 B", "ucx is unavailable", "apt install libucx0"]);
+        bench(&["--all", "latency, 8 B"], &["latency p99, 8 B", "ucx is unavailable", "apt install libucx0"]);
     assert!(!text.contains("bandwidth") && series[0]["figures"].as_array().unwrap().len() == 2, "{text}");
     expect(&mut pml(&["bench", "16 MiB"]), 1, &["no row's name contains", "--full has more"]);
 }
@@ -110,7 +113,7 @@ fn job(name: &str, processor: &str, scale: f64) -> String {
 /// The exit code must be `code`. Gives the table, the CSV, the page and the JSON.
 fn report(jobs: &[&str], code: i32) -> [String; 4] {
     let folder = tempfile::tempdir().unwrap();
-    let mut command = pml(&["report"]);
+    let mut command = pml(&["report", "--all"]);
     for (number, job) in jobs.iter().enumerate() {
         let path = folder.path().join(format!("résultat {number}.json"));
         std::fs::write(&path, job).unwrap();
@@ -131,7 +134,7 @@ fn a_ratio_is_the_median_of_the_rounds_ratios() {
     );
     assert_eq!(csv.lines().nth(2), Some("1,a,second,,,latency,0,,µs,8.0,5.5,14.0,first,true,3.0,2.5,3.5"));
     assert!(
-        page.matches("<svg").count() == 1 && page.contains("3.00× (2.50–3.50)") && !page.contains("src=")
+        page.matches("<svg").count() == 2 && page.contains("3.00× (2.50–3.50)") && !page.contains("src=")
     );
 }
 
@@ -184,7 +187,7 @@ fn input_past_a_limit_is_refused_in_little_memory() {
 
     let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("large.json");
     let refuses = |path: &std::path::Path, limit: &str| {
-        expect(limited("prlimit").args(["--data=100000000", PML, "report"]).arg(path), 1, &[limit]);
+        expect(limited("prlimit").args(["--data=100000000", PML, "report", "--all"]).arg(path), 1, &[limit]);
     };
     refuses("/dev/zero".as_ref(), "at most 16 MiB");
     for (text, limit) in [

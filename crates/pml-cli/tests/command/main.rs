@@ -30,6 +30,7 @@ mod shared_memory;
 mod soak;
 mod surface;
 mod toolchain;
+mod verdicts;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -150,6 +151,7 @@ fn main() {
         soak::trials(),
         surface::trials(),
         toolchain::trials(),
+        verdicts::trials(),
     ];
     // Each job wants all the cores.
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };

@@ -9,8 +9,8 @@ use crate::{PML, config_file, expect, limited, pml, repository};
 /// Add to this list, and never take from it.
 const RELEASED: [(&str, &str); 7] = [
     ("run", "-n, --ranks --config --no-bind --keep-going --label --mpi"),
-    ("bench", "--config --full --seconds --between-hosts --json --csv --html"),
-    ("report", "--json --csv --html"),
+    ("bench", "--config --full --seconds --between-hosts --all --json --csv --html"),
+    ("report", "--all --json --csv --html"),
     ("check", "--config -n, --ranks --between-hosts --json --long --seed --timeout --wrapper"),
     ("info", "--config"),
     ("completions", ""),

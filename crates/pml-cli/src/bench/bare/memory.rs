@@ -1,7 +1,7 @@
 //! Shared memory with no matching, no flow control and no sleep.
 //!
-//! A short message shares a cache line with its flag, and a longer one goes through a ring. Both ranks copy
-//! half of a long one, with `process_vm_readv` and `process_vm_writev`.
+//! A short message shares a cache line with its flag. For a longer one there are several [methods](Method), and each row takes
+//! whichever is fastest on this machine.
 
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,8 +13,26 @@ use rustix::mm::{MapFlags, ProtFlags, mmap};
 
 use crate::bench::loops::{WINDOW, Wire};
 
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    /// Into a ring and out of it, in chunks of this length, so that the two copies overlap.
+    Ring(usize),
+    /// The receiver reads it with `process_vm_readv`.
+    Read,
+    /// It reads half, and the sender writes the other half.
+    Halves,
+}
+
+const METHODS: [Method; 5] = [
+    Method::Ring(LONGEST_IN_RING),
+    Method::Ring(8 << 10),
+    Method::Ring(32 << 10),
+    Method::Read,
+    Method::Halves,
+];
+
 const INLINE: usize = 56;
-const DIRECT: usize = 32 << 10;
+const LONGEST_IN_RING: usize = 512 << 10;
 /// Each has room for the most that the loops can have under way.
 const CELLS: usize = 8 * WINDOW;
 const BYTES: usize = 4 << 20;
@@ -69,6 +87,9 @@ pub(super) struct Memory {
     outgoing: End,
     incoming: End,
     other: libc::pid_t,
+    /// Whether the kernel allows copies between the two processes.
+    may_copy: bool,
+    method: Method,
 }
 
 impl Memory {
@@ -84,13 +105,19 @@ impl Memory {
         let (other, descriptor): (libc::pid_t, i32) = serde_json::from_slice(&theirs)?;
         let theirs =
             std::fs::File::options().read(true).write(true).open(format!("/proc/{other}/fd/{descriptor}"))?;
-        let mut memory = Self { outgoing: End::map(theirs)?, incoming: End::map(&file)?, other };
+        let mut memory = Self {
+            outgoing: End::map(theirs)?,
+            incoming: End::map(&file)?,
+            other,
+            may_copy: false,
+            method: METHODS[0],
+        };
 
         memory.tell(memory.incoming.ring.addr());
         let address = memory.hear();
         let may_copy = memory.copy(false, [0].as_mut_ptr(), address, 1).is_ok();
-        let longest =
-            if super::swap(job, &[may_copy.into()])? == [1] && may_copy { usize::MAX } else { DIRECT - 1 };
+        memory.may_copy = super::swap(job, &[may_copy.into()])? == [1] && may_copy;
+        let longest = if memory.may_copy { usize::MAX } else { LONGEST_IN_RING };
         Ok(Some((memory, longest)))
     }
 
@@ -134,53 +161,78 @@ impl Memory {
         Ok(())
     }
 
-    /// Long messages, all of length `len`.
-    fn copy_halves(&mut self, outgoing: &[*mut u8], incoming: &[*mut u8], len: usize) -> Result<()> {
-        incoming.iter().chain(outgoing).for_each(|start| self.tell(start.expose_provenance()));
-        for start in outgoing {
+    /// Messages that are all of length `len`, straight from buffer to buffer.
+    fn copy_directly(&mut self, outgoing: &[*mut u8], incoming: &[*mut u8], len: usize) -> Result<()> {
+        let read = if self.method == Method::Read { len } else { len / 2 };
+        let written = if read < len { (outgoing, incoming) } else { (&[][..], &[][..]) };
+        written.1.iter().chain(outgoing).for_each(|start| self.tell(start.expose_provenance()));
+        for start in written.0 {
             let theirs = self.hear();
-            self.copy(true, start.wrapping_add(len / 2), theirs + len / 2, len - len / 2)?;
+            self.copy(true, start.wrapping_add(read), theirs + read, len - read)?;
         }
         for &start in incoming {
             let theirs = self.hear();
-            self.copy(false, start, theirs, len / 2)?;
+            self.copy(false, start, theirs, read)?;
         }
         self.tell(0);
         self.hear();
         Ok(())
     }
+
+    /// The length of a message's chunks, if it goes through the ring.
+    #[inline(always)]
+    fn chunk(&self, len: usize) -> Option<usize> {
+        match self.method {
+            Method::Ring(chunk) => Some(chunk),
+            _ => (len <= INLINE).then_some(INLINE),
+        }
+    }
 }
 
 impl Wire for Memory {
+    fn methods(&self, len: usize) -> Vec<usize> {
+        let suits = |&method: &usize| match METHODS[method] {
+            Method::Ring(chunk) => len <= LONGEST_IN_RING && (method == 0 || chunk < len),
+            Method::Read | Method::Halves => self.may_copy && len >= 4 << 10,
+        };
+        (0..METHODS.len()).filter(suits).collect()
+    }
+
+    fn choose(&mut self, method: usize) {
+        self.method = METHODS[method];
+    }
+
     fn exchange(&mut self, outgoing: &[Vec<u8>], incoming: &mut [Vec<u8>]) -> Result<()> {
-        if let Some(len @ DIRECT..) = outgoing.iter().chain(&*incoming).next().map(Vec::len) {
-            let outgoing: Vec<*mut u8> = outgoing.iter().map(|data| data.as_ptr().cast_mut()).collect();
-            return self.copy_halves(
+        let len = outgoing.iter().chain(&*incoming).next().map_or(0, Vec::len);
+        if self.chunk(len).is_none() {
+            let outgoing = Vec::from_iter(outgoing.iter().map(|data| data.as_ptr().cast_mut()));
+            return self.copy_directly(
                 &outgoing,
-                &incoming.iter_mut().map(Vec::as_mut_ptr).collect::<Vec<_>>(),
+                &Vec::from_iter(incoming.iter_mut().map(Vec::as_mut_ptr)),
                 len,
             );
         }
-        outgoing.iter().for_each(|data| self.push(data));
-        incoming.iter_mut().for_each(|buffer| self.pop(buffer));
-        Ok(())
+        outgoing.iter().try_for_each(|data| self.send(data))?;
+        incoming.iter_mut().try_for_each(|buffer| self.recv(buffer))
     }
 
     #[inline(always)]
     fn send(&mut self, data: &[u8]) -> Result<()> {
-        if data.len() >= DIRECT {
-            return self.copy_halves(&[data.as_ptr().cast_mut()], &[], data.len());
+        match self.chunk(data.len()) {
+            Some(chunk) if data.len() <= chunk => self.push(data),
+            Some(chunk) => data.chunks(chunk).for_each(|chunk| self.push(chunk)),
+            None => self.copy_directly(&[data.as_ptr().cast_mut()], &[], data.len())?,
         }
-        self.push(data);
         Ok(())
     }
 
     #[inline(always)]
     fn recv(&mut self, buffer: &mut [u8]) -> Result<()> {
-        if buffer.len() >= DIRECT {
-            return self.copy_halves(&[], &[buffer.as_mut_ptr()], buffer.len());
+        match self.chunk(buffer.len()) {
+            Some(chunk) if buffer.len() <= chunk => self.pop(buffer),
+            Some(chunk) => buffer.chunks_mut(chunk).for_each(|chunk| self.pop(chunk)),
+            None => self.copy_directly(&[], &[buffer.as_mut_ptr()], buffer.len())?,
         }
-        self.pop(buffer);
         Ok(())
     }
 }

@@ -1,0 +1,183 @@
+//! Which fabric is faster: the fabrics alone, on the rows that programs feel, with every ratio one of speeds.
+
+use super::regimes;
+use super::summary::{Ratio, Row, Spread, Summary, digits};
+
+const KEY_ROWS: [&str; 12] = [
+    "latency, 8 B",
+    "latency, 4 KiB",
+    "latency, 64 KiB",
+    "message rate, 8 B",
+    "bandwidth, 64 KiB",
+    "bandwidth, 1 MiB",
+    "two-way bandwidth, 1 MiB",
+    "strided bandwidth, 1 MiB",
+    "halo, 2 KiB",
+    "halo, 32 KiB",
+    "allreduce, 8 B",
+    "allreduce, 1 MiB",
+];
+
+/// A ratio that is nearer to 1 than this decides nothing: if its rounds alternated, and if they did not.
+const PAIRED_NOISE: f64 = 1.05;
+const UNPAIRED_NOISE: f64 = 1.5;
+
+/// How many times as fast as another a fabric is.
+#[derive(Clone, Copy)]
+pub(super) struct Speed {
+    pub(super) ratio: Ratio,
+    pub(super) is_noise: bool,
+}
+
+pub(super) struct Verdict<'a> {
+    pub(super) summary: &'a Summary<'a>,
+    /// The columns that are not bare fabrics. Speeds are to the first, which is UCX if there is one.
+    pub(super) fabrics: Vec<usize>,
+    /// Each has just its larger regime.
+    pub(super) rows: Vec<Row<'a>>,
+}
+
+/// Such as "latency (8 B, 4 KiB) and halo (2 KiB)".
+fn listed(rows: &[&Row]) -> String {
+    let group = |rows: &[&Row]| {
+        format!(
+            "{} ({})",
+            rows[0].measure,
+            Vec::from_iter(rows.iter().map(|row| row.scale.to_string())).join(", ")
+        )
+    };
+    match &Vec::from_iter(rows.chunk_by(|one, next| one.measure == next.measure).map(group))[..] {
+        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
+        only => only.concat(),
+    }
+}
+
+impl<'a> Verdict<'a> {
+    pub(super) fn of(summary: &'a Summary<'a>) -> Self {
+        let name = |place: usize| &summary.columns[place].series.name;
+        let mut fabrics =
+            Vec::from_iter((0..summary.columns.len()).filter(|&place| !name(place).starts_with("bare ")));
+        if let Some(ucx) = fabrics.iter().position(|&place| name(place).starts_with("ucx")) {
+            fabrics[..=ucx].rotate_right(1);
+        }
+        let key = KEY_ROWS.iter().filter_map(|&key| summary.rows.iter().find(|row| row.name() == key));
+        // A filter may have left few rows, or none of those.
+        let rows = match Vec::from_iter(key) {
+            key if key.is_empty() || summary.rows.len() <= KEY_ROWS.len() => {
+                summary.rows.iter().take(KEY_ROWS.len()).collect()
+            }
+            key => key,
+        };
+        let rows = rows.into_iter().map(|row| regimes::split(summary, row).swap_remove(0)).collect();
+        Self { summary, fabrics, rows }
+    }
+
+    /// As short as still tells it from the others.
+    pub(super) fn name(&self, place: usize) -> String {
+        let name = |place: usize| &self.summary.columns[place].series.name;
+        match self.fabrics.iter().filter(|&&other| name(other) == name(place)).count() {
+            1 => name(place).clone(),
+            _ => self.summary.title(place),
+        }
+    }
+
+    /// `None` for a share, which has no speed.
+    pub(super) fn speed(&self, row: &Row, ours: usize, theirs: usize) -> Option<Speed> {
+        let (above, below) = match row.unit {
+            "%" => return None,
+            rate if rate.ends_with("/s") => (ours, theirs),
+            _ => (theirs, ours),
+        };
+        let are_paired = self.summary.columns[ours].is_paired_with(&self.summary.columns[theirs]);
+        let ratio =
+            Ratio::of(&row.samples[above], &row.samples[below], are_paired).filter(|_| ours != theirs)?;
+        let (Spread { low, median, high }, noise) =
+            (ratio.spread(), if are_paired { PAIRED_NOISE } else { UNPAIRED_NOISE });
+        // The figures that stand beside it must say the same.
+        let of_medians = row.cells[above]?.value.median / row.cells[below]?.value.median;
+        let is_clear = (median > noise && low.min(of_medians) > 1.0)
+            || (median < 1.0 / noise && high.max(of_medians) < 1.0);
+        Some(Speed { ratio, is_noise: !is_clear })
+    }
+
+    /// By how much, if `ours` is clearly the faster.
+    fn lead(&self, row: &Row, ours: usize, theirs: usize) -> Option<f64> {
+        let speed = self.speed(row, ours, theirs).filter(|speed| !speed.is_noise)?;
+        Some(speed.ratio.spread().median).filter(|&ratio| ratio > 1.0)
+    }
+
+    /// Who, of `among`, clearly beats all the others on which rows.
+    fn winners(&self, among: &[usize]) -> String {
+        let contested = |row: &&Row| {
+            row.unit != "%" && among.iter().filter(|&&place| row.cells[place].is_some()).count() > 1
+        };
+        let mut undecided = Vec::from_iter(self.rows.iter().filter(contested));
+        let (total, mut sentences) = (undecided.len(), Vec::new());
+        for &ours in among {
+            let mut leads = Vec::new();
+            let won = Vec::from_iter(undecided.extract_if(.., |row| {
+                let others = among.iter().filter(|&&theirs| theirs != ours && row.cells[theirs].is_some());
+                let least = others
+                    .map(|&theirs| self.lead(row, ours, theirs))
+                    .try_fold(f64::MAX, |least, lead| Some(least.min(lead?)));
+                least.inspect(|&lead| leads.push(lead)).is_some()
+            }));
+            let Some(most) = leads.into_iter().reduce(f64::max) else { continue };
+            let rows = if won.len() == total && total > 1 { "every row".into() } else { listed(&won) };
+            let (name, up_to) = (self.name(ours), if won.len() > 1 { "up to " } else { "" });
+            sentences.push(format!("{name} wins {rows}, by {up_to}{}×.", digits(most)));
+        }
+        let ties = if among.len() > 2 { "No clear winner" } else { "Within the noise" };
+        sentences.extend((!undecided.is_empty()).then(|| format!("{ties}: {}.", listed(&undecided))));
+        sentences.join(" ")
+    }
+
+    /// A paragraph on all the fabrics, and one on the first Portals against UCX.
+    pub(super) fn paragraphs(&self) -> Vec<String> {
+        let find = |fabric: &str| {
+            self.fabrics
+                .iter()
+                .copied()
+                .find(|&place| self.summary.columns[place].series.name.starts_with(fabric))
+        };
+        let pair = find("portals4").zip(find("ucx")).filter(|_| self.fabrics.len() > 2);
+        let pair =
+            pair.map(|pair| format!("Portals against UCX: {}", self.winners(&<[usize; 2]>::from(pair))));
+        [self.winners(&self.fabrics)].into_iter().chain(pair).filter(|text| !text.is_empty()).collect()
+    }
+
+    /// The table's cells, under a line of headings.
+    pub(super) fn cells(&self) -> Vec<Vec<String>> {
+        let headings = [String::new(), String::new()]
+            .into_iter()
+            .chain(self.fabrics.iter().map(|&place| self.name(place)));
+        let line = |row: &Row| {
+            let cell = |&place: &usize| {
+                let figure = row.cells[place].map(|cell| digits(cell.value.median)).unwrap_or_default();
+                let speed = self.speed(row, place, self.fabrics[0]).map(|Speed { ratio, is_noise }| {
+                    format!(" {:>6}", format!("{}{}", if is_noise { "~" } else { "" }, ratio.words().0))
+                });
+                figure + &speed.unwrap_or_default()
+            };
+            let name = row.name() + if row.regime.is_some() { "*" } else { "" };
+            [name, row.unit.into()].into_iter().chain(self.fabrics.iter().map(cell)).collect()
+        };
+        [headings.collect()].into_iter().chain(self.rows.iter().map(line)).collect()
+    }
+
+    /// How to read the table.
+    pub(super) fn key(&self) -> String {
+        let ratios = (self.fabrics.len() > 1).then(|| {
+            format!(
+                "A ratio is speed against {}: above 1 is faster, and ~ is within the noise.",
+                self.name(self.fabrics[0])
+            )
+        });
+        let split = self
+            .rows
+            .iter()
+            .any(|row| row.regime.is_some())
+            .then(|| format!("* {} These rows show the commoner one.", regimes::EXPLANATION));
+        Vec::from_iter(ratios.into_iter().chain(split)).join(" ")
+    }
+}
