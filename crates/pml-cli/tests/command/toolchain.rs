@@ -44,14 +44,12 @@ fn runs(program: &Path) -> Command {
     command
 }
 
-fn c_and_cxx_go_from_source_to_four_ranks() {
+fn goes_from_source_to_four_ranks(compiler: &str, language: &str) {
     let (object, program) = (PREFIX.join("pi.o"), PREFIX.join("pi"));
-    for (compiler, language) in [("mpicc", "-xc"), ("mpicxx", "-xc++")] {
-        let strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", language, "-c", SOURCE, "-o"];
-        expect(tool(compiler).args(strict).arg(&object), 0, &[]);
-        expect(tool(compiler).arg(&object).arg("-o").arg(&program), 0, &[]);
-        expect(runs(&program).env("PML_BACKEND", "none"), 1, &["PML_BACKEND"]);
-    }
+    let strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", language, "-c", SOURCE, "-o"];
+    expect(tool(compiler).args(strict).arg(&object), 0, &[]);
+    expect(tool(compiler).arg(&object).arg("-o").arg(&program), 0, &[]);
+    expect(runs(&program).env("PML_BACKEND", "none"), 1, &["PML_BACKEND"]);
 }
 
 fn mpiexec_shows_the_way_to_the_library_and_keeps_a_time_limit() {
@@ -114,11 +112,18 @@ fn cmake_finds_it() {
 
 pub(crate) fn trials() -> Vec<Trial> {
     let has = |program: &str| outcome(limited(program).arg("--version")).0 == Some(0);
-    let mut trials = tests![
-        c_and_cxx_go_from_source_to_four_ranks,
-        mpiexec_shows_the_way_to_the_library_and_keeps_a_time_limit
-    ];
+    let mut trials = tests![mpiexec_shows_the_way_to_the_library_and_keeps_a_time_limit];
     trials.extend([
+        test("toolchain::c_goes_from_source_to_four_ranks", || {
+            goes_from_source_to_four_ranks("mpicc", "-xc")
+        }),
+        needing(
+            "c++",
+            has("c++"),
+            test("toolchain::cxx_goes_from_source_to_four_ranks", || {
+                goes_from_source_to_four_ranks("mpicxx", "-xc++")
+            }),
+        ),
         needing_mpich(test(
             "toolchain::such_a_program_also_runs_on_mpich",
             such_a_program_also_runs_on_mpich,
@@ -128,7 +133,11 @@ pub(crate) fn trials() -> Vec<Trial> {
             has("pkg-config"),
             test("toolchain::build_systems_are_told_the_options", build_systems_are_told_the_options),
         ),
-        needing("build-systems", has("cmake"), test("toolchain::cmake_finds_it", cmake_finds_it)),
+        needing(
+            "build-systems",
+            has("cmake") && has("c++"),
+            test("toolchain::cmake_finds_it", cmake_finds_it),
+        ),
     ]);
     trials
 }
