@@ -76,6 +76,7 @@ pub struct Ucx {
     turns: u8,
     /// Whether the core has taken on the buffers that closing cannot free.
     is_stopped: bool,
+    has_atomics: bool,
     /// The peers that `watch` has found dead.
     unreachable: Vec<Peer>,
     locality: Locality,
@@ -122,7 +123,11 @@ impl Ucx {
         if !survives && description.transports.iter().any(|name| name.starts_with("cma/")) {
             requests.expect_cma(worker.has_own_thresholds);
         }
+        // Where a transport has none, UCP emulates them, but not in peer error mode. And in Debian's build of 1.13 the fetching and, or
+        // and xor on shared memory ignore their operand.
+        let handles_errors = survives || (config.peer_error_mode && placement.hosts > 1);
         Ok(Self {
+            has_atomics: !(handles_errors || description.version.starts_with("1.13.")),
             ucp,
             tag_send: ucp.ucp_tag_send_nbx,
             tag_recv: ucp.ucp_tag_recv_nbx,

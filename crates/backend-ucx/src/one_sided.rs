@@ -101,9 +101,8 @@ unsafe impl OneSided for Ucx {
         }
     }
 
-    /// In Debian's build of 1.13 the fetching and, or and xor on shared memory ignore their operand.
     fn has_atomics(&self) -> bool {
-        !self.description.version.starts_with("1.13.")
+        self.has_atomics
     }
 
     /// Even to mapped memory, since UCP alone knows whether other peers use an adapter's. Each fetches, because one that does not

@@ -214,6 +214,17 @@ fn impatient(fabric: &Fabric) -> String {
     config_file("impatient", &format!("{text}\nucx.link_timeout_seconds = {}", LINK_TIMEOUT.as_secs()))
 }
 
+fn atomics_work_in_peer_error_mode(fabric: &Fabric) {
+    let check = ["check", "--config", &fabric.config, "each_atomic"];
+    expect(spread(&["-n", "2"], IN_TURN).arg(PML).args(check), 0, &["1 passed"]);
+    let surviving = std::fs::read_to_string(impatient(fabric)).unwrap() + "\nucx.survive_deaths = true";
+    expect(
+        &mut pml(&["check", "--config", &config_file("surviving", &surviving), "each_atomic"]),
+        0,
+        &["1 passed"],
+    );
+}
+
 fn a_cut_link_is_reported_in_time(fabric: &Fabric) {
     let roles = ["cut in mid-transfer", "cut while idle", "cut while polling", "cut before contact"];
     for role in &roles[..if long() { 4 } else { 1 }] {
@@ -252,6 +263,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     let trials = trials.into_iter().map(|trial| needing("ucx", *HAS_UCX, trial));
     let links = each_of!(
         ["ucx", "ucx-latest"],
+        atomics_work_in_peer_error_mode,
         a_cut_link_is_reported_in_time,
         a_peer_that_is_only_busy_is_not_reported
     );
