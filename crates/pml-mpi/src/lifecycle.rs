@@ -63,6 +63,11 @@ pub(crate) fn world_level() -> Option<c_int> {
     WORLD.get().map(|world| world.level)
 }
 
+/// Whether several of the program's threads may be in calls at once.
+pub(crate) fn is_multithreaded() -> bool {
+    STARTED.get().is_some_and(|started| started.level == THREAD_MULTIPLE)
+}
+
 fn this_thread() -> libc::pthread_t {
     // SAFETY: it only names this thread.
     unsafe { libc::pthread_self() }
@@ -89,13 +94,13 @@ fn unbuffer_output(ranks: u32) {
     }
 }
 
-fn start(is_shared: bool) -> Result<Started> {
+fn start(has_threads: bool) -> Result<Started> {
     // A rank may be killed as it starts, before it knows the job's size.
     unbuffer_output(1);
     pml::log_to_stderr()?;
     let (config, launcher) = (pml::Config::from_env()?, pml::bootstrap::detect()?);
     // A progress thread runs the program's reductions, which may ask about our tables, so those need the lock too.
-    let is_shared = is_shared || config.core().has_progress_thread();
+    let is_shared = has_threads || config.core().has_progress_thread();
     let started = if is_shared {
         Either::Shared(pml::open_with(&config, launcher)?)
     } else {
@@ -111,7 +116,7 @@ fn start(is_shared: bool) -> Result<Started> {
     comm::predefine()?;
     let (fabric, level) = (
         format!("{} {}", fabric.name, fabric.version),
-        if is_shared { THREAD_MULTIPLE } else { THREAD_SERIALIZED },
+        if has_threads { THREAD_MULTIPLE } else { THREAD_SERIALIZED },
     );
     Ok(Started { rank, size, fabric, level, process: std::process::id() })
 }

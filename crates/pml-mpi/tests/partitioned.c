@@ -26,8 +26,9 @@ static void exchange(int count, int stride) {
         do MPI_Parrived(requests[1], 1, &arrived);
         while (!arrived);
         say("its second half: %x", digest(in + 4 * count, 4 * count * sizeof(int)));
+        statuses[1].MPI_ERROR = 99;
         MPI_Waitall(2, requests, statuses);
-        say("from %d with tag %d: %x", statuses[1].MPI_SOURCE, statuses[1].MPI_TAG, digest(in, sizeof in));
+        say("from %d, tag %d, error %d: %x", statuses[1].MPI_SOURCE, statuses[1].MPI_TAG, statuses[1].MPI_ERROR, digest(in, sizeof in));
     }
     MPI_Request_free(&requests[0]);
     MPI_Request_free(&requests[1]);

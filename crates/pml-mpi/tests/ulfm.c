@@ -21,15 +21,29 @@ int main(void) {
     MPI_Comm living;
     MPI_Group dead;
     MPI_Request request;
-    int value = 0, flags;
+    MPI_Status status;
+    MPI_Win window;
+    int value = 0, flags = 0;
     start(MPI_THREAD_SINGLE);
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    MPI_Win_create(&flags, sizeof flags, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+    MPI_Comm_group(WORLD, &dead);
+    MPI_Group_incl(dead, 1, &value, &dead);
+    if (rank > 0) MPI_Win_post(dead, MPI_MODE_NOCHECK, window);
     for (int from = 1; rank == 0 && from < size; from++) MPI_Recv(&value, 1, MPI_INT, from, 0, WORLD, MPI_STATUS_IGNORE);
     if (rank == 0) raise(SIGKILL);
     MPI_Send(&value, 1, MPI_INT, 0, 0, WORLD);
     CHECK(MPI_Recv(&value, 1, MPI_INT, MPI_ANY_SOURCE, 1, WORLD, MPI_STATUS_IGNORE) == MPIX_ERR_PROC_FAILED);
     CHECK(MPIX_Comm_get_failed(WORLD, &dead) == MPI_SUCCESS);
     check_dead(dead);
+
+    CHECK(MPI_Irecv(&value, 1, MPI_INT, 0, 1, WORLD, &request) == MPI_SUCCESS);
+    CHECK(MPI_Wait(&request, MPI_STATUS_IGNORE) == MPIX_ERR_PROC_FAILED && request == MPI_REQUEST_NULL);
+    CHECK(MPI_Isend(&value, 1, MPI_INT, 0, 1, WORLD, &request) == MPI_SUCCESS);
+    CHECK(MPI_Waitall(1, &request, &status) == MPI_ERR_IN_STATUS && status.MPI_ERROR == MPIX_ERR_PROC_FAILED);
+    CHECK(MPI_Win_wait(window) == MPIX_ERR_PROC_FAILED && MPI_Win_wait(window) == MPI_ERR_RMA_SYNC);
+    CHECK(MPI_Win_free(&window) != MPI_ERR_RMA_SYNC);
 
     flags = ~(1 << rank);
     CHECK(MPIX_Comm_agree(WORLD, &flags) == MPIX_ERR_PROC_FAILED && flags == ~14);

@@ -233,6 +233,14 @@ fn a_call_outside_its_epoch_or_its_window_is_the_standards_error() {
     }
 }
 
+fn requests_on_a_ranks_own_window_serve_others_and_are_flushed() {
+    let program = program("own_window");
+    expect(&mut on_ours(&program, "2", "shm"), 0, &[]);
+    if *HAS_UCX {
+        expect(on_ours(&program, "2", "ucx").env("UCX_TLS", "tcp"), 0, &[]);
+    }
+}
+
 fn a_progress_thread_changes_no_output() {
     let config = crate::config_file("progress-thread", "core.progress_thread = true");
     for program in ["point_to_point", "collectives", "windows"].map(program) {
@@ -293,6 +301,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_call_that_fails_halfway_leaves_nothing_behind,
         a_call_outside_its_epoch_or_its_window_is_the_standards_error,
         a_progress_thread_changes_no_output,
+        requests_on_a_ranks_own_window_serve_others_and_are_flushed,
         extreme_counts_and_types_work_and_so_do_queries_from_any_thread,
         the_library_is_found_in_a_prefix_with_any_name,
     ];

@@ -233,7 +233,7 @@ pub(crate) fn a_misaligned_or_forbidden_update_is_refused_with_nothing_written<B
     );
     remote.atomic(4, Atomic::Add(1_u64))?.wait()?;
     flush_and_meet(t, &remote)?;
-    t.raw(|engine, _| engine.sync(region).and_then(|()| engine.deregister(region)))?;
+    t.raw(|engine, _| engine.sync_region(region).and_then(|()| engine.deregister(region)))?;
     assert_eq!(own, [0, 1]);
     Ok(())
 }

@@ -266,6 +266,7 @@ pub(crate) fn all<B: Backend>() -> Vec<Case<B>> {
         partitioned {
             each_side_has_its_own_partitions_and_they_leave_in_any_order,
             a_ready_partition_arrives_without_the_others,
+            an_empty_partition_waits_for_its_sender_too,
             they_match_in_the_order_of_their_making_and_no_plain_receive,
             either_buffer_may_have_gaps_and_a_short_one_is_truncated,
             a_bad_partition_is_refused_and_marks_nothing,

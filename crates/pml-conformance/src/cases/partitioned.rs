@@ -62,7 +62,7 @@ pub(crate) fn a_ready_partition_arrives_without_the_others<B: Backend>(t: &mut T
             while recv.arrived(2)?.is_none() {}
             assert!(recv.arrived(2)? == s.data(0).chunks(s.size / 4).nth(2));
             assert_eq!([recv.arrived(0)?, recv.arrived(1)?, recv.arrived(3)?], [None; 3]);
-            assert_eq!(recv.buffer_mut(), Err(Error::StillActive));
+            assert_eq!((recv.test()?, recv.buffer_mut()), (None, Err(Error::StillActive)));
         }
         s.meet()?;
         if let Some(send) = &mut send {
@@ -74,6 +74,16 @@ pub(crate) fn a_ready_partition_arrives_without_the_others<B: Backend>(t: &mut T
         }
         Ok(())
     })
+}
+
+pub(crate) fn an_empty_partition_waits_for_its_sender_too<B: Backend>(t: &mut Trial<B>) -> Result<()> {
+    let mut send = t.world.psend_init(Vec::<u8>::new(), 2, t.rank(), 0)?;
+    let mut recv = t.world.precv_init(Vec::<u8>::new(), 2, t.rank(), 0)?;
+    recv.start().and(send.start())?;
+    assert_eq!(recv.arrived(1)?, None);
+    send.wait()?;
+    while recv.arrived(1)?.is_none() {}
+    recv.wait().map(drop)
 }
 
 pub(crate) fn they_match_in_the_order_of_their_making_and_no_plain_receive<B: Backend>(
@@ -132,12 +142,13 @@ pub(crate) fn a_bad_partition_is_refused_and_marks_nothing<B: Backend>(t: &mut T
         assert_eq!(failed.buffer, [1; 4]);
         refused(Err(failed.error));
     }
+    refused(t.world.precv_init(vec![0_u8], 1, Source::Any, 0).map(drop).map_err(Error::from));
     assert!(t.world.precv_init(vec![0_u8], 1, Rank(t.world.size()), 0).is_err());
     let (data, mut buffer) = ([1_u8; 4], [0_u8; 4]);
     // SAFETY: the buffers outlive the requests.
     t.raw(|engine, queue| unsafe {
         let send = engine.psend_init(queue, data[..].into(), 4, Dest::Null, 0.into())?;
-        let recv = engine.precv_init(queue, (&mut buffer[..]).into(), 4, Dest::Null, 0.into())?;
+        let recv = engine.precv_init(queue, (&mut buffer[..]).into(), 4, Source::Null, 0.into())?;
         refused(engine.pready(send, 0..1));
         engine.start_all(&[send, recv]).and(engine.pready(send, 1..2))?;
         for (request, partitions) in [(send, 0..2), (send, 3..5), (recv, 0..1)] {

@@ -31,7 +31,8 @@ pub(crate) fn revoking_ends_what_is_pending_and_what_follows_on_every_rank<B: Ba
     let sends = [8, 300_000].map(|len| comm.isend_as(Mode::Synchronous, vec![0_u8; len], right, 1));
     let barrier = (!is_revoker).then(|| comm.start(Collective::barrier())).transpose()?;
     let mut partitioned = comm.precv_init(vec![0_u8; 2], 2, left, 0)?;
-    partitioned.start()?;
+    let mut unready = comm.psend_init(vec![0_u8; 2], 2, right, 0)?;
+    partitioned.start().and(unready.start())?;
     t.side.barrier()?;
     match is_revoker {
         true => comm.revoke()?,
@@ -43,7 +44,13 @@ pub(crate) fn revoking_ends_what_is_pending_and_what_follows_on_every_rank<B: Ba
     }
     assert!(barrier.is_none_or(|barrier| barrier.wait().map(drop).map_err(Error::from) == REVOKED));
     assert_eq!(partitioned.wait().map(drop), REVOKED);
-    sends.into_iter().try_for_each(|send| send?.wait().map(drop))?;
+    assert_eq!(
+        std::iter::repeat_with(|| unready.test()).find_map(Result::transpose).unwrap().map(drop),
+        REVOKED
+    );
+    for send in sends {
+        assert_eq!(send?.wait().map(drop).map_err(Error::from), REVOKED);
+    }
     let later = [
         comm.send(&[0_u8], right, 0),
         comm.recv(&mut [0_u8], left, 1).map(drop),
@@ -53,7 +60,7 @@ pub(crate) fn revoking_ends_what_is_pending_and_what_follows_on_every_rank<B: Ba
     ];
     assert_eq!(later, [REVOKED; 5]);
     comm.revoke().and(assert_works(&t.world))?;
-    drop((partitioned, comm));
+    drop((partitioned, unready, comm));
     finalize(t)
 }
 

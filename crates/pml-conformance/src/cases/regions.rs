@@ -1,7 +1,7 @@
 //! Registered memory, put and get. Each rank works on the region of the rank on its right.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_lite::future::block_on;
 use pml_core::backend::Backend;
@@ -329,7 +329,8 @@ pub(crate) fn neighbours_map_a_shared_region_and_need_nothing_of_its_owner<B: Ba
     let first = first_descriptor(&host, region.descriptor())?;
     // SAFETY: as in `exchange`.
     let (mapping, remote) = (first.map()?, unsafe { t.pml().open_remote(&first) }?);
-    let [count, stored, put] = mapping.words() else { panic!("it has three words") };
+    // SAFETY: it has three aligned words, which no two ranks copy at once.
+    let [count, stored, put] = unsafe { &*mapping.memory().cast::<[AtomicU64; 3]>() };
     host.barrier()?;
     if host.rank().0 + 1 == host.size() {
         stored.store(7, Ordering::Relaxed);

@@ -52,7 +52,8 @@ impl Access {
         self.rights & Self::WRITE.rights != 0
     }
 
-    pub(crate) fn accumulates(self) -> bool {
+    /// Whether peers may accumulate.
+    pub fn accumulates(self) -> bool {
         self.rights == Self::ACCUMULATE.rights
     }
 

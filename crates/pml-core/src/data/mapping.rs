@@ -1,7 +1,6 @@
 //! A shared region in this process's own memory.
 
 use std::fmt;
-use std::sync::atomic::AtomicU64;
 
 use shmem::MappedRegion;
 
@@ -27,12 +26,6 @@ impl Mapping {
     #[inline]
     pub fn memory(&self) -> *mut [u8] {
         self.0.memory()
-    }
-
-    /// The same as whole words.
-    pub fn words(&self) -> &[AtomicU64] {
-        // SAFETY: they are aligned, and mapped for as long as this is.
-        unsafe { std::slice::from_raw_parts(self.memory().cast(), self.memory().len() / size_of::<u64>()) }
     }
 
     /// The memory, until the region ends.

@@ -152,6 +152,7 @@ impl From<usize> for RemoteLayout {
     }
 }
 
+/// The layout of a bare offset has no run of its own, so only the new ones count.
 impl Extend<Range<usize>> for RemoteLayout {
     fn extend<I: IntoIterator<Item = Range<usize>>>(&mut self, runs: I) {
         self.is_as_long_as_the_data = false;

@@ -3,6 +3,7 @@
 //! The fabric uses some partitions while the program has others, so no reference is made to all of the buffer unless the request is inactive.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 
@@ -12,7 +13,7 @@ use crate::backend::{Backend, Buffer};
 use crate::engine::{Driver, Engine};
 use crate::safe::instance::handle::Handle;
 use crate::safe::{Comm, Failed, Sharing, Unshared};
-use crate::{Dest, Error, Result, Status, Tag, raw};
+use crate::{Dest, Error, Result, Source, Status, Tag, raw};
 
 /// A box that the fabric may point into.
 struct Elements<T>(NonNull<[T]>);
@@ -28,6 +29,14 @@ impl<T> Drop for Elements<T> {
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }
+
+/// Elements that neither the fabric nor another handle has. A reference would still count as borrowed inside the call that lets them leave.
+struct Lent<'a, T>(NonNull<[T]>, PhantomData<&'a mut [T]>);
+
+// SAFETY: it is as a `&mut [T]`.
+unsafe impl<T: Send> Send for Lent<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Sync> Sync for Lent<'_, T> {}
 
 struct Partitioned<T: Pod + Send, B: Backend, S: Sharing> {
     handle: Handle<B, S>,
@@ -66,6 +75,10 @@ impl<T: Pod + Send, B: Backend, S: Sharing> Partitioned<T, B, S> {
         let result = self.handle.finish_blocking(self.raw);
         self.is_active = false;
         result
+    }
+
+    fn has_finished(&self) -> bool {
+        !self.is_active || self.handle.driver().take_or_try_once(|engine| engine.peek(self.raw)).is_some()
     }
 
     /// Its index must be one.
@@ -122,7 +135,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
         &self,
         buffer: Vec<T>,
         partitions: usize,
-        source: impl Into<Dest>,
+        source: impl Into<Source>,
         tag: impl Into<Tag>,
     ) -> Result<PartitionedRecv<T, B, S>, Failed<Vec<T>>> {
         let (source, tag) = (source.into(), tag.into());
@@ -153,15 +166,14 @@ impl<T: Pod + Send, B: Backend, S: Sharing> PartitionedSend<T, B, S> {
         let (request, unready) =
             (&self.request, self.is_ready.iter_mut().enumerate().filter(|(_, is_ready)| !**is_ready));
         unready.map(move |(index, is_ready)| {
-            // SAFETY: the fabric does not have it, and `self` stays borrowed for as long as it is lent.
-            let elements = unsafe { request.partition(index).as_mut() };
+            let elements = Lent(request.partition(index), PhantomData);
             Partition { handle: &request.handle, raw: request.raw, index, elements, is_ready }
         })
     }
 
     /// Marks the remaining partitions as ready, and waits until all have left. If it is inactive, returns at once.
     #[doc(alias = "MPI_Wait")]
-    pub fn wait(&mut self) -> Result<()> {
+    pub fn wait(&mut self) -> Result<Status> {
         let mut next = 0;
         for run in self.is_ready.chunk_by_mut(bool::eq) {
             next += run.len();
@@ -170,7 +182,13 @@ impl<T: Pod + Send, B: Backend, S: Sharing> PartitionedSend<T, B, S> {
                 self.request.handle.pready(self.request.raw, next - run.len()..next)?;
             }
         }
-        self.request.wait().map(drop)
+        self.request.wait()
+    }
+
+    /// Makes progress, and completes it if all its partitions have left. It marks none as ready.
+    #[doc(alias = "MPI_Test")]
+    pub fn test(&mut self) -> Result<Option<Status>> {
+        self.request.has_finished().then(|| self.wait()).transpose()
     }
 
     /// All the elements, unless it is active.
@@ -185,7 +203,7 @@ pub struct Partition<'a, T, B: Backend, S: Sharing = Unshared> {
     handle: &'a Handle<B, S>,
     raw: raw::Request,
     index: usize,
-    elements: &'a mut [T],
+    elements: Lent<'a, T>,
     is_ready: &'a mut bool,
 }
 
@@ -208,13 +226,15 @@ impl<T, B: Backend, S: Sharing> Deref for Partition<'_, T, B, S> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.elements
+        // SAFETY: see `Lent`.
+        unsafe { self.elements.0.as_ref() }
     }
 }
 
 impl<T, B: Backend, S: Sharing> DerefMut for Partition<'_, T, B, S> {
     fn deref_mut(&mut self) -> &mut [T] {
-        self.elements
+        // SAFETY: see `Lent`.
+        unsafe { self.elements.0.as_mut() }
     }
 }
 
@@ -249,6 +269,12 @@ impl<T: Pod + Send, B: Backend, S: Sharing> PartitionedRecv<T, B, S> {
     #[doc(alias = "MPI_Wait")]
     pub fn wait(&mut self) -> Result<Status> {
         self.0.wait()
+    }
+
+    /// Makes progress, and completes it if all its partitions have arrived.
+    #[doc(alias = "MPI_Test")]
+    pub fn test(&mut self) -> Result<Option<Status>> {
+        self.0.has_finished().then(|| self.wait()).transpose()
     }
 
     /// All the elements, unless it is active.

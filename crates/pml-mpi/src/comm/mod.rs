@@ -22,7 +22,7 @@ use self::endpoint::set_max_tag;
 pub(crate) use self::endpoint::{
     Endpoint, Freed, Origin, check_tag, max_tag, refuse_rank, refuse_tag, tag_filter,
 };
-pub(crate) use self::recovery::{ERR_REVOKED, EXTRA_CLASSES};
+pub(crate) use self::recovery::{ERR_REVOKED, EXTRA_CLASSES, is_written_for_ulfm};
 use crate::abi::*;
 use crate::collective::Team;
 use crate::failure::{Result, failure};

@@ -31,9 +31,13 @@ extern "C" fn pml_mpi_expects_ulfm() {
     IS_WRITTEN_FOR_ULFM.store(true, Ordering::Relaxed);
 }
 
+pub(crate) fn is_written_for_ulfm() -> bool {
+    IS_WRITTEN_FOR_ULFM.load(Ordering::Relaxed)
+}
+
 /// Follows a communicator's making. ULFM's programs count on a wildcard failing at any death, and others on its going on.
 pub(super) fn suit_wildcards(comm: &Communicator, engine: &mut Engine<Fabric>) -> Result<()> {
-    if IS_WRITTEN_FOR_ULFM.load(Ordering::Relaxed) {
+    if is_written_for_ulfm() {
         engine.acknowledge_failures(comm.team.queue, 0)?;
     }
     Ok(())
@@ -48,7 +52,7 @@ fn give_failed(of: Handle, only_acknowledged: bool, new: Ref<Handle>) -> Result<
     let (old, session) = state(|state| state.comms.get(of).map(|entry| (entry.comm.clone(), entry.session)))?;
     let (dead, count) = on_queue(of, |engine, queue| {
         let count = if only_acknowledged { engine.acknowledge_failures(queue, 0)? } else { usize::MAX };
-        Ok((engine.failed(queue)?, count))
+        Ok((engine.dead_ranks(queue)?, count))
     })?;
     group::publish(
         dead.into_iter().take(count).map(|rank| old.peers()[rank.0 as usize]).collect(),

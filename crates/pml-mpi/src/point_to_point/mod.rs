@@ -17,7 +17,7 @@ use crate::comm::{Endpoint, check_tag, tag_filter};
 use crate::datatype::{Payload, Triple};
 use crate::export::export;
 use crate::failure::Result;
-use crate::request::{Composite, Lifetime, Started};
+use crate::request::{Composite, Lifetime, Started, postponed};
 use crate::state::{State, enter, state};
 
 /// A send whose arguments have been checked, but for the tag, which the engine checks.
@@ -156,8 +156,10 @@ fn isend<const ALONE: bool>(
     enter::<ALONE, _>(
         #[inline(always)]
         |state, engine| {
-            request
-                .set(Outgoing::new(state, arguments)?.start(engine, mode, lifetime)?.publish(state, lifetime))
+            request.set(match Outgoing::new(state, arguments)?.start(engine, mode, lifetime) {
+                Ok(started) => started.publish(state, lifetime),
+                Err(failure) => postponed(state, engine, arguments.3, failure)?,
+            })
         },
     )
 }
@@ -176,7 +178,10 @@ fn irecv<const ALONE: bool>(arguments: Arguments, lifetime: Lifetime, request: R
     enter::<ALONE, _>(
         #[inline(always)]
         |state, engine| {
-            request.set(Incoming::new(state, arguments)?.start(engine, lifetime)?.publish(state, lifetime))
+            request.set(match Incoming::new(state, arguments)?.start(engine, lifetime) {
+                Ok(started) => started.publish(state, lifetime),
+                Err(failure) => postponed(state, engine, arguments.3, failure)?,
+            })
         },
     )
 }

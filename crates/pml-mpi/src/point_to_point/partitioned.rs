@@ -26,19 +26,20 @@ fn init(
     new: Ref<Handle>,
 ) -> Result<()> {
     info::hints(hints)?;
+    ensure!(rank != ANY_SOURCE, ERR_RANK, "a partitioned request has no wildcards");
     ensure!(partitions >= 0, ERR_ARG, "the number of partitions {partitions} is negative");
     let (all, partitions) =
         ((base, product(arguments::count(count)?, partitions.into())?, of), partitions as usize);
     new.set(enter::<false, _>(|state, engine| {
         let endpoint = *state.endpoint(comm)?;
-        let (peer, tag) = (endpoint.dest(rank)?, Tag(tag as u32));
+        let tag = Tag(tag as u32);
         let Payload { buffer, kept } =
             if sends { Payload::outgoing(state, all) } else { Payload::incoming(state, all) }?;
         // SAFETY: the program lends the buffer as MPI says, and its description is kept until the request is freed.
         let request = unsafe {
             match sends {
-                true => engine.psend_init(endpoint.queue, buffer, partitions, peer, tag),
-                false => engine.precv_init(endpoint.queue, buffer, partitions, peer, tag),
+                true => engine.psend_init(endpoint.queue, buffer, partitions, endpoint.dest(rank)?, tag),
+                false => engine.precv_init(endpoint.queue, buffer, partitions, endpoint.source(rank)?, tag),
             }
         }?;
         let handle =
@@ -59,6 +60,10 @@ fn mark(handle: Handle, partitions: Range<Wide>) -> Result<()> {
     let instance = instance()?;
     // A negative number becomes no partition's.
     let partitions = partitions.start as usize..partitions.end as usize;
+    // The progress thread is soon out of the way, and waiting for it keeps an error with its call.
+    if !crate::lifecycle::is_multithreaded() {
+        return on_request(handle, |request| instance.engine(|engine| engine.pready(request, partitions)));
+    }
     // SAFETY: this library has no request of the safe tiers' that is partitioned.
     on_request(handle, |request| unsafe { either!(instance, pml => pml.pready_raw(request, partitions)) })
 }

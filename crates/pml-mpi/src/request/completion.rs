@@ -159,7 +159,12 @@ fn test_slow<const ALONE: bool>(handle: &mut Handle, flag: Ref<c_int>, status: S
 #[inline(always)]
 fn wait_all<const ALONE: bool>(requests: &mut [Handle], statuses: Statuses) -> Result<()> {
     let completed = complete_leading::<ALONE>(requests, 0, statuses)?;
-    if completed == requests.len() { Ok(()) } else { wait_for_rest::<ALONE>(requests, completed, statuses) }
+    if completed < requests.len() {
+        wait_for_rest::<ALONE>(requests, completed, statuses)?;
+    }
+    // The standard leaves the field alone on success. MPICH sets it, and programs count on that.
+    (0..requests.len()).for_each(|index| statuses.at(index).update(|status| status.error = SUCCESS));
+    Ok(())
 }
 
 /// Completes the requests from `next` on for as long as that is quick, and gives the place of the first that is left.

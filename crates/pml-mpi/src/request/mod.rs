@@ -46,6 +46,8 @@ enum Ending {
     Generalized(Callbacks),
     /// It opens this communicator.
     Duplicate(Handle),
+    /// It raises this class.
+    Failed(c_int),
 }
 
 /// A request that has data with gaps, two parts or more to its ending.
@@ -199,10 +201,43 @@ impl Operation {
             Ending::Generalized(callbacks) => {
                 first.map_err(Into::into).and_then(|_| callbacks.write_result(status, access))
             }
+            Ending::Failed(code) => Err(failure!(code, "the operation could not start")),
             _ => status.write_result(first, self.origin.first).and_then(|()| Ok(second.map(drop)?)),
         }
         .map_err(|failure| failure.handled_by(self.origin))
     }
+}
+
+pub(crate) fn finished_request(state: &State, engine: &mut Engine<Fabric>) -> Result<Request> {
+    // SAFETY: an empty buffer is never touched.
+    Ok(unsafe {
+        engine.isend(
+            state.endpoint(COMM_SELF)?.queue,
+            pml::raw::Buffer::EMPTY,
+            pml::Dest::Null,
+            pml::Tag(0),
+            pml::Mode::Standard,
+        )
+    }?)
+}
+
+/// ULFM's programs hear of a death or a revocation when a request completes, and not when it starts. Any other failure is given back.
+#[cold]
+pub(crate) fn postponed(
+    state: &mut State,
+    engine: &mut Engine<Fabric>,
+    comm: Handle,
+    failure: Box<Failure>,
+) -> Result<Handle> {
+    if !(crate::comm::is_written_for_ulfm()
+        && [ERR_PROC_ABORTED, crate::comm::ERR_REVOKED].contains(&failure.code))
+    {
+        return Err(failure);
+    }
+    let operation =
+        Operation::of(finished_request(state, engine)?, state.endpoint(comm)?.origin, Lifetime::Once);
+    let operation = Operation { ending: Ending::Failed(failure.code), ..operation };
+    Ok(state.requests.insert(Composite { operation, kept: [None, None] }))
 }
 
 #[cold]
@@ -323,7 +358,7 @@ export! {
             Ending::Generalized(callbacks) => {
                 callbacks.cancel(instance::engine::<false, _>(|engine| Ok(operation.state(engine)))? == RequestState::Finished)
             }
-            Ending::Plain => instance::engine::<false, _>(|engine| {
+            Ending::Plain | Ending::Failed(_) => instance::engine::<false, _>(|engine| {
                 operation.parts().try_for_each(|part| engine.cancel(part)).map_err(|error| failure_of(operation.origin, error))
             }),
         }
@@ -334,7 +369,7 @@ export! {
         match state(|state| state.live_operation(handle))?.ending {
             Ending::Duplicate(_) => return Err(failure!(ERR_REQUEST, "the request that makes a communicator must be completed")),
             Ending::Generalized(_) => generalized::free(handle)?,
-            Ending::Plain => enter::<false, _>(|state, engine| free(state, engine, handle))?,
+            Ending::Plain | Ending::Failed(_) => enter::<false, _>(|state, engine| free(state, engine, handle))?,
         }
         request.set(REQUEST_NULL)
     }

@@ -14,7 +14,7 @@ use crate::comm::Origin;
 use crate::datatype::{Basic, Number, Payload, TargetData, Triple};
 use crate::export::export;
 use crate::failure::{Result, ensure, failure};
-use crate::request::Lifetime;
+use crate::request::{Lifetime, finished_request};
 use crate::state::{State, enter};
 
 /// Elements in a window.
@@ -142,6 +142,9 @@ impl Location {
     #[inline(never)]
     fn start(self, action: Action, request: Option<Ref<Handle>>) -> Result<()> {
         let rank = epochs::await_access(self.win, self.rank)?;
+        if request.is_some() && super::with_window(self.win, |window, _| Ok(window.is_due_to_serve()))? {
+            crate::instance::instance()?.progress();
+        }
         let has_too_many = enter::<false, _>(|state, engine| {
             let [sent, fetched] = &mut [Payload::EMPTY, Payload::EMPTY];
             let started = rank
@@ -277,19 +280,6 @@ impl Location {
             ),
         })
     }
-}
-
-fn finished_request(state: &State, engine: &mut Engine<Fabric>) -> Result<Request> {
-    // SAFETY: an empty buffer is never touched.
-    Ok(unsafe {
-        engine.isend(
-            state.endpoint(COMM_SELF)?.queue,
-            Buffer::EMPTY,
-            pml::Dest::Null,
-            pml::Tag(0),
-            pml::Mode::Standard,
-        )
-    }?)
 }
 
 /// An operation's two forms, each with its large one. The target's arguments follow the origin's.

@@ -20,7 +20,7 @@ use crate::state::enter;
 const MOST_UNFINISHED: usize = 4096;
 
 /// A program may spin on operations that never enter the layer, while others wait for this rank to serve theirs. So one in this many
-/// synchronizations makes progress.
+/// synchronizations and requests makes progress.
 const CALLS_PER_PROGRESS: u8 = 32;
 
 type Kept = [Option<Box<Described>>; 2];
@@ -65,7 +65,9 @@ impl Window {
         let target = &mut self.targets[rank];
         let (unfinished, has_finished) =
             (&mut target.unfinished, matches!(engine.peek(request), Some(Ok(_))));
-        let has_taken_effect = has_finished && !(is_put && target.mapped.is_null());
+        // A put to this rank itself may have gone through the fabric.
+        let has_taken_effect =
+            has_finished && !(is_put && (target.mapped.is_null() || rank == self.comm.team.me));
         // All but a put have taken effect when they finish. But the program may free its request.
         unfinished.to_flush += u64::from(!has_taken_effect && (is_put || kept.is_none()));
         match kept {
@@ -77,6 +79,13 @@ impl Window {
             self.touched.push(rank);
         }
         unfinished.requests.len() >= MOST_UNFINISHED
+    }
+
+    /// Counts a call, and says whether it is one of those that make progress.
+    #[inline(always)]
+    pub(super) fn is_due_to_serve(&mut self) -> bool {
+        self.calls = self.calls.wrapping_add(1);
+        self.calls.is_multiple_of(CALLS_PER_PROGRESS)
     }
 
     /// Completes the requests that have finished. Gives the first error.
@@ -114,10 +123,9 @@ fn complete_if<const ALONE: bool>(
         |state, _| {
             let Some(window) = state.windows.find(win) else { return Err(state.windows.refuse(win)) };
             let rank = check(window)?;
-            window.calls = window.calls.wrapping_add(1);
             let has_nothing =
                 rank.map_or(window.touched.is_empty(), |rank| window.targets[rank].unfinished.is_empty());
-            Ok((rank, has_nothing && !window.calls.is_multiple_of(CALLS_PER_PROGRESS)))
+            Ok((rank, !window.is_due_to_serve() && has_nothing))
         },
     )?;
     if depth == Depth::Remote {

@@ -52,6 +52,7 @@ impl Window {
             targets: Vec::new(),
             epoch: Epoch::None,
             posted: None,
+            exposure_error: None,
             touched: Vec::new(),
             calls: 0,
             is_loaded_from: flavor == WIN_FLAVOR_SHARED,

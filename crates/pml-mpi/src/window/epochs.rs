@@ -79,11 +79,11 @@ fn try_to_end_exposure(win: Handle) -> Result<Option<Request>> {
             .as_mut()
             .ok_or_else(|| failure!(ERR_RMA_SYNC, "no exposure epoch is open on the window"))?;
         while let Some(completion) = posted.pop_if(|completion| engine.peek(*completion).is_some()) {
-            engine.wait(completion)?;
+            window.exposure_error = window.exposure_error.take().or(engine.wait(completion).err());
         }
         let next = posted.last().copied();
-        window.posted.take_if(|posted| posted.is_empty());
-        Ok(next)
+        let has_ended = window.posted.take_if(|posted| posted.is_empty()).is_some();
+        window.exposure_error.take_if(|_| has_ended).map_or(Ok(next), |error| Err(error.into()))
     })
 }
 

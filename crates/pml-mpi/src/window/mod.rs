@@ -34,6 +34,8 @@ pub(crate) struct Window {
     epoch: Epoch,
     /// The exposure epoch: the receives of its origins' completions.
     posted: Option<Vec<Request>>,
+    /// The first failure among those, which the end of the epoch reports.
+    exposure_error: Option<pml::Error>,
     /// The ranks with which operations may be unfinished.
     touched: Vec<usize>,
     /// Counts synchronizations, some of which make progress.

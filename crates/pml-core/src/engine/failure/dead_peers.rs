@@ -72,6 +72,7 @@ impl<B: Backend> Engine<B> {
                 if let Some(subject) = Subject::of(bits) {
                     self.receive_notices(subject);
                 } else {
+                    self.warn_sender(self.queues.index_of(context), bits.source());
                     // Its queue names the sender, who is owed the credits.
                     self.discard_all(self.queues.index_of(context), Pattern::exactly(bits))?;
                 }

@@ -257,7 +257,7 @@ impl<B: Backend> Engine<B> {
 
     /// Comes before this process's own loads and stores on words that atomics have updated, since an adapter may keep those in a cache.
     #[doc(alias("MPI_Win_sync", "PtlAtomicSync"))]
-    pub fn sync(&mut self, region: Region) -> Result<()> {
+    pub fn sync_region(&mut self, region: Region) -> Result<()> {
         if self.registered(region)?.is(Served::ByAdapter) {
             self.one_sided()?.sync_atomics()?;
         }
@@ -304,7 +304,7 @@ impl<B: Backend> Engine<B> {
     }
 
     pub(crate) fn write_region(&mut self, region: Region, offset: usize, data: &[u8]) -> Result<()> {
-        self.sync(region)?;
+        self.sync_region(region)?;
         // SAFETY: the stretch is within a live region.
         unsafe { self.start_of_range(region, offset, data.len())?.copy_from(data.as_ptr(), data.len()) };
         fence(Ordering::Release);

@@ -161,6 +161,9 @@ impl<B: Backend> Engine<B> {
         transfer.has_last = false;
         let started = match (&transfer.stopped, &transfer.role) {
             (Some(_), _) => Ok(()),
+            _ if self.queues.check(transfer.internal.index).is_err() => {
+                self.queues.check(transfer.internal.index)
+            }
             (None, Role::Send(_)) => self.start_sending(token),
             (None, Role::Recv(_)) => self.start_receiving(token),
         };
@@ -243,6 +246,17 @@ impl<B: Backend> Engine<B> {
             {
                 // If this fails the receive finishes as usual, or with the fabric.
                 let _ = self.backend.cancel_recv(step.token());
+            }
+        }
+    }
+
+    /// Follows a death or a revocation. A send that is waiting for the program has no step that would tell it.
+    pub(super) fn fail_partitioned(&mut self) {
+        let transfers =
+            self.partitioned.transfers.iter().map(|(&token, transfer)| (token, transfer.internal));
+        for (token, internal) in Vec::from_iter(transfers) {
+            if let Err(error) = self.queues.check(internal.index) {
+                self.advance_partitioned(token, Err(error));
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::backend::{Backend, Buffer, Envelope, MatchBits, Token};
 use crate::data::Layout;
 use crate::engine::{Engine, Queue, Request};
 use crate::slots::State;
-use crate::{Dest, Error, Result, Source, Status, Tag};
+use crate::{Error, Result, Source, Status, Tag};
 
 pub(super) struct Receiver {
     /// `None` for the null process.
@@ -64,11 +64,15 @@ impl<B: Backend> Engine<B> {
         queue: Queue,
         buffer: Buffer,
         partitions: usize,
-        source: Dest,
+        source: Source,
         tag: Tag,
     ) -> Result<Request> {
-        let peer = if let Dest::Rank(rank) = source { Some(rank) } else { None };
-        let pattern = self.queue(queue)?.pattern(peer.map_or(Source::Null, Source::Rank), tag.into())?;
+        let peer = match source {
+            Source::Any => return Err(Error::Partition("a partitioned receive has no wildcards")),
+            Source::Rank(rank) => Some(rank),
+            Source::Null => None,
+        };
+        let pattern = self.queue(queue)?.pattern(source, tag.into())?;
         self.make_partitioned(queue, (buffer, partitions), peer, |engine, internal| {
             let key = peer.map(|source| engine.partitioned.matching.next_receive(internal, source, tag));
             Ok(Role::Recv(Receiver {
@@ -86,7 +90,8 @@ impl<B: Backend> Engine<B> {
         let (state, transfer) = self.partitioned(request)?;
         transfer.check(&(partition..partition.saturating_add(1)))?;
         let (len, receiver) = (transfer.partition_len(), transfer.receiver()?);
-        if state == State::Inactive || receiver.arrived.get(partition) == Some(&len) {
+        // Empty partitions arrive together, at the end.
+        if state == State::Inactive || (len > 0 && receiver.arrived.get(partition) == Some(&len)) {
             return Ok(true);
         }
         self.peek(request)

@@ -11,7 +11,7 @@ use crate::{Rank, Result};
 impl<B: Backend> Engine<B> {
     /// The queue's ranks that are known to have died, in the order in which that was noticed.
     #[doc(alias = "MPIX_Comm_get_failed")]
-    pub fn failed(&mut self, queue: Queue) -> Result<Vec<Rank>> {
+    pub fn dead_ranks(&mut self, queue: Queue) -> Result<Vec<Rank>> {
         // An agreement may just have told of some.
         self.run_timers();
         self.queue(queue)?;
@@ -22,13 +22,13 @@ impl<B: Backend> Engine<B> {
         self.failures.dead.iter().filter_map(move |&peer| self.queues.rank_of(queue, peer))
     }
 
-    /// Acknowledges the first `most` of the [failed](Self::failed) ranks, and says how many now are.
+    /// Acknowledges the first `most` of the [`dead_ranks`](Self::dead_ranks), and says how many now are.
     ///
     /// From the first call on, even with none, a death that has yet to be acknowledged fails the queue's receives and probes from any
     /// source, since their message might have been the dead rank's.
     #[doc(alias("MPIX_Comm_ack_failed", "MPIX_Comm_failure_ack"))]
     pub fn acknowledge_failures(&mut self, queue: Queue, most: usize) -> Result<usize> {
-        let count = self.failed(queue)?.len().min(most);
+        let count = self.dead_ranks(queue)?.len().min(most);
         let acknowledged = self.recovery.acknowledged.entry(queue.index).or_default();
         *acknowledged = count.max(*acknowledged);
         let acknowledged = *acknowledged;

@@ -73,7 +73,8 @@ impl<B: Backend> Engine<B> {
     /// becomes the bitwise and of theirs, and perhaps of some that have died meanwhile. It works on a revoked queue too.
     ///
     /// The request fails as [`Error::RankDied`] if a rank has died that not all had [acknowledged](Self::acknowledge_failures)
-    /// beforehand. `flags` is set even so. All the living get the same flags and the same result.
+    /// beforehand. `flags` is set even so. All the living get the same flags and the same result. A rank answers for the decision
+    /// while it has the queue, so it must not close that before the others have finished.
     ///
     /// # Safety
     ///
@@ -95,7 +96,7 @@ impl<B: Backend> Engine<B> {
         flags: Buffer,
     ) -> Result<(Request, u64)> {
         let (name, dead) =
-            (self.recoverable(queue)?, self.failed(queue)?.into_iter().map(|Rank(rank)| rank).collect());
+            (self.recoverable(queue)?, self.dead_ranks(queue)?.into_iter().map(|Rank(rank)| rank).collect());
         let acknowledged = self.recovery.acknowledged.get(&queue.index).copied().unwrap_or(0);
         let request = self.slots.requests.take(Kind::Collective, State::Pending, queue.index, usize::MAX);
         self.slots.requests.slot(request.token()).status = Status::EMPTY;

@@ -125,6 +125,7 @@ impl<B: Backend> Engine<B> {
     /// Follows a peer's being marked as failed.
     pub(super) fn recover_from(&mut self, peer: Peer) -> Result<()> {
         self.interrupt_wildcards()?;
+        self.fail_partitioned();
         self.spread_revocations_past(peer);
         self.advance_agreements();
         self.alive()

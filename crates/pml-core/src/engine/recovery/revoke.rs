@@ -11,10 +11,11 @@ use std::collections::BTreeSet;
 use bytemuck::Zeroable;
 
 use super::{DECLINE, Head, Name, REVOKE};
-use crate::backend::Backend;
+use crate::backend::{Backend, Token};
+use crate::engine::requests::Owner;
 use crate::engine::{Engine, Queue};
-use crate::slots::{Kind, State};
-use crate::{Peer, Rank, Result};
+use crate::slots::{Kind, Slot, State};
+use crate::{Error, Peer, Rank, Result, Status};
 
 #[derive(Default)]
 pub(super) struct Revocation {
@@ -25,9 +26,9 @@ pub(super) struct Revocation {
 }
 
 impl<B: Backend> Engine<B> {
-    /// Ends all communication on an intracommunicator's queue, on every member, without waiting for them. Its receives, probes and
-    /// collectives fail as [`Error::Revoked`](crate::Error::Revoked), whether they are pending or come later, and so do later sends. Its
-    /// messages are thrown away, which finishes the sends that are pending. It can still be [agreed](Self::iagree) on and closed. Its
+    /// Ends all communication on an intracommunicator's queue, on every member, without waiting for them. Its sends, receives, probes and
+    /// collectives fail as [`Error::Revoked`], whether they are pending or come later. Its messages are thrown away, and a pending send
+    /// waits for that. It can still be [agreed](Self::iagree) on and closed. Its
     /// context id is never free again.
     #[doc(alias = "MPIX_Comm_revoke")]
     pub fn revoke(&mut self, queue: Queue) -> Result<()> {
@@ -60,7 +61,51 @@ impl<B: Backend> Engine<B> {
                 self.backend.cancel_recv(request.token()).unwrap_or_else(|error| self.fail(error));
             }
         }
+        self.fail_sends(queue);
+        self.fail_partitioned();
         self.discard_failed_traffic();
+    }
+
+    /// To the fabric, a message that its receiver has thrown away was received. So no send that the program has yet to complete may succeed.
+    fn fail_sends(&mut self, queue: u32) {
+        let is_send = |slot: &Slot| (slot.kind, slot.queue) == (Kind::Send, queue);
+        for request in self
+            .slots
+            .requests
+            .select(|slot| is_send(slot) && matches!(slot.state, State::Pending | State::Done))
+        {
+            let (token, extra) = (request.token(), self.extra(request.token()));
+            if matches!(extra.owner, Owner::Caller | Owner::Completions(_)) {
+                extra.is_revoked = true;
+                if !self.is_pending(request) {
+                    self.report_revocation(token);
+                }
+            }
+        }
+    }
+
+    /// Makes that the result of a send that has finished.
+    pub(in crate::engine) fn report_revocation(&mut self, token: Token) {
+        self.slots.requests.slot(token).status = Status::CANCELLED;
+        *self.slots.requests.error(token) = Some(Error::Revoked.into());
+    }
+
+    /// Comes before a message on `queue` is thrown away, so that its sender hears why.
+    pub(in crate::engine) fn warn_sender(&mut self, queue: u32, sender: Rank) {
+        let revocation =
+            self.recovery.revocations.iter_mut().find(|(_, revocation)| revocation.queue == Some(queue));
+        if let Some((&name, revocation)) = revocation
+            && revocation.told.insert(sender)
+        {
+            self.send_revocation(name, queue, sender);
+        }
+    }
+
+    fn send_revocation(&mut self, name: Name, queue: u32, rank: Rank) {
+        if let Some(&peer) = self.queues.peers(queue).get(rank.index()) {
+            // One that lacks the communicator does not know its rank either.
+            self.send_recovery(peer, Head { sequence: rank.0.into(), ..self.head(name, queue, REVOKE) }, &[]);
+        }
     }
 
     fn spread(&mut self, name: Name) {
@@ -78,11 +123,8 @@ impl<B: Backend> Engine<B> {
         };
         let ranks =
             (0..).map(|power| 1 << power).take_while(|&distance| distance < size).flat_map(nearest).flatten();
-        for (rank, peer) in
-            Vec::from_iter(ranks.filter(|&rank| told.insert(rank)).map(|rank| (rank, peers[rank.index()])))
-        {
-            // One that lacks the communicator does not know its rank either.
-            self.send_recovery(peer, Head { sequence: rank.0.into(), ..self.head(name, queue, REVOKE) }, &[]);
+        for rank in Vec::from_iter(ranks.filter(|&rank| told.insert(rank))) {
+            self.send_revocation(name, queue, rank);
         }
     }
 

@@ -114,6 +114,9 @@ impl<B: Backend> Engine<B> {
         if std::mem::take(&mut self.extra(token).is_withdrawn) {
             self.slots.requests.slot(token).status = Status::CANCELLED;
         }
+        if self.extra(token).is_revoked {
+            self.report_revocation(token);
+        }
         if std::mem::take(&mut self.extra(token).is_watched) {
             self.watched.finished.push(token.index());
         }
@@ -143,10 +146,10 @@ impl<B: Backend> Engine<B> {
     fn log_unseen_result(&mut self, token: Token) {
         let slot = *self.slots.requests.slot(token);
         let error = self.slots.requests.error(token).take().map(|error| *error).or(slot.result().err());
-        // A death has been logged once already.
-        if let Some(error) = error
-            .filter(|error| self.ended.is_none() && !matches!(error, Error::RankDied(_) | Error::PeerDied(_)))
-        {
+        // A death has been logged once already, and a revocation is meant.
+        if let Some(error) = error.filter(|error| {
+            self.ended.is_none() && !matches!(error, Error::RankDied(_) | Error::PeerDied(_) | Error::Revoked)
+        }) {
             tracing::warn!(%error, "an operation failed after its request was freed");
         }
         if matches!(self.extra(token).owner, Owner::Dropped { .. }) && Unreceived::of(slot.status).is_some() {

@@ -65,6 +65,8 @@ pub(super) struct Extra {
     pub(super) interrupted_by: Option<Rank>,
     /// It is a send to this engine itself, whose message has been thrown away.
     pub(super) is_withdrawn: bool,
+    /// It is a send whose queue has been revoked.
+    pub(super) is_revoked: bool,
     /// A waiter sleeps until it has finished.
     pub(super) is_watched: bool,
 }

@@ -10,6 +10,7 @@ use crate::{Error, Rank, Result};
 /// What the living ranks have agreed on. Each gets the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use]
 pub struct Agreed {
     /// The bitwise and of their flags, and perhaps of those of ranks that died meanwhile.
     pub flags: u32,
@@ -19,8 +20,8 @@ pub struct Agreed {
 
 impl<B: Backend, S: Sharing> Comm<B, S> {
     /// Ends all communication on the communicator, on every rank, without waiting for them. That is how a rank which has met a death
-    /// frees those who wait for it. Receives, probes and collectives fail as [`Error::Revoked`], whether they are pending or come later, and
-    /// so do later sends. Messages are thrown away, which finishes the sends that are pending. The ranks can still [`agree`](Self::agree)
+    /// frees those who wait for it. Sends, receives, probes and collectives fail as [`Error::Revoked`], whether they are pending or come
+    /// later. Messages are thrown away, and a pending send waits for that. The ranks can still [`agree`](Self::agree)
     /// and [`shrink`](Self::shrink).
     #[doc(alias = "MPIX_Comm_revoke")]
     pub fn revoke(&self) -> Result<()> {
@@ -40,7 +41,7 @@ impl<B: Backend, S: Sharing> Comm<B, S> {
     #[doc(alias("MPIX_Comm_failure_ack", "MPIX_Comm_ack_failed", "MPIX_Comm_get_failed"))]
     pub fn acknowledge_failures(&self) -> Result<Vec<Rank>> {
         self.handle.engine(|engine| {
-            let dead = engine.failed(self.queue)?;
+            let dead = engine.dead_ranks(self.queue)?;
             engine.acknowledge_failures(self.queue, dead.len()).map(|_| dead)
         })
     }

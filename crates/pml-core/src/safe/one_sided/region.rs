@@ -57,7 +57,7 @@ impl<B: Backend, S: Sharing> Region<B, S> {
     pub fn read<T: Pod>(&self, offset: usize, buffer: &mut [T]) -> Result<()> {
         self.handle.engine(|engine| {
             engine
-                .sync(self.id)
+                .sync_region(self.id)
                 .and_then(|()| engine.read_region(self.id, offset, bytemuck::cast_slice_mut(buffer)))
         })
     }
