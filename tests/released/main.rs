@@ -6,7 +6,10 @@
 #![allow(dead_code, reason = "to older compilers, `const _` is no use")]
 
 mod backend;
+mod collectives;
 mod raw;
+mod regions;
+mod runtime;
 mod safe;
 
 /// Each item has this type.
@@ -43,4 +46,17 @@ fn a_configuration_with_every_key_opens_whole() {
     let text = include_str!("config-0.1.toml");
     let read = text.parse::<pml::Config>().unwrap().to_string();
     assert_within(&toml::from_str(text).unwrap(), &toml::from_str(&read).unwrap());
+}
+
+#[test]
+fn so_does_one_with_every_later_key() {
+    let text = include_str!("config-0.1-cluster.toml");
+    let read = text.parse::<pml::Config>().unwrap().to_string();
+    let [stored, read] = [text, &read].map(|text| toml::from_str::<toml::Table>(text).unwrap());
+    for (name, value) in &stored {
+        match value.as_table() {
+            Some(table) => table.iter().for_each(|(key, value)| assert_eq!(*value, read[name][key])),
+            None => assert_eq!(*value, read[name]),
+        }
+    }
 }
