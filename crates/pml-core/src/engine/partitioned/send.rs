@@ -2,6 +2,8 @@
 //!
 //! A ready partition leaves at once, unless it is one of a *burst*: it comes within microseconds of the last. Those are held back, so
 //! that neighbours go together, until they amount to an eighth of the message, all are ready, or any call makes progress.
+//! The eighth bounds what is left waiting if the program goes back to computing. But programs repeat themselves: if all of the last start
+//! was one burst, this one is held for as long as it lasts.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -30,6 +32,9 @@ pub(super) struct Sender {
     held_count: usize,
     /// When the last was marked.
     marked: Option<Duration>,
+    /// Whether this start has been one burst so far, and whether the last was.
+    is_one_burst: bool,
+    was_one_burst: bool,
 }
 
 impl Transfer {
@@ -74,6 +79,8 @@ impl<B: Backend> Engine<B> {
                 held: Vec::new(),
                 held_count: 0,
                 marked: None,
+                is_one_burst: false,
+                was_one_burst: false,
             }))
         })
     }
@@ -84,6 +91,7 @@ impl<B: Backend> Engine<B> {
         sender.is_ready.clear();
         sender.is_ready.resize(partitions, false);
         (sender.unready, sender.marked) = (partitions, None);
+        sender.was_one_burst = std::mem::replace(&mut sender.is_one_burst, true);
         if partitions == 0 { self.send_piece(token, 0..0, true) } else { Ok(()) }
     }
 
@@ -110,8 +118,10 @@ impl<B: Backend> Engine<B> {
         (sender.unready, sender.held_count) =
             (sender.unready - partitions.len(), sender.held_count + partitions.len());
         sender.held.push(partitions);
-        let is_burst = sender.marked.replace(now).is_some_and(|last| now - last < BURST);
-        if is_burst && sender.unready > 0 && sender.held_count * len < most_held {
+        let is_burst = sender.marked.replace(now).map(|last| now - last < BURST);
+        sender.is_one_burst &= is_burst != Some(false);
+        let may_hold = (sender.is_one_burst && sender.was_one_burst) || sender.held_count * len < most_held;
+        if is_burst == Some(true) && sender.unready > 0 && may_hold {
             if sender.held.len() == 1 {
                 self.partitioned.holding.push(token);
                 self.slots.deferred.push(Deferred::Partitions);
