@@ -159,12 +159,13 @@ fn test_slow<const ALONE: bool>(handle: &mut Handle, flag: Ref<c_int>, status: S
 #[inline(always)]
 fn wait_all<const ALONE: bool>(requests: &mut [Handle], statuses: Statuses) -> Result<()> {
     let completed = complete_leading::<ALONE>(requests, 0, statuses)?;
-    if completed < requests.len() {
-        wait_for_rest::<ALONE>(requests, completed, statuses)?;
-    }
-    // The standard leaves the field alone on success. MPICH sets it, and programs count on that.
-    (0..requests.len()).for_each(|index| statuses.at(index).update(|status| status.error = SUCCESS));
-    Ok(())
+    if completed == requests.len() { Ok(()) } else { wait_for_rest::<ALONE>(requests, completed, statuses) }
+}
+
+/// The standard leaves a status's error alone if all succeed. MPICH sets it, and programs count on that.
+#[inline(always)]
+fn note_success(status: Statuses) {
+    status.update(|status| status.error = SUCCESS);
 }
 
 /// Completes the requests from `next` on for as long as that is quick, and gives the place of the first that is left.
@@ -180,6 +181,7 @@ fn complete_leading<const ALONE: bool>(
             while next < requests.len()
                 && complete_quickly(state, engine, &mut requests[next], statuses.at(next))
             {
+                note_success(statuses.at(next));
                 next += 1;
             }
             Ok(next)
@@ -195,8 +197,9 @@ fn wait_for_rest<const ALONE: bool>(
 ) -> Result<()> {
     let mut failures = Failures::new();
     while let Some(request) = requests.get_mut(next) {
-        if let Err(failure) = wait_slow::<ALONE>(request, statuses.at(next)) {
-            failures.push((next, next, failure));
+        match wait_slow::<ALONE>(request, statuses.at(next)) {
+            Ok(()) => note_success(statuses.at(next)),
+            Err(failure) => failures.push((next, next, failure)),
         }
         next = complete_leading::<ALONE>(requests, next + 1, statuses)?;
     }

@@ -59,11 +59,17 @@ pub(super) struct Matching {
 }
 
 impl Matching {
+    #[inline]
     pub(super) fn forget(&mut self, queue: u32) {
         if !self.made.is_empty() {
-            self.made.retain(|&((index, _), _), _| index != queue);
-            self.offers.retain(|&((index, _), ..), _| index != queue);
+            self.forget_slow(queue);
         }
+    }
+
+    #[cold]
+    fn forget_slow(&mut self, queue: u32) {
+        self.made.retain(|&((index, _), _), _| index != queue);
+        self.offers.retain(|&((index, _), ..), _| index != queue);
     }
 
     pub(super) fn next_receive(&mut self, internal: Queue, source: Rank, tag: Tag) -> Key {

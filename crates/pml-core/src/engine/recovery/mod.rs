@@ -132,10 +132,16 @@ impl<B: Backend> Engine<B> {
     }
 
     /// No member has any more use for what we know of a queue.
+    #[inline]
     pub(super) fn forget_recovery(&mut self, queue: u32) {
-        self.recovery.acknowledged.remove(&queue);
-        if !self.recovery.agreements.is_empty() {
-            self.recovery.agreements.remove(&self.name_of(queue));
+        if !(self.recovery.acknowledged.is_empty() && self.recovery.agreements.is_empty()) {
+            self.forget_recovery_slow(queue);
         }
+    }
+
+    #[cold]
+    fn forget_recovery_slow(&mut self, queue: u32) {
+        self.recovery.acknowledged.remove(&queue);
+        self.recovery.agreements.remove(&self.name_of(queue));
     }
 }

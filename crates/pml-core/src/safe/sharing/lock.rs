@@ -24,6 +24,18 @@ pub struct EngineLock<T> {
     deferred: SegQueue<DeferredDrop<T>>,
 }
 
+/// Looks at the queue after the unlocking. As a guard, it lets a call's result be written in place.
+struct Leaving<'a, T>(&'a EngineLock<T>);
+
+impl<T> Drop for Leaving<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.0.has_deferred.load(Ordering::SeqCst) {
+            self.0.run_deferred_if_free();
+        }
+    }
+}
+
 impl<T> EngineLock<T> {
     pub(in crate::safe) fn new(value: T) -> Self {
         Self {
@@ -51,16 +63,13 @@ impl<T> EngineLock<T> {
     }
 
     #[inline(always)]
-    fn holding<R>(&self, mut value: impl DerefMut<Target = T>, action: impl FnOnce(&mut T) -> R) -> R {
+    fn holding<R>(&self, value: impl DerefMut<Target = T>, action: impl FnOnce(&mut T) -> R) -> R {
+        let _leaving = Leaving(self);
+        let mut value = value;
         if self.has_deferred.load(Ordering::Acquire) {
             self.run_deferred(&mut value);
         }
-        let result = action(&mut value);
-        drop(value);
-        if self.has_deferred.load(Ordering::SeqCst) {
-            self.run_deferred_if_free();
-        }
-        result
+        action(&mut value)
     }
 
     /// Whatever enters after this has returned finds the work done.
@@ -79,6 +88,7 @@ impl<T> EngineLock<T> {
     fn run_deferred_if_free(&self) {
         fence(Ordering::SeqCst);
         while self.has_deferred.load(Ordering::SeqCst)
+            && !std::thread::panicking()
             && let Some(mut value) = self.value.try_lock()
         {
             self.run_deferred(&mut value);
