@@ -19,7 +19,9 @@ body { font: 15px/1.4 system-ui, sans-serif; color: #222; background: #fff; max-
 svg { width: 100%; max-width: 640px; height: auto }
 .grid { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)); gap: 1rem }
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(34rem, 100%), 1fr)); gap: 1rem; align-items: start }
-.scroll { overflow-x: auto } .verdict { font-size: 1.15em; max-width: 60rem } .pair :is(td, tbody th) { white-space: nowrap }
+.scroll { overflow-x: auto } .verdict { font-size: 1.15em; max-width: 60rem }
+@media (min-width: 40rem) { .pair :is(td, tbody th) { white-space: pre } }
+@media (max-width: 40rem) { table { font-size: 12px } table :is(th, td) { padding: .2rem } }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .7rem; text-align: right; vertical-align: top; border-bottom: 1px solid #ddd; white-space: pre-line }
 th { font-weight: normal } th:first-child { text-align: left } thead th { background: #f4f4f4 }
@@ -45,7 +47,11 @@ fn opening(page: &mut String, verdict: &Verdict) -> Result<()> {
         *page += if number == 0 { "<tbody>\n" } else { "\n" };
     }
     writeln!(page, "</table></div>{}</div>", plot::speeds(verdict)?.unwrap_or_default())?;
-    Ok(paragraphs(page, "note", [vec![verdict.key()], verdict.summary.notes()].concat())?)
+    Ok(paragraphs(
+        page,
+        "note",
+        [vec![verdict.key()], verdict.summary.notes(), verdict.summary.omissions()].concat(),
+    )?)
 }
 
 pub(super) fn render(verdict @ Verdict { summary, .. }: &Verdict) -> Result<String> {

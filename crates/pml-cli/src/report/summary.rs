@@ -205,7 +205,7 @@ impl<'a> Summary<'a> {
         warnings.into_iter().filter(|&(holds, _)| holds).map(|(_, text)| text.into()).collect()
     }
 
-    /// Where and how each job ran, and what it left out.
+    /// Where and how each job ran.
     pub(super) fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         for (job, run @ Run { version, started, machines, notes: own, .. }) in (1..).zip(self.runs) {
@@ -219,16 +219,16 @@ impl<'a> Summary<'a> {
             ));
             notes.extend(own.iter().cloned());
         }
-        for (place, column) in
-            self.columns.iter().enumerate().filter(|(_, column)| !column.series.skipped.is_empty())
-        {
-            notes.push(format!(
-                "{} was too slow for: {}.",
-                self.title(place),
-                column.series.skipped.join("; ")
-            ));
-        }
         notes
+    }
+
+    /// The rows that were left out.
+    pub(super) fn omissions(&self) -> Vec<String> {
+        let slow = self.columns.iter().enumerate().filter(|(_, column)| !column.series.skipped.is_empty());
+        slow.map(|(place, column)| {
+            format!("{} was too slow for: {}.", self.title(place), column.series.skipped.join("; "))
+        })
+        .collect()
     }
 }
 

@@ -6,7 +6,7 @@ use comfy_table::{CellAlignment, Table, presets};
 use super::limits::LARGEST_TABLE;
 use super::regimes;
 use super::summary::{Cell, METHOD, digits};
-use super::verdict::Verdict;
+use super::verdict::{NO_BREAK, Verdict};
 
 const COLUMNS: usize = 80;
 
@@ -54,11 +54,13 @@ pub(super) fn brief(verdict @ Verdict { summary, fabrics, rows }: &Verdict) -> R
     });
     let rest = (rows.len() < summary.rows.len() || fabrics.len() < summary.columns.len())
         .then(|| "--all prints every row, the quartiles and the bare fabrics.".into());
-    let details = Vec::from_iter(ran.chain(summary.warnings()).chain(summary.notes()).chain(rest)).join(" ");
+    let details =
+        Vec::from_iter(rest.into_iter().chain(ran).chain(summary.warnings()).chain(summary.notes()))
+            .join(" ");
     let paragraphs = [verdict.key()].into_iter().chain(verdict.paragraphs()).chain([details]);
     let wrapped = paragraphs
         .filter(|text| !text.is_empty())
-        .map(|text| format!("\n{}\n", textwrap::fill(&inert(text), COLUMNS)));
+        .map(|text| format!("\n{}\n", textwrap::fill(&inert(text), COLUMNS).replace(NO_BREAK, " ")));
     Ok(table(cells, presets::NOTHING, (1, 0))? + &String::from_iter(wrapped))
 }
 
@@ -81,7 +83,13 @@ pub(super) fn whole(verdict @ Verdict { summary, .. }: &Verdict) -> Result<Strin
         rows.push([row.label(), row.unit.into()].into_iter().chain(row.cells.iter().map(cell)).collect());
     }
     let split = (rows.len() > 1 + summary.rows.len()).then(|| regimes::EXPLANATION.into());
-    let lines = summary.warnings().into_iter().chain(split).chain(summary.notes()).chain([METHOD.into()]);
-    let lines = lines.chain(verdict.paragraphs()).map(|line| inert(line) + "\n");
+    let lines = summary
+        .warnings()
+        .into_iter()
+        .chain(split)
+        .chain(summary.notes())
+        .chain(summary.omissions())
+        .chain([METHOD.into()]);
+    let lines = lines.chain(verdict.paragraphs()).map(|line| inert(line).replace(NO_BREAK, " ") + "\n");
     Ok(table(rows, presets::UTF8_BORDERS_ONLY, (1, 1))? + &String::from_iter(lines))
 }

@@ -18,6 +18,9 @@ const KEY_ROWS: [&str; 12] = [
     "allreduce, 1 MiB",
 ];
 
+/// Keeps a size with its unit.
+pub(super) const NO_BREAK: &str = "\u{a0}";
+
 /// A ratio that is nearer to 1 than this decides nothing: if its rounds alternated, and if they did not.
 const PAIRED_NOISE: f64 = 1.05;
 const UNPAIRED_NOISE: f64 = 1.5;
@@ -43,7 +46,7 @@ fn listed(rows: &[&Row]) -> String {
         format!(
             "{} ({})",
             rows[0].measure,
-            Vec::from_iter(rows.iter().map(|row| row.scale.to_string())).join(", ")
+            Vec::from_iter(rows.iter().map(|row| row.scale.to_string().replace(' ', NO_BREAK))).join(", ")
         )
     };
     match &Vec::from_iter(rows.chunk_by(|one, next| one.measure == next.measure).map(group))[..] {
@@ -177,7 +180,7 @@ impl<'a> Verdict<'a> {
             .rows
             .iter()
             .any(|row| row.regime.is_some())
-            .then(|| format!("* {} These rows show the commoner one.", regimes::EXPLANATION));
+            .then(|| format!("{} Rows with * show the commoner one.", regimes::EXPLANATION));
         Vec::from_iter(ratios.into_iter().chain(split)).join(" ")
     }
 }

@@ -17,16 +17,19 @@ use crate::bench::loops::{WINDOW, Wire};
 enum Method {
     /// Into a ring and out of it, in chunks of this length, so that the two copies overlap.
     Ring(usize),
+    /// Whole, and the sender then takes the lines for the next out of the receiver's cache.
+    Ahead,
     /// The receiver reads it with `process_vm_readv`.
     Read,
     /// It reads half, and the sender writes the other half.
     Halves,
 }
 
-const METHODS: [Method; 5] = [
+const METHODS: [Method; 6] = [
     Method::Ring(LONGEST_IN_RING),
     Method::Ring(8 << 10),
     Method::Ring(32 << 10),
+    Method::Ahead,
     Method::Read,
     Method::Halves,
 ];
@@ -184,6 +187,7 @@ impl Memory {
     fn chunk(&self, len: usize) -> Option<usize> {
         match self.method {
             Method::Ring(chunk) => Some(chunk),
+            Method::Ahead => Some(LONGEST_IN_RING),
             _ => (len <= INLINE).then_some(INLINE),
         }
     }
@@ -193,6 +197,7 @@ impl Wire for Memory {
     fn methods(&self, len: usize) -> Vec<usize> {
         let suits = |&method: &usize| match METHODS[method] {
             Method::Ring(chunk) => len <= LONGEST_IN_RING && (method == 0 || chunk < len),
+            Method::Ahead => (INLINE + 1..=64 << 10).contains(&len),
             Method::Read | Method::Halves => self.may_copy && len >= 4 << 10,
         };
         (0..METHODS.len()).filter(suits).collect()
@@ -222,6 +227,12 @@ impl Wire for Memory {
             Some(chunk) if data.len() <= chunk => self.push(data),
             Some(chunk) => data.chunks(chunk).for_each(|chunk| self.push(chunk)),
             None => self.copy_directly(&[data.as_ptr().cast_mut()], &[], data.len())?,
+        }
+        if self.method == Method::Ahead && data.len() > INLINE {
+            for at in (self.outgoing.byte..BYTES.min(self.outgoing.byte + data.len())).step_by(64) {
+                // SAFETY: as in `push`.
+                unsafe { (&raw mut (*self.outgoing.ring).bytes[at]).write_volatile(0) };
+            }
         }
         Ok(())
     }
