@@ -76,7 +76,7 @@ has! {
     Engine::collective => unsafe fn(&mut Engine, Queue, &raw::Collective, Option<Buffer>, Buffer) -> Result<()>;
     Engine::icollective => unsafe fn(&mut Engine, Queue, &raw::Collective, Option<Buffer>, Buffer) -> Result<raw::Request>;
     Engine::collective_init => unsafe fn(&mut Engine, Queue, &raw::Collective, Option<Buffer>, Buffer) -> Result<raw::Request>;
-    Engine::icollective_among => unsafe fn(&mut Engine, (Queue, &[Rank], Tag), &raw::Collective, Option<Buffer>, Buffer) -> Result<raw::Request>;
+    Engine::icollective_among => unsafe fn(&mut Engine, Queue, &[Rank], Tag, &raw::Collective, Option<Buffer>, Buffer) -> Result<raw::Request>;
 }
 
 fn each_raw_collective(
@@ -94,7 +94,7 @@ fn each_raw_collective(
         Scatter { root, blocks: blocks() },
         Allgather { blocks: blocks() },
         Alltoall { sent: blocks(), received: blocks() },
-        Neighbours { destinations: ranks.clone(), sent: blocks(), sources: ranks, received: blocks() },
+        NeighbourAlltoall { destinations: ranks.clone(), sent: blocks(), sources: ranks, received: blocks() },
         Reduce { root, with: with() },
         Allreduce { with: with() },
         ReduceScatter { blocks: blocks(), with: with() },

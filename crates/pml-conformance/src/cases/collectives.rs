@@ -370,8 +370,7 @@ pub(crate) fn the_raw_tier_has_them_on_its_own_queues_and_among_some_ranks<B: Ba
         let queue = engine.open_queue(Context(1), Rank(rank), t.world.peers())?;
         let whole = engine.icollective(queue, &what, None, (&mut ours[..]).into())?;
         let broadcast = raw::Collective::Broadcast { root: Rank(0) };
-        let part =
-            engine.icollective_among((queue, &alike, tag), &broadcast, None, (&mut first[..]).into())?;
+        let part = engine.icollective_among(queue, &alike, tag, &broadcast, None, (&mut first[..]).into())?;
         engine.close_queue(queue).and(engine.wait(part)).and(engine.wait(whole))
     })?;
     assert_eq!((Some(ours), first), (combined(0..size, |rank| words(rank, 0, 3), compose), [alike[0].0]));

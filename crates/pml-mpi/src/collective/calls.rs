@@ -292,7 +292,7 @@ impl On<'_> {
             received.chunks_mut(2).for_each(<[_]>::reverse);
         }
         self.call(
-            Collective::Neighbours { destinations, sent, sources, received: Some(received) },
+            Collective::NeighbourAlltoall { destinations, sent, sources, received: Some(received) },
             Some(data),
             Some(buffer),
         )

@@ -27,7 +27,7 @@ impl Team {
         let among = (self.queue, &self.ranks[..], self.tag);
         // SAFETY: it is waited for at once.
         let request = instance()?.engine(|engine| unsafe {
-            engine.icollective_among(among, what, data.map(Buffer::from), buffer.into())
+            engine.icollective_among(among.0, among.1, among.2, what, data.map(Buffer::from), buffer.into())
         })?;
         instance()?.wait(request).map(drop)
     }

@@ -36,7 +36,12 @@ pub enum Collective {
     Alltoall { sent: Places, received: Places },
     /// The same, with a block for each entry of two lists. A rank may be listed twice, and `None` is the null process.
     /// It has no form in place.
-    Neighbours { destinations: Vec<Option<Rank>>, sent: Places, sources: Vec<Option<Rank>>, received: Places },
+    NeighbourAlltoall {
+        destinations: Vec<Option<Rank>>,
+        sent: Places,
+        sources: Vec<Option<Rank>>,
+        received: Places,
+    },
     /// All ranks' data is combined, element by element, into the root's buffer.
     Reduce { root: Rank, with: Reduction },
     /// The same, into everyone's.
@@ -140,7 +145,7 @@ impl Collective {
             Self::Scatter { root, blocks } if *root == rank => whole(blocks, input, size),
             Self::Allgather { blocks } => written(blocks, size),
             Self::Alltoall { sent, received } => whole(sent, input, size).and(written(received, size)),
-            Self::Neighbours { destinations, sent, sources, received } => {
+            Self::NeighbourAlltoall { destinations, sent, sources, received } => {
                 whole(sent, input, destinations.len()).and(written(received, sources.len()))
             }
             _ => Ok(()),
@@ -187,7 +192,7 @@ impl Collective {
                 *schedule = Schedule::default()
             }
             Self::Barrier
-            | Self::Neighbours { .. }
+            | Self::NeighbourAlltoall { .. }
             | Self::Scan { .. }
             | Self::ExclusiveScan { .. }
             | Self::Between { .. } => {
@@ -241,10 +246,10 @@ impl Collective {
                 sent: within(if in_place { received } else { sent }, size, input)?,
                 received: within(received, size, output)?,
             },
-            Self::Neighbours { .. } if in_place => {
+            Self::NeighbourAlltoall { .. } if in_place => {
                 return Err(refuse("a neighbour exchange cannot be in place".into()));
             }
-            Self::Neighbours { destinations, sent, sources, received } => {
+            Self::NeighbourAlltoall { destinations, sent, sources, received } => {
                 *neighbours = [part.members(destinations)?, part.members(sources)?];
                 let [destinations, sources] = &*neighbours;
                 let sent = within(sent, destinations.len() as u32, input)?;

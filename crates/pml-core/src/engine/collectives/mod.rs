@@ -100,7 +100,9 @@ impl<B: Backend> Engine<B> {
     /// As for [`icollective`](Self::icollective).
     pub unsafe fn icollective_among(
         &mut self,
-        (queue, members, tag): (Queue, &[Rank], Tag),
+        queue: Queue,
+        members: &[Rank],
+        tag: Tag,
         what: &Collective,
         data: Option<Buffer>,
         buffer: Buffer,

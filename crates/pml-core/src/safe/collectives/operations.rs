@@ -79,14 +79,14 @@ collectives! {
     /// twice, and `None` is the null process. Every rank of the communicator must call it, and none in place.
     #[doc(alias = "MPI_Neighbor_alltoall")]
     fn neighbour_alltoall(destinations: &[impl Into<Dest> + Copy], sources: &[impl Into<Dest> + Copy]) =
-        Neighbours { destinations: listed(destinations), sent: None, sources: listed(sources), received: None };
+        NeighbourAlltoall { destinations: listed(destinations), sent: None, sources: listed(sources), received: None };
 
     /// The same with a [`Block`] for each neighbour. Those that are sent may overlap, or all be the same.
     #[doc(alias("MPI_Neighbor_alltoallv", "MPI_Neighbor_allgather", "MPI_Neighbor_allgatherv"))]
     fn neighbour_alltoallv(
         destinations: &[impl Into<Dest> + Copy], sent: &[impl Block],
         sources: &[impl Into<Dest> + Copy], received: &[impl Block]
-    ) = Neighbours {
+    ) = NeighbourAlltoall {
         destinations: listed(destinations), sent: places::<R::Item>(sent),
         sources: listed(sources), received: places::<R::Item>(received),
     };
