@@ -3,7 +3,7 @@
 //! A virtual machine's cores may move between dies, which makes every fabric several times slower at once. If that happens in about half
 //! the rounds, one column's median may come from the fast rounds and its neighbour's from the slow ones.
 
-use super::summary::{Row, Summary};
+use super::summary::{Ratio, Row, Summary};
 
 pub(super) const EXPLANATION: &str = "The machine had two speeds, as when its cores move between dies.";
 
@@ -12,7 +12,10 @@ const GAP: f64 = 1.5;
 
 /// By round, whether it is of the larger regime. `None` unless each has a fifth of the rounds, and at least two.
 fn majority(columns: &[&[f64]]) -> Option<Vec<bool>> {
-    let rounds = columns.iter().map(|samples| samples.len()).min()?;
+    let rounds = columns
+        .first()
+        .map(|first| first.len())
+        .filter(|&rounds| columns.iter().all(|samples| samples.len() == rounds))?;
     let level =
         |round| columns.iter().map(|samples| f64::ln(samples[round])).sum::<f64>() / columns.len() as f64;
     let levels = Vec::from_iter((0..rounds).map(level));
@@ -21,8 +24,16 @@ fn majority(columns: &[&[f64]]) -> Option<Vec<bool>> {
     let (fewest, gap) = (rounds.div_ceil(5).max(2), |below: usize| sorted[below] - sorted[below - 1]);
     let below =
         (fewest..=rounds.checked_sub(fewest)?).max_by(|&one, &other| gap(one).total_cmp(&gap(other)))?;
-    (gap(below) > GAP.ln())
-        .then(|| levels.iter().map(|&level| (level < sorted[below]) == (2 * below >= rounds)).collect())
+    let is_low = |round: usize| levels[round] < sorted[below];
+    // One column that has two speeds is a fabric's own trouble.
+    let shifts = |samples: &&&[f64]| {
+        let group = |low| {
+            Vec::from_iter((0..rounds).filter(|&round| is_low(round) == low).map(|round| samples[round]))
+        };
+        Ratio::of(&group(false), &group(true), false).is_some_and(|ratio| ratio.spread().median > GAP.sqrt())
+    };
+    (gap(below) > GAP.ln() && 2 * columns.iter().filter(shifts).count() > columns.len())
+        .then(|| (0..rounds).map(|round| is_low(round) == (2 * below >= rounds)).collect())
 }
 
 /// The row itself or, if a job's rounds fall into two regimes, a row for the larger and one for the smaller.

@@ -217,7 +217,7 @@ impl<'a> Summary<'a> {
                 run.hosts().join(" and "),
                 kinds.join("; ")
             ));
-            notes.extend(own.iter().cloned());
+            notes.extend(own.iter().map(|note| format!("{}.", note.trim_end_matches('.'))));
         }
         notes
     }

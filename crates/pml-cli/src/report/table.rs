@@ -41,11 +41,11 @@ fn table(rows: Vec<Vec<String>>, preset: &str, padding: (u16, u16)) -> Result<St
     Ok(table.trim_fmt() + "\n")
 }
 
-/// Up to four fabrics fit 80 columns.
+/// Up to four fabrics fit 80 columns, unless their files have long names.
 pub(super) fn brief(verdict @ Verdict { summary, fabrics, rows }: &Verdict) -> Result<String> {
     let mut cells = verdict.cells();
     for (heading, width) in cells[0].iter_mut().skip(2).zip([8].into_iter().chain(std::iter::repeat(12))) {
-        *heading = textwrap::fill(heading, width);
+        *heading = textwrap::fill(heading, textwrap::Options::new(width).break_words(false));
     }
     let ran = fabrics.iter().map(|&place| {
         let series = summary.columns[place].series;
@@ -57,10 +57,11 @@ pub(super) fn brief(verdict @ Verdict { summary, fabrics, rows }: &Verdict) -> R
     let details =
         Vec::from_iter(rest.into_iter().chain(ran).chain(summary.warnings()).chain(summary.notes()))
             .join(" ");
+    let options = textwrap::Options::new(COLUMNS).word_splitter(textwrap::WordSplitter::NoHyphenation);
     let paragraphs = [verdict.key()].into_iter().chain(verdict.paragraphs()).chain([details]);
     let wrapped = paragraphs
         .filter(|text| !text.is_empty())
-        .map(|text| format!("\n{}\n", textwrap::fill(&inert(text), COLUMNS).replace(NO_BREAK, " ")));
+        .map(|text| format!("\n{}\n", textwrap::fill(&inert(text), &options).replace(NO_BREAK, " ")));
     Ok(table(cells, presets::NOTHING, (1, 0))? + &String::from_iter(wrapped))
 }
 

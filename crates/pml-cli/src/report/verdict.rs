@@ -21,9 +21,10 @@ const KEY_ROWS: [&str; 12] = [
 /// Keeps a size with its unit.
 pub(super) const NO_BREAK: &str = "\u{a0}";
 
-/// A ratio that is nearer to 1 than this decides nothing: if its rounds alternated, and if they did not.
+/// A ratio that is nearer to 1 than this decides nothing: if it has enough rounds that alternated, and if not.
 const PAIRED_NOISE: f64 = 1.05;
 const UNPAIRED_NOISE: f64 = 1.5;
+const ENOUGH_ROUNDS: usize = 3;
 
 /// How many times as fast as another a fabric is.
 #[derive(Clone, Copy)]
@@ -94,8 +95,14 @@ impl<'a> Verdict<'a> {
         let are_paired = self.summary.columns[ours].is_paired_with(&self.summary.columns[theirs]);
         let ratio =
             Ratio::of(&row.samples[above], &row.samples[below], are_paired).filter(|_| ours != theirs)?;
-        let (Spread { low, median, high }, noise) =
-            (ratio.spread(), if are_paired { PAIRED_NOISE } else { UNPAIRED_NOISE });
+        let (Spread { low, median, high }, noise) = (
+            ratio.spread(),
+            if are_paired && row.samples[ours].len() >= ENOUGH_ROUNDS {
+                PAIRED_NOISE
+            } else {
+                UNPAIRED_NOISE
+            },
+        );
         // The figures that stand beside it must say the same.
         let of_medians = row.cells[above]?.value.median / row.cells[below]?.value.median;
         let is_clear = (median > noise && low.min(of_medians) > 1.0)
@@ -115,7 +122,7 @@ impl<'a> Verdict<'a> {
             row.unit != "%" && among.iter().filter(|&&place| row.cells[place].is_some()).count() > 1
         };
         let mut undecided = Vec::from_iter(self.rows.iter().filter(contested));
-        let (total, mut sentences) = (undecided.len(), Vec::new());
+        let (over, mut sentences) = (if among.len() > 2 { " over the next" } else { "" }, Vec::new());
         for &ours in among {
             let mut leads = Vec::new();
             let won = Vec::from_iter(undecided.extract_if(.., |row| {
@@ -126,24 +133,24 @@ impl<'a> Verdict<'a> {
                 least.inspect(|&lead| leads.push(lead)).is_some()
             }));
             let Some(most) = leads.into_iter().reduce(f64::max) else { continue };
-            let rows = if won.len() == total && total > 1 { "every row".into() } else { listed(&won) };
+            let rows =
+                if won.len() == self.rows.len() && won.len() > 1 { "every row".into() } else { listed(&won) };
             let (name, up_to) = (self.name(ours), if won.len() > 1 { "up to " } else { "" });
-            sentences.push(format!("{name} wins {rows}, by {up_to}{}×.", digits(most)));
+            sentences.push(format!("{name} wins {rows}, by {up_to}{}×{over}.", digits(most)));
         }
-        let ties = if among.len() > 2 { "No clear winner" } else { "Within the noise" };
-        sentences.extend((!undecided.is_empty()).then(|| format!("{ties}: {}.", listed(&undecided))));
+        let ties = if among.len() > 2 { "The best are level on" } else { "Within the noise:" };
+        sentences.extend((!undecided.is_empty()).then(|| format!("{ties} {}.", listed(&undecided))));
         sentences.join(" ")
     }
 
-    /// A paragraph on all the fabrics, and one on the first Portals against UCX.
+    /// A paragraph on all the fabrics, and one on Portals against UCX: a site's library, if there is one.
     pub(super) fn paragraphs(&self) -> Vec<String> {
-        let find = |fabric: &str| {
-            self.fabrics
-                .iter()
-                .copied()
-                .find(|&place| self.summary.columns[place].series.name.starts_with(fabric))
+        let name = |place: usize| &self.summary.columns[place].series.name;
+        let named = |fabric: &'static str| {
+            self.fabrics.iter().copied().filter(move |&place| name(place).starts_with(fabric))
         };
-        let pair = find("portals4").zip(find("ucx")).filter(|_| self.fabrics.len() > 2);
+        let portals = named("portals4").min_by_key(|&place| name(place).contains("(embedded)"));
+        let pair = portals.zip(named("ucx").next()).filter(|_| self.fabrics.len() > 2);
         let pair =
             pair.map(|pair| format!("Portals against UCX: {}", self.winners(&<[usize; 2]>::from(pair))));
         [self.winners(&self.fabrics)].into_iter().chain(pair).filter(|text| !text.is_empty()).collect()
@@ -181,6 +188,8 @@ impl<'a> Verdict<'a> {
             .iter()
             .any(|row| row.regime.is_some())
             .then(|| format!("{} Rows with * show the commoner one.", regimes::EXPLANATION));
-        Vec::from_iter(ratios.into_iter().chain(split)).join(" ")
+        let blank = self.fabrics.iter().any(|&place| self.rows.iter().any(|row| row.cells[place].is_none()));
+        let blank = blank.then(|| "A blank was too slow, or was not measured.".into());
+        Vec::from_iter(ratios.into_iter().chain(split).chain(blank)).join(" ")
     }
 }

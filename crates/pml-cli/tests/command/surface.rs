@@ -46,8 +46,10 @@ fn bad_usage_is_two_and_any_other_failure_one() {
 }
 
 fn released_results_open_whole() {
-    let stored: Value = serde_json::from_slice(&std::fs::read(repository().join(STORED)).unwrap()).unwrap();
-    assert_eq!(printed_json(&["report", STORED, "--json", "-"]).0, stored);
+    for path in [STORED, "tests/released/bench-1-verdict.json"] {
+        let stored: Value = serde_json::from_slice(&std::fs::read(repository().join(path)).unwrap()).unwrap();
+        assert_eq!(printed_json(&["report", path, "--json", "-"]).0, stored);
+    }
 }
 
 fn results_on_standard_output_have_it_to_themselves() {

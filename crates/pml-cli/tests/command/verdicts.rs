@@ -39,7 +39,7 @@ fn every_ratio_is_speed_against_ucx_and_noise_wins_nothing() {
         "latency, 8 B µs 4.00 2.00 2.00× 1.00 4.00×",
         "M msg/s 6.00 2.00 0.33× 3.00 0.50×",
         "0.800 ~1.25× 1.02 ~0.98×",
-        "ucx wins message rate (8 B), by 2.00×. shm wins latency (8 B), by 2.00×. No clear winner: halo (8 B).",
+        "ucx wins message rate (8 B), by 2.00× over the next. shm wins latency (8 B), by 2.00× over the next. The best are level on halo (8 B).",
         "Portals against UCX: portals4 (embedded) wins latency (8 B), by 2.00×. ucx wins message rate (8 B), by 3.00×. Within the noise: halo",
     ];
     assert_has(&report(&names, &rows, &[]), &phrases);
@@ -62,9 +62,18 @@ fn a_machine_with_two_speeds_has_its_regimes_reported_apart() {
     );
 }
 
+fn one_unsteady_fabric_or_one_round_proves_nothing() {
+    let samples: [&[f64]; 2] = [&[1.0, 1.0, 1.0, 3.0, 3.0], &[1.5; 5]];
+    assert!(!report(&["ucx", "shm"], &[("latency", "µs", &samples)], &[]).contains("two speeds"));
+    assert!(!report(&["ucx", "shm"], &[("latency", "µs", &[&[1.0], &[1.2]])], &[]).contains("wins"));
+}
+
 fn a_default_run_fits_a_small_terminal() {
-    let text =
-        expect(&mut pml(&["bench", "--seconds", "1"]), 0, &["halo, 2 KiB", "allreduce, 1 MiB", "--all"]);
+    let text = expect(
+        &mut pml(&["report", "tests/released/bench-1-verdict.json"]),
+        0,
+        &["halo, 2 KiB", "allreduce, 1 MiB", "--all"],
+    );
     assert!(text.lines().count() <= 40 && text.lines().all(|line| line.chars().count() <= 80), "{text}");
 }
 
@@ -72,6 +81,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     tests![
         every_ratio_is_speed_against_ucx_and_noise_wins_nothing,
         a_machine_with_two_speeds_has_its_regimes_reported_apart,
+        one_unsteady_fabric_or_one_round_proves_nothing,
         a_default_run_fits_a_small_terminal,
     ]
 }

@@ -1,6 +1,6 @@
 //! Shared memory with no matching, no flow control and no sleep.
 //!
-//! A short message shares a cache line with its flag. For a longer one there are several [methods](Method), and each row takes
+//! A short message shares a cache line with its flag. For a longer one there are several [methods](Method), and each turn takes
 //! whichever is fastest on this machine.
 
 use std::os::fd::AsRawFd;
@@ -19,17 +19,20 @@ enum Method {
     Ring(usize),
     /// Whole, and the sender then takes the lines for the next out of the receiver's cache.
     Ahead,
+    /// Whole, with stores that pass the sender's cache by. That pays between dies.
+    Streaming,
     /// The receiver reads it with `process_vm_readv`.
     Read,
     /// It reads half, and the sender writes the other half.
     Halves,
 }
 
-const METHODS: [Method; 6] = [
+const METHODS: [Method; 7] = [
     Method::Ring(LONGEST_IN_RING),
     Method::Ring(8 << 10),
     Method::Ring(32 << 10),
     Method::Ahead,
+    Method::Streaming,
     Method::Read,
     Method::Halves,
 ];
@@ -86,6 +89,28 @@ impl End {
     }
 }
 
+/// Copies as much as streaming stores can, and says how much.
+///
+/// # Safety
+///
+/// `to` must start a line, and have room for `data`.
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+unsafe fn stream(data: &[u8], to: *mut u8) -> usize {
+    #[cfg(not(target_arch = "x86_64"))]
+    return 0;
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the caller's promise.
+    unsafe {
+        use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        let whole = data.len() / 16 * 16;
+        (0..whole).step_by(16).for_each(|at| {
+            _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(data.as_ptr().add(at).cast()))
+        });
+        _mm_sfence();
+        whole
+    }
+}
+
 pub(super) struct Memory {
     outgoing: End,
     incoming: End,
@@ -127,8 +152,12 @@ impl Memory {
     #[inline(always)]
     fn push(&mut self, data: &[u8]) {
         let (flag, stamp, to) = self.outgoing.next(data.len());
-        // SAFETY: the reader has long passed that place.
-        unsafe { to.copy_from_nonoverlapping(data.as_ptr(), data.len()) };
+        // SAFETY: the reader has long passed that place, which starts a line unless it is in the cell.
+        unsafe {
+            let done =
+                if data.len() > INLINE && self.method == Method::Streaming { stream(data, to) } else { 0 };
+            to.add(done).copy_from_nonoverlapping(data.as_ptr().add(done), data.len() - done);
+        }
         flag.store(stamp, Ordering::Release);
     }
 
@@ -187,7 +216,7 @@ impl Memory {
     fn chunk(&self, len: usize) -> Option<usize> {
         match self.method {
             Method::Ring(chunk) => Some(chunk),
-            Method::Ahead => Some(LONGEST_IN_RING),
+            Method::Ahead | Method::Streaming => Some(LONGEST_IN_RING),
             _ => (len <= INLINE).then_some(INLINE),
         }
     }
@@ -198,6 +227,9 @@ impl Wire for Memory {
         let suits = |&method: &usize| match METHODS[method] {
             Method::Ring(chunk) => len <= LONGEST_IN_RING && (method == 0 || chunk < len),
             Method::Ahead => (INLINE + 1..=64 << 10).contains(&len),
+            Method::Streaming => {
+                cfg!(target_arch = "x86_64") && (INLINE + 1..=LONGEST_IN_RING).contains(&len)
+            }
             Method::Read | Method::Halves => self.may_copy && len >= 4 << 10,
         };
         (0..METHODS.len()).filter(suits).collect()
