@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use libtest_mimic::Trial;
-use pml::one_sided::{Access, Descriptor};
+use pml::one_sided::{Access, Atomic, Descriptor, RemoteLayout};
 use pml::{Comm, Error, Mode, Pml, Rank, Result, Source};
 
 use crate::fabrics::{Fabric, each_of};
@@ -106,7 +106,7 @@ impl Plot {
         sends.into_iter().try_for_each(|send| Ok(send.wait().map(drop)?))
     }
 
-    /// Active messages, puts and gets both ways, for as long as they work.
+    /// Active messages, puts, gets and atomics both ways, for as long as they work.
     fn reach_across(&self, pml: &Pml, others: &[Rank]) -> Result<()> {
         let world = pml.world();
         pml.set_handler(0, |_, message| assert!(message.payload == payload(7, message.payload.len())));
@@ -128,6 +128,10 @@ impl Plot {
                 remote.flush()?.wait()?;
                 back = remote.get(0, back)?.wait()?.1;
                 assert!(back == data);
+                assert_eq!(remote.fetch_atomic(0, Atomic::Add(0_u32))?.wait()?.1[0].to_ne_bytes(), data[..4]);
+                let gapped =
+                    remote.get_at(RemoteLayout::strided(0, 10_000, 1, 2), vec![0_u8; 10_000])?.wait()?.1;
+                assert!(gapped.iter().eq(data[..20_000].iter().step_by(2)));
                 pml.progress()?;
             }
         }
