@@ -56,7 +56,7 @@ fn every_measure_has_fifteen_rounds_beside_the_bare_fabrics() {
         });
         medians.count() + series[place]["skipped"].as_array().unwrap().len()
     };
-    assert_eq!([0, 1, 2, 3, 4].map(rows), if long() { [154, 18, 154, 79, 79] } else { [34, 5, 34, 13, 13] });
+    assert_eq!([0, 1, 2, 3, 4].map(rows), if long() { [155, 18, 155, 79, 79] } else { [35, 5, 35, 13, 13] });
 }
 
 fn a_sites_library_takes_turns_with_another_fabric() {

@@ -184,42 +184,39 @@ pub(crate) fn a_misaligned_or_forbidden_update_is_refused_with_nothing_written<B
     t: &mut Trial<B>,
 ) -> Result<()> {
     let largest = t.pml().set_accumulator::<u32>(1, Max);
-    let regions = [Access::ACCUMULATE, Access::READ_WRITE, Access::WRITE, Access::READ]
-        .map(|access| t.pml().allocate(20, access).unwrap());
-    let [all, words, writable, readable] =
-        regions.each_ref().map(|region| exchange(t, region.descriptor()).unwrap());
-    for remote in [&all, &words] {
-        assert_eq!(
-            remote.atomic(4, Atomic::Add(1_u64)).err(),
-            Some(Error::Misaligned { offset: 4, alignment: 8 })
-        );
-        assert_eq!(
-            remote.fetch_atomic(2, Atomic::Swap(1_u32)).err(),
-            Some(Error::Misaligned { offset: 2, alignment: 4 })
-        );
-        for offset in [16, usize::MAX - 7] {
+    // One at a time, since a fabric may have room for few.
+    for access in [Access::ACCUMULATE, Access::READ_WRITE, Access::WRITE, Access::READ] {
+        let region = t.pml().allocate(20, access)?;
+        let remote = exchange(t, region.descriptor())?;
+        let add = |offset| remote.atomic(offset, Atomic::Add(1_u64)).err();
+        let accumulate = |at| remote.accumulate(at, largest, [1; 2]).err().map(Error::from);
+        if access.reads() && access.writes() {
+            assert_eq!(add(4), Some(Error::Misaligned { offset: 4, alignment: 8 }));
             assert_eq!(
-                remote.atomic(offset, Atomic::Or(1_u64)).err(),
-                Some(Error::OutOfRange { offset, bytes: 8, len: 20 })
+                remote.fetch_atomic(2, Atomic::Swap(1_u32)).err(),
+                Some(Error::Misaligned { offset: 2, alignment: 4 })
             );
+            for offset in [16, usize::MAX - 7] {
+                assert_eq!(add(offset), Some(Error::OutOfRange { offset, bytes: 8, len: 20 }));
+            }
+        } else {
+            assert_eq!(add(0), Some(Error::Denied(if access.writes() { "read" } else { "write" })));
         }
+        if access.accumulates() {
+            assert_eq!(
+                accumulate(RemoteLayout::strided(0, 2, 4, 6)),
+                Some(Error::Misaligned { offset: 0, alignment: 4 })
+            );
+            assert_eq!(
+                accumulate(RemoteLayout::from_iter([0..4, 20..24])),
+                Some(Error::OutOfRange { offset: 0, bytes: 24, len: 20 })
+            );
+        } else if access == Access::READ_WRITE {
+            assert_eq!(accumulate(0.into()), Some(Error::Denied("accumulate")));
+        }
+        flush_and_meet(t, &remote)?;
+        assert_eq!(contents(&region)?, [0; 20]);
     }
-    assert_eq!(
-        [&writable, &readable].map(|remote| remote.atomic(0, Atomic::Add(1_u32)).err()),
-        ["read", "write"].map(|right| Some(Error::Denied(right)))
-    );
-    let refusal = |remote: &Remote<B>, at| remote.accumulate(at, largest, [1; 2]).err().map(Error::from);
-    assert_eq!(refusal(&words, 0.into()), Some(Error::Denied("accumulate")));
-    assert_eq!(
-        refusal(&all, RemoteLayout::strided(0, 2, 4, 6)),
-        Some(Error::Misaligned { offset: 0, alignment: 4 })
-    );
-    assert_eq!(
-        refusal(&all, RemoteLayout::from_iter([0..4, 20..24])),
-        Some(Error::OutOfRange { offset: 0, bytes: 24, len: 20 })
-    );
-    flush_and_meet(t, &all)?;
-    regions.iter().try_for_each(|region| contents(region).map(|bytes| assert_eq!(bytes, [0; 20])))?;
 
     // It is the address that must be aligned, and not the offset.
     let mut own = [0_u64; 2];
