@@ -37,7 +37,7 @@ use super::parked::Waiter;
 use super::waker_thread::{NextSleep, WakerThread};
 use crate::backend::{Armed, Sleeper};
 use crate::clock::{Clock, nap_after};
-use crate::safe::sharing::sync::spawn;
+use crate::safe::sharing::sync::{Joined, spawn};
 
 /// A sleep that is shorter than this, and brings no waiter anything, was ended by another thread's
 /// traffic. The next one is a nap, which that thread does not pay to end.
@@ -59,6 +59,8 @@ pub(in crate::safe) struct Sleepers<A> {
     last_activity: Duration,
     entries: u64,
     has_background: bool,
+    /// The waker thread, which has been closed by the time that this is dropped.
+    joined: Option<Joined>,
 }
 
 /// One wait's place among the sleepers.
@@ -80,6 +82,7 @@ impl<A> Sleepers<A> {
             last_activity: Duration::ZERO,
             entries: 0,
             has_background: false,
+            joined: None,
         }
     }
 
@@ -129,7 +132,8 @@ impl<A: Send + 'static> Sleepers<A> {
         if self.thread.is_none() {
             let thread = Arc::new(WakerThread::new());
             let theirs = thread.clone();
-            self.thread = spawn("pml-waker", move || theirs.run()).then_some(thread);
+            self.joined = spawn("pml-waker", move || theirs.run());
+            self.thread = self.joined.is_some().then_some(thread);
         }
         self.entries += 1;
         self.note_activity();

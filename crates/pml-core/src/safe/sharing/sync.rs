@@ -27,11 +27,28 @@ impl<T> FairMutex<T> {
     }
 }
 
-/// Starts a thread that nobody joins, and says whether there was one to be had.
-pub(in crate::safe) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> bool {
+/// A thread that is joined when this is dropped, so that it holds no lock of the allocator's if the program then forks.
+pub(in crate::safe) struct Joined {
+    /// loom's models end their threads themselves.
+    thread: Option<std::thread::JoinHandle<()>>,
+    /// A child of a fork does not have the thread.
+    process: u32,
+}
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        let is_other = |thread: &std::thread::JoinHandle<()>| {
+            self.process == std::process::id() && thread.thread().id() != std::thread::current().id()
+        };
+        drop(self.thread.take().filter(is_other).map(std::thread::JoinHandle::join));
+    }
+}
+
+/// `None` if there is no thread to be had.
+pub(in crate::safe) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Option<Joined> {
     #[cfg(test)]
-    use loom::thread::Builder;
+    let thread = loom::thread::Builder::new().name(name.into()).spawn(body).ok().map(|_| None)?;
     #[cfg(not(test))]
-    use std::thread::Builder;
-    Builder::new().name(name.into()).spawn(body).is_ok()
+    let thread = Some(std::thread::Builder::new().name(name.into()).spawn(body).ok()?);
+    Some(Joined { thread, process: std::process::id() })
 }
