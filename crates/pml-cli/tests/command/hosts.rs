@@ -185,7 +185,7 @@ fn the_suite_passes_and_records_where_it_ran() {
 
 fn the_benchmark_names_its_hosts_and_transport() {
     let mut job = spread(&["-n", "2"], IN_TURN);
-    job.args([PML, "bench", "--between-hosts", "--seconds", "1", "8 B"]);
+    job.args([PML, "bench", "--all", "--between-hosts", "--seconds", "1", "8 B"]);
     expect(
         &mut job,
         0,

@@ -171,7 +171,7 @@ fn runs_the_suite_and_the_benchmark_as_its_ranks(launcher: Launcher) {
     );
     assert_eq!(text.matches("passed").count(), 1, "{text}");
     expect(
-        launcher.start("2").args([PML, "bench", "--seconds", "1", "8 B"]),
+        launcher.start("2").args([PML, "bench", "--all", "--seconds", "1", "8 B"]),
         0,
         &["Two ranks, on localhost and localhost"],
     );
