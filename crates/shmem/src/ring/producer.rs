@@ -206,7 +206,8 @@ impl Producer {
             let (unread, now) =
                 (self.ring.byte.wrapping_add(size).wrapping_sub(self.byte_limit), Instant::now());
             let is_quick = now - std::mem::replace(&mut self.lap_began, now) < QUICK_LAP;
-            if is_quick || unread + len.max(self.reach / 2) > offset {
+            // The count comes from the reader, which may have been misled.
+            if is_quick || unread.saturating_add(len.max(self.reach / 2)) > offset {
                 self.reach *= 2;
                 return self.ring.byte;
             }
