@@ -4,6 +4,7 @@ use libtest_mimic::Trial;
 
 use crate::conformance::built;
 use crate::fabrics::{Fabric, each_of};
+use crate::harness::needing;
 use crate::toolchain::compiled;
 use crate::{expect, long, pml};
 
@@ -24,10 +25,14 @@ fn a_c_program_recovers_with_ulfms_functions(fabric: &Fabric) {
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    each_of!(
-        ["shm", "portals4", "ucx-latest", "shm-embedded"],
-        the_example_loses_two_ranks_and_gets_the_serial_answer,
-        a_c_program_recovers_with_ulfms_functions
-    )
-    .collect()
+    // UCX itself now and then aborts as it connects to a rank that has just died, as the manual says.
+    let on_ucx = each_of!(["ucx-latest"], the_example_loses_two_ranks_and_gets_the_serial_answer)
+        .map(|trial| needing("--long", long(), trial));
+    each_of!(["shm", "portals4", "shm-embedded"], the_example_loses_two_ranks_and_gets_the_serial_answer)
+        .chain(on_ucx)
+        .chain(each_of!(
+            ["shm", "portals4", "ucx-latest", "shm-embedded"],
+            a_c_program_recovers_with_ulfms_functions
+        ))
+        .collect()
 }
