@@ -86,6 +86,8 @@ impl UcxConfig {
         }
         // Nothing ends a receive whose sender died between two eager fragments, so there must be just one.
         presets.extend(survives.then(|| ("RNDV_THRESH", "8000".into())));
+        // UCX aborts if a peer dies just after a blocking `connect` to it.
+        presets.extend(survives.then(|| ("TCP_CONN_NB", "y".into())));
         // TCP would replace `cma` on one side only, once a neighbour has turned undumpable, and that crashes UCX 1.22.
         presets.extend((!survives).then(|| ("TCP_PUT_ENABLE", "n".into())));
         // This protocol registers a send's buffer only when the receiver answers, too late to send a read-only one again.

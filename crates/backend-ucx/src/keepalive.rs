@@ -20,6 +20,7 @@ use crate::worker::Worker;
 
 pub(crate) struct Keepalives {
     config: UcxConfig,
+    survives: bool,
     /// Opened on first need. Its endpoints end with it, and before `failures` does.
     worker: Option<Worker>,
     /// Null for a peer that needs none.
@@ -28,9 +29,10 @@ pub(crate) struct Keepalives {
 }
 
 impl Keepalives {
-    pub(crate) fn new(config: &UcxConfig) -> Self {
+    pub(crate) fn new(config: &UcxConfig, survives: bool) -> Self {
         Self {
             config: config.for_keepalives(),
+            survives,
             worker: None,
             handles: HashMap::new(),
             failures: Rc::default(),
@@ -51,8 +53,10 @@ impl Keepalives {
                 let worker = match &mut self.worker {
                     Some(worker) => worker,
                     none => none.insert(
-                        shielded(|| Worker::create(ucp, &self.config, Placement::first_of(1), false, true))
-                            .map_err(|refusal| refusal.error)?,
+                        shielded(|| {
+                            Worker::create(ucp, &self.config, Placement::first_of(1), self.survives, true)
+                        })
+                        .map_err(|refusal| refusal.error)?,
                     ),
                 };
                 self.handles.insert(peer, endpoints.connect(ucp, worker.handle, peer, &self.failures)?);

@@ -134,7 +134,7 @@ impl Ucx {
             handle: worker.handle,
             memory: Memory::default(),
             endpoints: Endpoints::new(inbox.clone()),
-            keepalives: Keepalives::new(config),
+            keepalives: Keepalives::new(config, survives),
             inbox,
             unreachable: Vec::new(),
             locality: Locality::ours(survives, config.peer_error_mode),

@@ -4,7 +4,6 @@ use libtest_mimic::Trial;
 
 use crate::conformance::built;
 use crate::fabrics::{Fabric, each_of};
-use crate::harness::needing;
 use crate::toolchain::compiled;
 use crate::{expect, long, pml};
 
@@ -17,22 +16,27 @@ fn the_example_loses_two_ranks_and_gets_the_serial_answer(fabric: &Fabric) {
     }
 }
 
+/// Runs a C program that loses one rank, and whose others each print `word`.
+fn loses_a_rank(fabric: &Fabric, source: &str, ranks: usize, word: &str) {
+    let mut job = pml(&["run", "-n", &ranks.to_string(), "--keep-going", "--config", &fabric.config, "--"]);
+    let text = expect(job.arg(compiled(source)).env_remove("LD_LIBRARY_PATH"), 137, &[]);
+    assert_eq!(text.matches(word).count(), ranks - 1, "{text}");
+}
+
 fn a_c_program_recovers_with_ulfms_functions(fabric: &Fabric) {
-    let mut job = pml(&["run", "-n", "4", "--keep-going", "--config", &fabric.config, "--"]);
-    let text =
-        expect(job.arg(compiled("crates/pml-mpi/tests/ulfm.c")).env_remove("LD_LIBRARY_PATH"), 137, &[]);
-    assert_eq!(text.matches("recovered").count(), 3, "{text}");
+    loses_a_rank(fabric, "crates/pml-mpi/tests/ulfm.c", 4, "recovered");
+}
+
+fn a_peer_that_dies_as_tcp_connects_to_it_is_survived(fabric: &Fabric) {
+    loses_a_rank(fabric, "crates/pml-mpi/tests/dies_on_contact.c", 3, "survived");
 }
 
 pub(crate) fn trials() -> Vec<Trial> {
-    // UCX itself now and then aborts as it connects to a rank that has just died, as the manual says.
-    let on_ucx = each_of!(["ucx-latest"], the_example_loses_two_ranks_and_gets_the_serial_answer)
-        .map(|trial| needing("--long", long(), trial));
-    each_of!(["shm", "portals4", "shm-embedded"], the_example_loses_two_ranks_and_gets_the_serial_answer)
-        .chain(on_ucx)
-        .chain(each_of!(
-            ["shm", "portals4", "ucx-latest", "shm-embedded"],
-            a_c_program_recovers_with_ulfms_functions
-        ))
-        .collect()
+    each_of!(
+        ["shm", "portals4", "ucx-latest", "shm-embedded"],
+        the_example_loses_two_ranks_and_gets_the_serial_answer,
+        a_c_program_recovers_with_ulfms_functions
+    )
+    .chain(each_of!(["ucx-latest"], a_peer_that_dies_as_tcp_connects_to_it_is_survived))
+    .collect()
 }
