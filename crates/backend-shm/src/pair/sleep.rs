@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Sender, channel};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use pml_core::backend::{Armed, Backend, Sleeper};
@@ -14,7 +15,22 @@ use super::Paired;
 
 /// Its thread starts with the first sleep, and ends when the last sleeper has gone.
 #[derive(Default)]
-pub(super) struct Relay(Option<Sender<Arc<Sleep>>>);
+pub(super) struct Relay(Option<Arc<RelayThread>>);
+
+/// The fields are dropped in this order, which ends the thread's loop and then waits for it.
+struct RelayThread {
+    sleeps: Sender<Arc<Sleep>>,
+    _thread: Joined,
+}
+
+/// A program may fork as soon as it has finalized, and its child would inherit any lock that an ending thread holds.
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        self.0.take().map(JoinHandle::join);
+    }
+}
 
 #[derive(Clone)]
 struct Both {
@@ -40,23 +56,24 @@ impl Sleep {
 
 impl Relay {
     /// `None` if no thread is to be had.
-    fn sleeps(&mut self) -> Option<Sender<Arc<Sleep>>> {
+    fn thread(&mut self) -> Option<Arc<RelayThread>> {
         if self.0.is_none() {
             let (sender, sleeps) = channel::<Arc<Sleep>>();
             let relay =
                 move || sleeps.iter().for_each(|sleep| sleep.take(&*sleep.on.network, &*sleep.on.doorbell));
-            self.0 = std::thread::Builder::new().name("pml-relay".into()).spawn(relay).ok().map(|_| sender);
+            let thread = std::thread::Builder::new().name("pml-relay".into()).spawn(relay).ok()?;
+            self.0 = Some(Arc::new(RelayThread { sleeps: sender, _thread: Joined(Some(thread)) }));
         }
         self.0.clone()
     }
 }
 
-struct Relayed(Both, Sender<Arc<Sleep>>);
+struct Relayed(Both, Arc<RelayThread>);
 
 impl Sleeper for Relayed {
     fn sleep(&self, timeout: Duration) {
         let sleep = Arc::new(Sleep { on: self.0.clone(), timeout, is_over: AtomicBool::new(false) });
-        if self.1.send(sleep.clone()).is_ok() {
+        if self.1.sleeps.send(sleep.clone()).is_ok() {
             sleep.take(&*self.0.doorbell, &*self.0.network);
         }
     }
@@ -78,8 +95,8 @@ impl Paired {
             (Armed::Busy, _) => Armed::Busy,
             // No real doorbell can end a sleep in simulated time.
             _ if !self.disconnects.is_empty() || self.network.simulation().is_some() => Armed::Unable,
-            (Armed::Ready(doorbell), Armed::Ready(network)) => match self.relay.sleeps() {
-                Some(sleeps) => Armed::Ready(Arc::new(Relayed(Both { doorbell, network }, sleeps))),
+            (Armed::Ready(doorbell), Armed::Ready(network)) => match self.relay.thread() {
+                Some(relay) => Armed::Ready(Arc::new(Relayed(Both { doorbell, network }, relay))),
                 None => Armed::Partly(doorbell),
             },
             (Armed::Ready(doorbell), _) => Armed::Partly(doorbell),
