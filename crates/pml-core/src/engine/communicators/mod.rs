@@ -4,7 +4,9 @@ pub(super) mod address;
 mod closing;
 pub(super) mod context_ids;
 mod context_reuse;
+mod opening;
 pub(super) mod peers;
+mod routes;
 mod tallies;
 
 use std::collections::HashMap;
@@ -14,13 +16,11 @@ use std::sync::Arc;
 use pml_collectives::Hosts;
 
 use self::peers::Peers;
-use crate::backend::{Backend, MatchBits, Pattern, Peer};
-use crate::bits::{ANY_TAG, MAX_CONTEXT, MAX_TAG};
-use crate::engine::Engine;
+pub(super) use self::routes::Route;
+use crate::backend::{MatchBits, Peer};
 use crate::engine::Pool;
-use crate::error::boxed;
-use crate::slots::{Account, NO_QUEUE};
-use crate::{Context, Dest, Error, Limits, Rank, Result, Source, Tag, TagFilter};
+use crate::slots::NO_QUEUE;
+use crate::{Context, Error, Rank, Result, Tag};
 
 /// The name of an open communicator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -127,119 +127,6 @@ const DEAD: Peer = Peer(u32::MAX);
 #[cold]
 fn seldom<T>(value: T) -> T {
     value
-}
-
-/// A checked destination.
-#[derive(Clone, Copy)]
-pub(super) struct Route {
-    pub(super) peer: Peer,
-    pub(super) bits: MatchBits,
-    pub(super) account: Account,
-}
-
-impl QueueState {
-    #[inline(always)]
-    fn fast_peer(&self, rank: Rank) -> Option<Peer> {
-        match self.fast_peers.get(rank.0 as usize) {
-            None | Some(&DEAD) => seldom(None),
-            Some(&peer) => Some(peer),
-        }
-    }
-
-    fn enable_fast_path(&mut self, known: &Peers) {
-        self.fast_peers = match self.first_dead {
-            _ if self.trouble != Trouble::None => Arc::default(),
-            None => self.peers.clone(),
-            Some(_) if self.internal => Arc::default(),
-            Some(_) => self.peers.iter().map(|&peer| if known.is_dead(peer) { DEAD } else { peer }).collect(),
-        };
-    }
-
-    /// Our rank, and how many there are.
-    #[inline]
-    pub(super) fn place(&self) -> (Rank, u32) {
-        (self.outgoing.source(), self.peers.len() as u32)
-    }
-
-    /// The route of a send that can take the fast path.
-    #[inline(always)]
-    pub(super) fn fast_route(&self, dest: Dest, tag: Tag) -> Option<Route> {
-        let Dest::Rank(rank) = dest else { return None };
-        let peer = self.fast_peer(rank)?;
-        if tag > self.max_tag {
-            return seldom(None);
-        }
-        Some(Route { peer, bits: self.outgoing.with_tag(tag), account: Account::new(peer, false) })
-    }
-
-    /// The same for a receive.
-    #[inline(always)]
-    pub(super) fn fast_pattern(&self, source: Source, tag: TagFilter) -> Option<(Pattern, Account)> {
-        let pattern = self.tagged(tag)?;
-        match source {
-            Source::Rank(rank) => {
-                let account = Account::new(self.fast_peer(rank)?, false);
-                Some((pattern.for_source(rank), account))
-            }
-            Source::Any if !self.fast_peers.is_empty() => Some((pattern.for_any_source(), Account::NONE)),
-            Source::Any | Source::Null => None,
-        }
-    }
-
-    /// `None` if the tag is too large.
-    #[inline(always)]
-    fn tagged(&self, tag: TagFilter) -> Option<Pattern> {
-        match tag {
-            TagFilter::Tag(tag) => {
-                (tag <= self.max_tag).then(|| Pattern { bits: self.incoming.with_tag(tag), ignore: 0 })
-            }
-            TagFilter::Any => Some(Pattern { bits: self.incoming, ignore: ANY_TAG }),
-        }
-    }
-
-    /// `None` is the null process.
-    #[inline(always)]
-    pub(super) fn route(&self, dest: Dest, tag: Tag) -> Result<Option<Route>, Box<Error>> {
-        self.check(tag)?;
-        match dest {
-            Dest::Rank(rank) => {
-                let peer = self.peer(rank)?;
-                Ok(Some(Route {
-                    peer,
-                    bits: self.outgoing.with_tag(tag),
-                    account: Account::new(peer, false),
-                }))
-            }
-            Dest::Null => Ok(None),
-        }
-    }
-
-    /// `None` is the null process.
-    #[inline(always)]
-    pub(super) fn pattern(&self, source: Source, tag: TagFilter) -> Result<Option<Pattern>, Box<Error>> {
-        if let TagFilter::Tag(tag) = tag {
-            self.check(tag)?;
-        }
-        let pattern = self.tagged(tag);
-        Ok(match source {
-            Source::Rank(rank) => self.peer(rank).map(|_| pattern.map(|pattern| pattern.for_source(rank)))?,
-            Source::Any => pattern.map(Pattern::for_any_source),
-            Source::Null => None,
-        })
-    }
-
-    #[inline(always)]
-    fn peer(&self, rank: Rank) -> Result<Peer, Box<Error>> {
-        match self.peers.get(rank.0 as usize) {
-            Some(&peer) => Ok(peer),
-            None => Err(boxed(move || Error::InvalidRank { rank, size: self.peers.len() as u32 })),
-        }
-    }
-
-    #[inline(always)]
-    fn check(&self, tag: Tag) -> Result<(), Box<Error>> {
-        if tag <= self.max_tag { Ok(()) } else { Err(boxed(move || Error::InvalidTag(tag))) }
-    }
 }
 
 #[derive(Default)]
@@ -393,110 +280,5 @@ impl Queues {
         for state in &mut self.states {
             state.generation = state.generation.closed();
         }
-    }
-}
-
-impl<B: Backend> Engine<B> {
-    /// Opens a communicator on `context`, here alone: choosing an id that its members agree on is
-    /// the caller's job. We send as `rank`, and rank `i` is `peers[i]`. For an intercommunicator,
-    /// `peers` is the remote group. Only `peers[i]` may send to us as rank `i`: flow control credits that peer, and a
-    /// pair of fabrics listens in its half.
-    ///
-    /// Messages that arrived for `context` before it was opened are waiting in it.
-    pub fn open_queue(
-        &mut self,
-        context: Context,
-        rank: Rank,
-        peers: impl Into<Arc<[Peer]>>,
-    ) -> Result<Queue> {
-        if context.0 > MAX_CONTEXT {
-            return Err(Error::InvalidContext(context));
-        }
-        self.open_any_queue(context, rank, peers.into()).inspect(|queue| self.revoke_if_told(queue.index))
-    }
-
-    /// The queue that carries an open queue's collectives.
-    #[inline]
-    pub(crate) fn internal_queue(&mut self, queue: Queue) -> Result<Queue, Box<Error>> {
-        self.queue(queue)?.twin.map_or_else(|| self.open_twin(queue), Ok)
-    }
-
-    #[cold]
-    fn open_twin(&mut self, queue: Queue) -> Result<Queue, Box<Error>> {
-        let state = &self.queues.states[queue.index as usize];
-        let (context, rank, peers) = (state.incoming.context(), state.outgoing.source(), state.peers.clone());
-        let is_member = self.peers.ours.is_some_and(|ours| peers.get(rank.0 as usize) == Some(&ours));
-        if state.internal || !is_member {
-            return Err(Error::Collective("its queue must be an intracommunicator".into()).into());
-        }
-        let twin = self.open_any_queue(context.internal(), rank, peers)?;
-        let state = &mut self.queues.states[twin.index as usize];
-        state.hosts = self.collectives.hosts_of(&state.peers, &self.peers);
-        self.collectives.forget_schedules(twin.index);
-        if self.queues.is_revoked(queue.index) {
-            self.queues.revoke(twin.index);
-        }
-        Ok(*self.queues.states[queue.index as usize].twin.insert(twin))
-    }
-
-    /// Also opens internal contexts.
-    fn open_any_queue(&mut self, context: Context, rank: Rank, peers: Arc<[Peer]>) -> Result<Queue> {
-        self.alive()?;
-        let highest = rank.max(Rank(u32::try_from(peers.len().saturating_sub(1)).unwrap_or(u32::MAX)));
-        let Limits { max_tag, max_rank, max_context, .. } = self.limits;
-        if highest > max_rank {
-            return Err(Error::InvalidRank { rank: highest, size: max_rank.0 + 1 });
-        }
-        if context.public() > max_context {
-            return Err(Error::InvalidContext(context.public()));
-        }
-        if self.uses_context(context) {
-            return Err(Error::ContextInUse(context));
-        }
-        self.peers.check(&peers)?;
-
-        let first_dead = peers.iter().position(|&peer| self.is_dead(peer)).map(|rank| Rank(rank as u32));
-        let queues = &mut self.queues;
-        let incoming = MatchBits::of(context);
-        let outgoing = incoming.with_source(rank);
-        let state = |generation: Generation| QueueState {
-            generation,
-            stage: Stage::Open,
-            sealed: false,
-            persistent_receives: 0,
-            incoming,
-            outgoing,
-            internal: context.is_internal(),
-            max_tag: if context.is_internal() { Tag(MAX_TAG) } else { max_tag },
-            peers: peers.clone(),
-            fast_peers: Arc::default(),
-            first_dead,
-            trouble: Trouble::None,
-            twin: None,
-            collectives: [0; 3],
-            hosts: None,
-            pool: Pool::DEFAULT,
-            traffic: Traffic::default(),
-        };
-        let index = queues.free.pop().unwrap_or(queues.states.len() as u32);
-        match queues.states.get_mut(index as usize) {
-            Some(old) => *old = state(old.generation.reopened()),
-            None => queues.states.push(state(Generation::FIRST)),
-        }
-        queues.states[index as usize].enable_fast_path(&self.peers);
-        queues.by_context.insert(context, index);
-        self.slots.requests.open_queue(index);
-        queues.failed_contexts.extend((context.is_internal() && first_dead.is_some()).then_some(context));
-        self.slots.credits.set_members(index, peers);
-        Ok(Queue { index, generation: queues.states[index as usize].generation })
-    }
-
-    pub(super) fn uses_context(&self, context: Context) -> bool {
-        self.queues.by_context.contains_key(&context)
-    }
-
-    #[inline(always)]
-    pub(super) fn queue(&mut self, queue: Queue) -> Result<&mut QueueState, Box<Error>> {
-        self.queues.open(queue).ok_or_else(|| boxed(|| self.ended.clone().unwrap_or(Error::Closed)))
     }
 }
