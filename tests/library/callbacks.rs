@@ -152,8 +152,25 @@ fn a_waker_that_panics_costs_no_other_its_wake_up(kind: FabricKind) {
         panics(|| poll(&mut futures[0], || resume_unwind(Box::new(()))));
         let woken = woken.clone();
         panics(|| poll(&mut futures[1], move || _ = woken.send(())));
-        wakes.recv_timeout(LIMIT).expect("the waker thread thread has died");
+        wakes.recv_timeout(LIMIT).expect("the waker thread has died");
     }
+}
+
+/// As an executor might, which clears its queue of tasks under the lock that their wakers take.
+fn an_instance_can_end_under_a_lock_that_a_waker_waits_for(kind: FabricKind) {
+    let (pml, queue): (Pml, _) = (open(kind), Arc::new(Mutex::new(())));
+    let (mut future, _locked) = (pml.world().irecv([0_u8], 0, 1).unwrap(), queue.lock().unwrap());
+    let ((entered, has_entered), (left, has_left)) = (mpsc::channel(), mpsc::channel());
+    let theirs = queue.clone();
+    let wake = Arc::new(move || {
+        _ = is_the_waker_thread().then(|| drop((entered.send(()), theirs.lock(), left.send(()))))
+    });
+    while has_entered.recv_timeout(Duration::from_millis(200)).is_err() {
+        let wake = wake.clone();
+        poll(&mut future, move || wake());
+    }
+    drop((future, pml));
+    assert!(has_left.try_recv().is_err());
 }
 
 struct Payload;
@@ -197,6 +214,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_raw_receive_that_the_hook_finalizes_fails,
         a_raw_handler_that_panics_ends_the_engine,
         a_waker_that_panics_costs_no_other_its_wake_up,
+        an_instance_can_end_under_a_lock_that_a_waker_waits_for,
         a_scope_outlasts_its_operations_though_a_panics_payload_panics,
     ]
     .collect()

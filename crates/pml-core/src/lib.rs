@@ -33,6 +33,7 @@ mod safe;
 pub mod setting;
 mod slots;
 mod status;
+pub mod thread;
 mod unwind;
 
 pub use activity::Activity;

@@ -6,10 +6,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Sender, channel};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use pml_core::backend::{Armed, Backend, Sleeper};
+use pml_core::thread::Joined;
 
 use super::Paired;
 
@@ -21,15 +21,6 @@ pub(super) struct Relay(Option<Arc<RelayThread>>);
 struct RelayThread {
     sleeps: Sender<Arc<Sleep>>,
     _thread: Joined,
-}
-
-/// A program may fork as soon as it has finalized, and its child would inherit any lock that an ending thread holds.
-struct Joined(Option<JoinHandle<()>>);
-
-impl Drop for Joined {
-    fn drop(&mut self) {
-        self.0.take().map(JoinHandle::join);
-    }
 }
 
 #[derive(Clone)]
@@ -61,8 +52,8 @@ impl Relay {
             let (sender, sleeps) = channel::<Arc<Sleep>>();
             let relay =
                 move || sleeps.iter().for_each(|sleep| sleep.take(&*sleep.on.network, &*sleep.on.doorbell));
-            let thread = std::thread::Builder::new().name("pml-relay".into()).spawn(relay).ok()?;
-            self.0 = Some(Arc::new(RelayThread { sleeps: sender, _thread: Joined(Some(thread)) }));
+            let _thread = Joined::spawn("pml-relay", relay).ok()?;
+            self.0 = Some(Arc::new(RelayThread { sleeps: sender, _thread }));
         }
         self.0.clone()
     }

@@ -6,7 +6,6 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Wake, Waker};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::parking::Parker;
@@ -16,6 +15,7 @@ use crate::engine::Awaited;
 use crate::safe::Sharing;
 use crate::safe::instance::handle::{Handle, Instance};
 use crate::safe::sharing::Visit;
+use crate::thread::Joined;
 use crate::unwind::wake_all;
 use crate::{Activity, Error, Result};
 
@@ -24,7 +24,7 @@ const SHORTEST_NAP: Duration = Duration::from_micros(50);
 const LONGEST_NAP: Duration = Duration::from_millis(4);
 
 pub(in crate::safe) struct ProgressThread {
-    thread: Mutex<Option<JoinHandle<()>>>,
+    thread: Mutex<Option<Joined>>,
     is_ending: Arc<AtomicBool>,
     parker: Arc<Parker>,
 }
@@ -43,11 +43,8 @@ impl ProgressThread {
         let visitor = Visitor(unsafe { handle.visitor() });
         let (is_ending, parker) = (Arc::<AtomicBool>::default(), Arc::<Parker>::default());
         let theirs = (is_ending.clone(), parker.clone());
-        let thread = std::thread::Builder::new()
-            .name("pml-progress".into())
-            .spawn(move || visitor.run(&theirs.0, theirs.1));
-        let thread =
-            thread.map_err(|error| Error::Fabric(format!("cannot start the progress thread: {error}")))?;
+        let thread = Joined::spawn("pml-progress", move || visitor.run(&theirs.0, theirs.1))
+            .map_err(|error| Error::Fabric(format!("cannot start the progress thread: {error}")))?;
         Ok(Self { thread: Mutex::new(Some(thread)), is_ending, parker })
     }
 
@@ -59,9 +56,7 @@ impl ProgressThread {
         self.is_ending.store(true, Ordering::Release);
         self.parker.wake_by_ref();
         // A handler may drop a shared instance, which this thread keeps alive by itself. A panic there has ended the instance.
-        if thread.thread().id() != std::thread::current().id() {
-            drop(thread.join());
-        }
+        drop(thread);
         true
     }
 }

@@ -37,7 +37,8 @@ use super::parked::Waiter;
 use super::waker_thread::{NextSleep, WakerThread};
 use crate::backend::{Armed, Sleeper};
 use crate::clock::{Clock, nap_after};
-use crate::safe::sharing::sync::{Joined, spawn};
+use crate::safe::sharing::sync::spawn;
+use crate::thread::Joined;
 
 /// A sleep that is shorter than this, and brings no waiter anything, was ended by another thread's
 /// traffic. The next one is a nap, which that thread does not pay to end.
@@ -59,9 +60,11 @@ pub(in crate::safe) struct Sleepers<A> {
     last_activity: Duration,
     entries: u64,
     has_background: bool,
-    /// The waker thread, which has been closed by the time that this is dropped.
     joined: Option<Joined>,
 }
+
+/// How long an instance that ends waits for one of the program's wakers to return.
+const LONGEST_WAKER: Duration = Duration::from_secs(1);
 
 /// One wait's place among the sleepers.
 pub(in crate::safe) struct WaitEntry<A> {
@@ -132,8 +135,8 @@ impl<A: Send + 'static> Sleepers<A> {
         if self.thread.is_none() {
             let thread = Arc::new(WakerThread::new());
             let theirs = thread.clone();
-            self.joined = spawn("pml-waker", move || theirs.run());
-            self.thread = self.joined.is_some().then_some(thread);
+            self.joined = spawn("pml-waker", move || theirs.run()).ok()?;
+            self.thread = Some(thread);
         }
         self.entries += 1;
         self.note_activity();
@@ -183,6 +186,9 @@ impl<A> Drop for Sleepers<A> {
     fn drop(&mut self) {
         self.thread.as_ref().inspect(|thread| thread.close());
         self.interrupt();
+        if let Some(thread) = self.joined.take() {
+            thread.join_or_detach_after(LONGEST_WAKER);
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The lock round a shared engine, with a queue for what need not wait for it.
 //!
 //! Work that is left in the queue does not wait for the next call. Whoever leaves some then tries the lock again, and whoever unlocks then
-//! looks at the queue, so one of the two sees the other.
+//! looks at the queue, so one of the two sees the other. Only a thread that is unwinding leaves the work to the next call.
 
 use std::ops::DerefMut;
 use std::sync::atomic::{AtomicBool, Ordering, fence};

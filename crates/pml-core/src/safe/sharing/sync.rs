@@ -1,5 +1,6 @@
 //! The primitives that threads meet on. In this crate's unit tests they are loom's.
 
+use std::io;
 #[cfg(not(test))]
 pub(in crate::safe) use std::sync::{Condvar, Mutex, MutexGuard, atomic::AtomicU32};
 
@@ -8,6 +9,8 @@ pub(in crate::safe) use loom::sync::{Condvar, Mutex, MutexGuard, atomic::AtomicU
 /// It hands over to the longest waiter about every half millisecond, so no thread starves.
 #[cfg(not(test))]
 pub(in crate::safe) use parking_lot::Mutex as FairMutex;
+
+use crate::thread::Joined;
 
 #[cfg(test)]
 pub(in crate::safe) struct FairMutex<T>(Mutex<T>);
@@ -27,28 +30,10 @@ impl<T> FairMutex<T> {
     }
 }
 
-/// A thread that is joined when this is dropped, so that it holds no lock of the allocator's if the program then forks.
-pub(in crate::safe) struct Joined {
-    /// loom's models end their threads themselves.
-    thread: Option<std::thread::JoinHandle<()>>,
-    /// A child of a fork does not have the thread.
-    process: u32,
-}
-
-impl Drop for Joined {
-    fn drop(&mut self) {
-        let is_other = |thread: &std::thread::JoinHandle<()>| {
-            self.process == std::process::id() && thread.thread().id() != std::thread::current().id()
-        };
-        drop(self.thread.take().filter(is_other).map(std::thread::JoinHandle::join));
-    }
-}
-
-/// `None` if there is no thread to be had.
-pub(in crate::safe) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Option<Joined> {
+pub(in crate::safe) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<Option<Joined>> {
+    // loom's models end their threads themselves.
     #[cfg(test)]
-    let thread = loom::thread::Builder::new().name(name.into()).spawn(body).ok().map(|_| None)?;
+    return loom::thread::Builder::new().name(name.into()).spawn(body).map(|_| None);
     #[cfg(not(test))]
-    let thread = Some(std::thread::Builder::new().name(name.into()).spawn(body).ok()?);
-    Some(Joined { thread, process: std::process::id() })
+    Joined::spawn(name, body).map(Some)
 }
