@@ -33,7 +33,7 @@ Environment:
   PML_BACKEND  Overrides that file's backend: auto, shm, ucx or portals4
   PML_LOG      A log filter, such as `info` or `warn,ucx=debug`";
 
-/// Point-to-point messaging for MPI, on UCX and Portals 4
+/// Point-to-point messaging for MPI, on shared memory, UCX and Portals 4
 #[derive(Parser)]
 #[command(name = "pml", version, after_help = EXAMPLES)]
 enum Command {

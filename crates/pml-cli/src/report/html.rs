@@ -21,7 +21,7 @@ svg { width: 100%; max-width: 640px; height: auto }
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(34rem, 100%), 1fr)); gap: 1rem; align-items: start }
 .scroll { overflow-x: auto } .verdict { font-size: 1.15em; max-width: 60rem }
 @media (min-width: 40rem) { .pair :is(td, tbody th) { white-space: pre } }
-@media (max-width: 40rem) { table { font-size: 12px } table :is(th, td) { padding: .2rem } }
+@media (max-width: 40rem) { table { font-size: 12px } table :is(th, td) { padding: .2rem } .pair td { word-spacing: 100vw } .pair td:nth-child(2) { word-spacing: 0 } }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .7rem; text-align: right; vertical-align: top; border-bottom: 1px solid #ddd; white-space: pre-line }
 th { font-weight: normal } th:first-child { text-align: left } thead th { background: #f4f4f4 }

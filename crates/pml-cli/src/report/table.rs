@@ -44,6 +44,7 @@ fn table(rows: Vec<Vec<String>>, preset: &str, padding: (u16, u16)) -> Result<St
 /// Up to four fabrics fit 80 columns, unless their files have long names.
 pub(super) fn brief(verdict @ Verdict { summary, fabrics, rows }: &Verdict) -> Result<String> {
     let mut cells = verdict.cells();
+    cells.iter_mut().for_each(|line| line[0] = line[0].replace(NO_BREAK, " "));
     for (heading, width) in cells[0].iter_mut().skip(2).zip([8].into_iter().chain(std::iter::repeat(12))) {
         *heading = textwrap::fill(heading, textwrap::Options::new(width).break_words(false));
     }
@@ -57,12 +58,15 @@ pub(super) fn brief(verdict @ Verdict { summary, fabrics, rows }: &Verdict) -> R
     let details =
         Vec::from_iter(rest.into_iter().chain(ran).chain(summary.warnings()).chain(summary.notes()))
             .join(" ");
-    let options = textwrap::Options::new(COLUMNS).word_splitter(textwrap::WordSplitter::NoHyphenation);
     let paragraphs = [verdict.key()].into_iter().chain(verdict.paragraphs()).chain([details]);
-    let wrapped = paragraphs
-        .filter(|text| !text.is_empty())
-        .map(|text| format!("\n{}\n", textwrap::fill(&inert(text), &options).replace(NO_BREAK, " ")));
-    Ok(table(cells, presets::NOTHING, (1, 0))? + &String::from_iter(wrapped))
+    Ok(table(cells, presets::NOTHING, (1, 0))? + &wrapped(paragraphs))
+}
+
+/// Each after a blank line.
+fn wrapped(paragraphs: impl IntoIterator<Item = String>) -> String {
+    let options = textwrap::Options::new(COLUMNS).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let wrap = |text| format!("\n{}\n", textwrap::fill(&inert(text), &options).replace(NO_BREAK, " "));
+    paragraphs.into_iter().filter(|text| !text.is_empty()).map(wrap).collect()
 }
 
 pub(super) fn whole(verdict @ Verdict { summary, .. }: &Verdict) -> Result<String> {
@@ -91,6 +95,6 @@ pub(super) fn whole(verdict @ Verdict { summary, .. }: &Verdict) -> Result<Strin
         .chain(summary.notes())
         .chain(summary.omissions())
         .chain([METHOD.into()]);
-    let lines = lines.chain(verdict.paragraphs()).map(|line| inert(line).replace(NO_BREAK, " ") + "\n");
-    Ok(table(rows, presets::UTF8_BORDERS_ONLY, (1, 1))? + &String::from_iter(lines))
+    let lines = String::from_iter(lines.map(|line| inert(line) + "\n"));
+    Ok(table(rows, presets::UTF8_BORDERS_ONLY, (1, 1))? + &lines + &wrapped(verdict.paragraphs()))
 }

@@ -1,5 +1,7 @@
 //! Which fabric is faster: the fabrics alone, on the rows that programs feel, with every ratio one of speeds.
 
+use std::collections::BTreeMap;
+
 use super::regimes;
 use super::summary::{Ratio, Row, Spread, Summary, digits};
 
@@ -41,19 +43,24 @@ pub(super) struct Verdict<'a> {
     pub(super) rows: Vec<Row<'a>>,
 }
 
+/// Such as "a, b and c". Semicolons part items that have commas of their own, outside their brackets.
+fn in_words(items: &[String]) -> String {
+    let has_comma = |item: &String| item.split('(').next().is_some_and(|name| name.contains(','));
+    match items {
+        [first @ .., last] if !first.is_empty() => {
+            format!("{} and {last}", first.join(if items.iter().any(has_comma) { "; " } else { ", " }))
+        }
+        only => only.concat(),
+    }
+}
+
 /// Such as "latency (8 B, 4 KiB) and halo (2 KiB)".
 fn listed(rows: &[&Row]) -> String {
     let group = |rows: &[&Row]| {
-        format!(
-            "{} ({})",
-            rows[0].measure,
-            Vec::from_iter(rows.iter().map(|row| row.scale.to_string().replace(' ', NO_BREAK))).join(", ")
-        )
+        let scales = rows.iter().map(|row| row.scale.to_string().replace(' ', NO_BREAK));
+        format!("{} ({})", rows[0].measure, Vec::from_iter(scales).join(", "))
     };
-    match &Vec::from_iter(rows.chunk_by(|one, next| one.measure == next.measure).map(group))[..] {
-        [first @ .., last] if !first.is_empty() => format!("{} and {last}", first.join(", ")),
-        only => only.concat(),
-    }
+    in_words(&Vec::from_iter(rows.chunk_by(|one, next| one.measure == next.measure).map(group)))
 }
 
 impl<'a> Verdict<'a> {
@@ -76,13 +83,20 @@ impl<'a> Verdict<'a> {
         Self { summary, fabrics, rows }
     }
 
-    /// As short as still tells it from the others.
+    /// As short as still tells it from the others: its fabric, or else its file too, or else its number too.
     pub(super) fn name(&self, place: usize) -> String {
-        let name = |place: usize| &self.summary.columns[place].series.name;
-        match self.fabrics.iter().filter(|&&other| name(other) == name(place)).count() {
-            1 => name(place).clone(),
-            _ => self.summary.title(place),
-        }
+        let whole = |place: usize| &*self.summary.columns[place].series.name;
+        let fabric = |place: usize| match whole(place).split_once(", ") {
+            Some((fabric, file)) if file.ends_with(".toml") => fabric,
+            _ => whole(place),
+        };
+        let ways: [&dyn Fn(usize) -> &'a str; 2] = [&fabric, &whole];
+        let is_ours_alone = |way: &&dyn Fn(usize) -> &'a str| {
+            self.fabrics.iter().filter(|&&other| way(other) == way(place)).count() == 1
+        };
+        ways.into_iter()
+            .find(is_ours_alone)
+            .map_or_else(|| self.summary.title(place), |way| way(place).into())
     }
 
     /// `None` for a share, which has no speed.
@@ -116,31 +130,48 @@ impl<'a> Verdict<'a> {
         Some(speed.ratio.spread().median).filter(|&ratio| ratio > 1.0)
     }
 
-    /// Who, of `among`, clearly beats all the others on which rows.
-    fn winners(&self, among: &[usize]) -> String {
-        let contested = |row: &&Row| {
-            row.unit != "%" && among.iter().filter(|&&place| row.cells[place].is_some()).count() > 1
+    /// Those of `among` that the fastest does not clearly beat, and its lead over the next, if there is a next.
+    fn leaders(&self, row: &Row, among: &[usize]) -> Option<(Vec<usize>, Option<f64>)> {
+        let time = |place: usize| {
+            row.cells[place]
+                .map(|cell| if row.unit.ends_with("/s") { -cell.value.median } else { cell.value.median })
         };
-        let mut undecided = Vec::from_iter(self.rows.iter().filter(contested));
-        let (over, mut sentences) = (if among.len() > 2 { " over the next" } else { "" }, Vec::new());
-        for &ours in among {
-            let mut leads = Vec::new();
-            let won = Vec::from_iter(undecided.extract_if(.., |row| {
-                let others = among.iter().filter(|&&theirs| theirs != ours && row.cells[theirs].is_some());
-                let least = others
-                    .map(|&theirs| self.lead(row, ours, theirs))
-                    .try_fold(f64::MAX, |least, lead| Some(least.min(lead?)));
-                least.inspect(|&lead| leads.push(lead)).is_some()
-            }));
-            let Some(most) = leads.into_iter().reduce(f64::max) else { continue };
-            let rows =
-                if won.len() == self.rows.len() && won.len() > 1 { "every row".into() } else { listed(&won) };
-            let (name, up_to) = (self.name(ours), if won.len() > 1 { "up to " } else { "" });
-            sentences.push(format!("{name} wins {rows}, by {up_to}{}×{over}.", digits(most)));
+        let timed = Vec::from_iter(among.iter().filter_map(|&place| Some((place, time(place)?))));
+        let &(fastest, _) = timed.iter().min_by(|one, other| one.1.total_cmp(&other.1))?;
+        let leads = timed.iter().map(|&(place, _)| (place, self.lead(row, fastest, place)));
+        let leaders = leads.clone().filter(|(_, lead)| lead.is_none()).map(|(place, _)| place).collect();
+        (row.unit != "%" && timed.len() > 1)
+            .then(|| (leaders, leads.filter_map(|(_, lead)| lead).reduce(f64::min)))
+    }
+
+    /// Who, of `among`, is ahead on which rows: first those that win alone, and last the rows where all are level.
+    fn winners(&self, among: &[usize]) -> String {
+        let mut groups = BTreeMap::<_, (Vec<&Row>, f64)>::new();
+        for (row, (leaders, lead)) in
+            self.rows.iter().filter_map(|row| Some((row, self.leaders(row, among)?)))
+        {
+            let order = |leader| among.iter().position(|place| place == leader);
+            let key = lead.map(|_| (leaders.len(), Vec::from_iter(leaders.iter().filter_map(order))));
+            let (rows, most) = groups.entry((key.is_none(), key)).or_default();
+            rows.push(row);
+            *most = most.max(lead.unwrap_or_default());
         }
-        let ties = if among.len() > 2 { "The best are level on" } else { "Within the noise:" };
-        sentences.extend((!undecided.is_empty()).then(|| format!("{ties} {}.", listed(&undecided))));
-        sentences.join(" ")
+        let sentences = groups.into_iter().map(|((_, leaders), (rows, most))| {
+            let up_to = if rows.len() > 1 { "up to " } else { "" };
+            let rows = if rows.len() == self.rows.len() && rows.len() > 1 {
+                "every row".into()
+            } else {
+                listed(&rows)
+            };
+            let Some((count, leaders)) = leaders else { return format!("Within the noise: {rows}.") };
+            let names = in_words(&Vec::from_iter(leaders.iter().map(|&leader| self.name(among[leader]))));
+            let (verb, over) = (
+                if count > 1 { "share the lead on" } else { "wins" },
+                if among.len() > 2 { " over the next" } else { "" },
+            );
+            format!("{names} {verb} {rows}, by {up_to}{}×{over}.", digits(most))
+        });
+        Vec::from_iter(sentences).join(" ")
     }
 
     /// A paragraph on all the fabrics, and one on Portals against UCX: a site's library, if there is one.
@@ -151,8 +182,8 @@ impl<'a> Verdict<'a> {
         };
         let portals = named("portals4").min_by_key(|&place| name(place).contains("(embedded)"));
         let pair = portals.zip(named("ucx").next()).filter(|_| self.fabrics.len() > 2);
-        let pair =
-            pair.map(|pair| format!("Portals against UCX: {}", self.winners(&<[usize; 2]>::from(pair))));
+        let pair = pair.map(|pair| self.winners(&<[usize; 2]>::from(pair))).filter(|text| !text.is_empty());
+        let pair = pair.map(|text| format!("Portals against UCX: {text}"));
         [self.winners(&self.fabrics)].into_iter().chain(pair).filter(|text| !text.is_empty()).collect()
     }
 
@@ -169,7 +200,9 @@ impl<'a> Verdict<'a> {
                 });
                 figure + &speed.unwrap_or_default()
             };
-            let name = row.name() + if row.regime.is_some() { "*" } else { "" };
+            let (scale, mark) =
+                (row.scale.to_string().replace(' ', NO_BREAK), if row.regime.is_some() { "*" } else { "" });
+            let name = format!("{}, {scale}{mark}", row.measure);
             [name, row.unit.into()].into_iter().chain(self.fabrics.iter().map(cell)).collect()
         };
         [headings.collect()].into_iter().chain(self.rows.iter().map(line)).collect()
@@ -177,7 +210,7 @@ impl<'a> Verdict<'a> {
 
     /// How to read the table.
     pub(super) fn key(&self) -> String {
-        let ratios = (self.fabrics.len() > 1).then(|| {
+        let ratios = (self.fabrics.len() > 1 && self.rows.iter().any(|row| row.unit != "%")).then(|| {
             format!(
                 "A ratio is speed against {}: above 1 is faster, and ~ is within the noise.",
                 self.name(self.fabrics[0])

@@ -39,7 +39,7 @@ fn every_ratio_is_speed_against_ucx_and_noise_wins_nothing() {
         "latency, 8 B µs 4.00 2.00 2.00× 1.00 4.00×",
         "M msg/s 6.00 2.00 0.33× 3.00 0.50×",
         "0.800 ~1.25× 1.02 ~0.98×",
-        "ucx wins message rate (8 B), by 2.00× over the next. shm wins latency (8 B), by 2.00× over the next. The best are level on halo (8 B).",
+        "ucx wins message rate (8 B), by 2.00× over the next. shm wins latency (8 B), by 2.00× over the next. Within the noise: halo (8 B).",
         "Portals against UCX: portals4 (embedded) wins latency (8 B), by 2.00×. ucx wins message rate (8 B), by 3.00×. Within the noise: halo",
     ];
     assert_has(&report(&names, &rows, &[]), &phrases);
@@ -48,6 +48,20 @@ fn every_ratio_is_speed_against_ucx_and_noise_wins_nothing() {
         page.find(phrases[3]).unwrap() < page.find("<table").unwrap()
             && page.contains("speed against ucx </text>")
     );
+}
+
+fn fabrics_that_share_a_lead_are_named_without_their_files() {
+    let names = ["ucx, a.toml", "ucx, b.toml", "shm, c.toml", "portals4, d.toml"];
+    let rows: [Row; 3] = [
+        ("latency", "µs", &[&[3.0; 3], &[4.0; 3], &[1.0; 3], &[1.01; 3]]),
+        ("bandwidth", "GB/s", &[&[1.0; 3], &[2.0; 3], &[4.0; 3], &[4.1; 3]]),
+        ("halo", "µs", &[&[1.0; 3], &[9.0; 3], &[2.0; 3], &[2.0; 3]]),
+    ];
+    let phrase = "ucx, a.toml wins halo (8 B), by 2.00× over the next. \
+        shm and portals4 share the lead on latency (8 B) and bandwidth (8 B), by up to 3.00× over the next.";
+    assert_has(&report(&names, &rows, &[]), &[phrase]);
+    let shares = report(&names, &[("overlap", "%", &[&[1.0], &[2.0], &[3.0], &[4.0]])], &[]);
+    assert!(!shares.contains("against"), "{shares}");
 }
 
 /// The machine is three times slower in five rounds for one fabric, and in four for the other. So their medians are 3 and 1.1.
@@ -80,6 +94,7 @@ fn a_default_run_fits_a_small_terminal() {
 pub(crate) fn trials() -> Vec<Trial> {
     tests![
         every_ratio_is_speed_against_ucx_and_noise_wins_nothing,
+        fabrics_that_share_a_lead_are_named_without_their_files,
         a_machine_with_two_speeds_has_its_regimes_reported_apart,
         one_unsteady_fabric_or_one_round_proves_nothing,
         a_default_run_fits_a_small_terminal,
