@@ -1,4 +1,4 @@
-//! Shared memory with no matching, no flow control and no sleep.
+//! Shared memory with no matching, no credits and no sleep.
 //!
 //! A short message shares a cache line with its flag. For a longer one there are several [methods](Method), and each turn takes
 //! whichever is fastest on this machine.
@@ -17,6 +17,8 @@ use crate::bench::loops::{WINDOW, Wire};
 enum Method {
     /// Into a ring and out of it, in chunks of this length, so that the two copies overlap.
     Ring(usize),
+    /// Whole, through only so many bytes of the ring, which stay in the cache. The sender waits for room.
+    Cached(usize),
     /// Whole, and the sender then takes the lines for the next out of the receiver's cache.
     Ahead,
     /// Whole, with stores that pass the sender's cache by. That pays between dies.
@@ -27,10 +29,12 @@ enum Method {
     Halves,
 }
 
-const METHODS: [Method; 7] = [
+const METHODS: [Method; 9] = [
     Method::Ring(LONGEST_IN_RING),
     Method::Ring(8 << 10),
     Method::Ring(32 << 10),
+    Method::Cached(128 << 10),
+    Method::Cached(512 << 10),
     Method::Ahead,
     Method::Streaming,
     Method::Read,
@@ -53,6 +57,8 @@ struct Cell {
 struct Ring {
     cells: [Cell; CELLS],
     bytes: [u8; BYTES],
+    /// The reader's count of the messages that it has taken by [`Method::Cached`].
+    taken: AtomicU64,
 }
 
 /// One end of a ring, which stays mapped until the process ends.
@@ -60,6 +66,9 @@ struct End {
     ring: *mut Ring,
     cell: usize,
     byte: usize,
+    /// How many messages have passed this end by [`Method::Cached`], and how many the writer knows to have been taken.
+    cached: u64,
+    taken: u64,
 }
 
 impl End {
@@ -68,7 +77,21 @@ impl End {
         // SAFETY: the kernel chooses the address.
         let ring =
             unsafe { mmap(std::ptr::null_mut(), size_of::<Ring>(), access, MapFlags::SHARED, file, 0)? };
-        Ok(Self { ring: ring.cast(), cell: 0, byte: 0 })
+        Ok(Self { ring: ring.cast(), cell: 0, byte: 0, cached: 0, taken: 0 })
+    }
+
+    fn taken(&self) -> &AtomicU64 {
+        // SAFETY: the ring is mapped.
+        unsafe { &(*self.ring).taken }
+    }
+
+    /// Moves to the next of the slots that fit in `room`, and says how many there are.
+    fn next_slot(&mut self, room: usize, len: usize) -> u64 {
+        let size = len.next_power_of_two();
+        let slots = (room >> size.ilog2()) as u64;
+        self.byte = (self.cached & (slots - 1)) as usize * size;
+        self.cached += 1;
+        slots
     }
 
     /// The next message's flag, its value, and where the data is. Both ends work that out alike.
@@ -151,6 +174,13 @@ impl Memory {
 
     #[inline(always)]
     fn push(&mut self, data: &[u8]) {
+        if let (Method::Cached(room), true) = (self.method, data.len() > INLINE) {
+            let end = &mut self.outgoing;
+            let slots = end.next_slot(room, data.len());
+            while end.cached - end.taken > slots {
+                end.taken = end.taken().load(Ordering::Acquire);
+            }
+        }
         let (flag, stamp, to) = self.outgoing.next(data.len());
         // SAFETY: the reader has long passed that place, which starts a line unless it is in the cell.
         unsafe {
@@ -163,10 +193,17 @@ impl Memory {
 
     #[inline(always)]
     fn pop(&mut self, buffer: &mut [u8]) {
+        let slots = match self.method {
+            Method::Cached(room) if buffer.len() > INLINE => {
+                Some(self.incoming.next_slot(room, buffer.len()))
+            }
+            _ => None,
+        };
         let (flag, stamp, from) = self.incoming.next(buffer.len());
         while flag.load(Ordering::Acquire) != stamp {}
         // SAFETY: the flag says that the data is there.
         unsafe { from.copy_to_nonoverlapping(buffer.as_mut_ptr(), buffer.len()) };
+        slots.inspect(|_| self.incoming.taken().store(self.incoming.cached, Ordering::Release));
     }
 
     fn tell(&mut self, word: usize) {
@@ -216,7 +253,7 @@ impl Memory {
     fn chunk(&self, len: usize) -> Option<usize> {
         match self.method {
             Method::Ring(chunk) => Some(chunk),
-            Method::Ahead | Method::Streaming => Some(LONGEST_IN_RING),
+            Method::Cached(_) | Method::Ahead | Method::Streaming => Some(LONGEST_IN_RING),
             _ => (len <= INLINE).then_some(INLINE),
         }
     }
@@ -226,6 +263,7 @@ impl Wire for Memory {
     fn methods(&self, len: usize) -> Vec<usize> {
         let suits = |&method: &usize| match METHODS[method] {
             Method::Ring(chunk) => len <= LONGEST_IN_RING && (method == 0 || chunk < len),
+            Method::Cached(room) => (1 << 10..=room / 2).contains(&len),
             Method::Ahead => (INLINE + 1..=64 << 10).contains(&len),
             Method::Streaming => {
                 cfg!(target_arch = "x86_64") && (INLINE + 1..=LONGEST_IN_RING).contains(&len)
@@ -248,6 +286,13 @@ impl Wire for Memory {
                 &Vec::from_iter(incoming.iter_mut().map(Vec::as_mut_ptr)),
                 len,
             );
+        }
+        if matches!(self.method, Method::Cached(_)) && outgoing.len() == incoming.len() {
+            // Neither could send all before it receives any.
+            return outgoing
+                .iter()
+                .zip(incoming)
+                .try_for_each(|(data, buffer)| self.send(data).and_then(|()| self.recv(buffer)));
         }
         outgoing.iter().try_for_each(|data| self.send(data))?;
         incoming.iter_mut().try_for_each(|buffer| self.recv(buffer))
