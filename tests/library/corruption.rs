@@ -122,6 +122,11 @@ fn so_do_portals_frames_and_headers() {
     damage_is_noticed(FabricKind::EmbeddedPortals, &causes);
 }
 
+fn a_staged_send_that_is_answered_between_two_chunks_is_an_error() {
+    let error = run(FabricKind::EmbeddedPortals, 4197).unwrap().to_string();
+    assert!(error.contains("an answer to no message of ours"), "{error}");
+}
+
 fn a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one() {
     /// Where a segment counts the knocks.
     const KNOCKS: usize = 24;
@@ -159,6 +164,7 @@ pub(crate) fn trials() -> Vec<Trial> {
     tests![
         damaged_frames_give_an_error_or_nothing_and_never_a_panic,
         so_do_portals_frames_and_headers,
+        a_staged_send_that_is_answered_between_two_chunks_is_an_error,
         a_ring_whose_claimant_died_before_announcing_it_hides_no_later_one
     ]
 }

@@ -66,6 +66,8 @@ struct Send {
     exposure: Option<Exposure>,
     /// Whether the caller has asked to cancel it.
     unwanted: bool,
+    /// Whether it has yet to expose a chunk that its receiver has asked for. Until then that has nothing more to say.
+    owes_a_chunk: bool,
 }
 
 impl Send {
@@ -122,10 +124,11 @@ impl Sends {
     /// The send that a control put from `from` names.
     fn named(&mut self, from: Process, id: SendId) -> Result<Token> {
         let token = self.ids.get(&id).copied();
-        let launched =
-            |send: &Send| send.target == from && matches!(send.stage, Stage::OnWire | Stage::Waiting);
+        let is_listening = |send: &Send| {
+            send.target == from && matches!(send.stage, Stage::OnWire | Stage::Waiting) && !send.owes_a_chunk
+        };
         token
-            .filter(|&token| launched(self.get(token)))
+            .filter(|&token| is_listening(self.get(token)))
             .ok_or_else(|| violation(from, "an answer to no message of ours"))
     }
 
@@ -177,6 +180,7 @@ impl<P: Provider> Portals4<P> {
             id: None,
             exposure: None,
             unwanted: false,
+            owes_a_chunk: false,
         });
         self.links[target.index()].sends.push_back(token);
         self.start_what_is_queued(target);

@@ -18,6 +18,7 @@ impl<P: Provider> Portals4<P> {
         if send.protocol != Protocol::Staged || offset >= send.buffer.len() {
             return Err(violation(from, "a request for a chunk that does not exist"));
         }
+        send.owes_a_chunk = true;
         match send.exposure.take() {
             // The next chunk has the same match bits, so the last one must be gone first.
             Some(last) => self.sends.spent.push((last, Ending::Expose(token, offset))),
@@ -36,7 +37,8 @@ impl<P: Provider> Portals4<P> {
             let Some(entry) = self.expose(token, (start, len, Options::empty()))? else { break };
             self.sends.asked.pop_front();
             self.sends.free_staging_entries -= 1;
-            self.sends.get(token).exposure = Some(Exposure::Chunk(entry, len));
+            let send = self.sends.get(token);
+            (send.exposure, send.owes_a_chunk) = (Some(Exposure::Chunk(entry, len)), false);
         }
         Ok(())
     }
