@@ -38,6 +38,10 @@ struct Sleep {
 
 impl Sleep {
     fn take(&self, ours: &dyn Sleeper, theirs: &dyn Sleeper) {
+        // A relay that has fallen behind must skip what is over: the wakes for several sleeps may have merged into one.
+        if self.is_over.load(Ordering::Acquire) {
+            return;
+        }
         ours.sleep(self.timeout);
         if !self.is_over.swap(true, Ordering::AcqRel) {
             theirs.wake();
@@ -92,6 +96,39 @@ impl Paired {
             },
             (Armed::Ready(doorbell), _) => Armed::Partly(doorbell),
             _ => Armed::Unable,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As with an eventfd, one sleep takes every wake that has come.
+    #[derive(Default)]
+    struct Event(AtomicBool);
+
+    impl Sleeper for Event {
+        fn sleep(&self, _: Duration) {
+            assert!(self.0.swap(false, Ordering::Relaxed), "nothing would end this sleep");
+        }
+
+        fn wake(&self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    #[test]
+    fn a_relay_that_is_two_sleeps_behind_catches_up() {
+        let on = Both { doorbell: Arc::<Event>::default(), network: Arc::<Event>::default() };
+        let sleeps =
+            [(); 2].map(|()| Sleep { on: on.clone(), timeout: Duration::MAX, is_over: false.into() });
+        for sleep in &sleeps {
+            on.doorbell.wake();
+            sleep.take(&*on.doorbell, &*on.network);
+        }
+        for sleep in &sleeps {
+            sleep.take(&*on.network, &*on.doorbell);
         }
     }
 }
