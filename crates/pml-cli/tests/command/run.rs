@@ -1,6 +1,7 @@
 //! `pml run`, and starting a job.
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,16 @@ fn shell(ranks: &str, script: &str) -> Command {
 
 /// Starts `pml` itself, with no `timeout` in between, and reads `lines` process ids from its ranks.
 pub(crate) fn spawn(arguments: &[&str], role: &str, lines: usize) -> (Child, Vec<i32>) {
-    let mut launcher = Command::new(PML)
+    let mut command = Command::new(PML);
+    // A shell's background job ignores interrupts, and so would a launcher that it starts.
+    // SAFETY: `signal` may be called after a fork.
+    unsafe {
+        command.pre_exec(|| {
+            libc::signal(libc::SIGINT, libc::SIG_DFL);
+            Ok(())
+        })
+    };
+    let mut launcher = command
         .args(arguments)
         .current_dir(crate::repository())
         .env("PML_TEST_ROLE", role)
