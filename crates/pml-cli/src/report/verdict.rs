@@ -28,11 +28,15 @@ const PAIRED_NOISE: f64 = 1.05;
 const UNPAIRED_NOISE: f64 = 1.5;
 const ENOUGH_ROUNDS: usize = 3;
 
+/// A reader who divides the figures, and is this far from the ratio, is told why.
+const AT_ODDS: f64 = 1.5;
+
 /// How many times as fast as another a fabric is.
 #[derive(Clone, Copy)]
 pub(super) struct Speed {
     pub(super) ratio: Ratio,
     pub(super) is_noise: bool,
+    is_at_odds: bool,
 }
 
 pub(super) struct Verdict<'a> {
@@ -121,7 +125,8 @@ impl<'a> Verdict<'a> {
         let of_medians = row.cells[above]?.value.median / row.cells[below]?.value.median;
         let is_clear = (median > noise && low.min(of_medians) > 1.0)
             || (median < 1.0 / noise && high.max(of_medians) < 1.0);
-        Some(Speed { ratio, is_noise: !is_clear })
+        let is_at_odds = (median / of_medians).max(of_medians / median) > AT_ODDS;
+        Some(Speed { ratio, is_noise: !is_clear, is_at_odds })
     }
 
     /// By how much, if `ours` is clearly the faster.
@@ -195,9 +200,10 @@ impl<'a> Verdict<'a> {
         let line = |row: &Row| {
             let cell = |&place: &usize| {
                 let figure = row.cells[place].map(|cell| digits(cell.value.median)).unwrap_or_default();
-                let speed = self.speed(row, place, self.fabrics[0]).map(|Speed { ratio, is_noise }| {
-                    format!(" {:>6}", format!("{}{}", if is_noise { "~" } else { "" }, ratio.words().0))
-                });
+                let speed =
+                    self.speed(row, place, self.fabrics[0]).map(|Speed { ratio, is_noise, .. }| {
+                        format!(" {:>6}", format!("{}{}", if is_noise { "~" } else { "" }, ratio.words().0))
+                    });
                 figure + &speed.unwrap_or_default()
             };
             let (scale, mark) =
@@ -221,8 +227,18 @@ impl<'a> Verdict<'a> {
             .iter()
             .any(|row| row.regime.is_some())
             .then(|| format!("{} Rows with * show the commoner one.", regimes::EXPLANATION));
+        let is_unsteady = |row| {
+            self.fabrics
+                .iter()
+                .filter_map(|&place| self.speed(row, place, self.fabrics[0]))
+                .any(|speed| speed.is_at_odds)
+        };
+        let unsteady = self.rows.iter().any(is_unsteady).then(|| {
+            "The rounds varied so much that some ratios disagree with their figures: is the machine busy?"
+                .into()
+        });
         let blank = self.fabrics.iter().any(|&place| self.rows.iter().any(|row| row.cells[place].is_none()));
         let blank = blank.then(|| "A blank was too slow, or was not measured.".into());
-        Vec::from_iter(ratios.into_iter().chain(split).chain(blank)).join(" ")
+        Vec::from_iter(ratios.into_iter().chain(split).chain(unsteady).chain(blank)).join(" ")
     }
 }

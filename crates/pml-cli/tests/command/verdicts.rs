@@ -82,6 +82,14 @@ fn one_unsteady_fabric_or_one_round_proves_nothing() {
     assert!(!report(&["ucx", "shm"], &[("latency", "µs", &[&[1.0], &[1.2]])], &[]).contains("wins"));
 }
 
+/// Other work strikes each fabric in rounds of its own, so there are no regimes to tell apart.
+fn a_ratio_that_disagrees_with_its_figures_is_explained() {
+    let printed = |samples: [&[f64]; 2]| report(&["ucx", "shm"], &[("latency", "µs", &samples)], &[]);
+    let busy = printed([&[1.0, 1.0, 1.0, 3.0, 3.0], &[3.0, 1.0, 3.0, 1.0, 3.0]]);
+    assert_has(&busy, &["1.00 3.00 ~1.00×", "disagree with their figures"]);
+    assert!(!printed([&[1.0; 5], &[3.0; 5]]).contains("disagree"));
+}
+
 fn a_default_run_fits_a_small_terminal() {
     let text = expect(
         &mut pml(&["report", "tests/released/bench-1-verdict.json"]),
@@ -97,6 +105,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         fabrics_that_share_a_lead_are_named_without_their_files,
         a_machine_with_two_speeds_has_its_regimes_reported_apart,
         one_unsteady_fabric_or_one_round_proves_nothing,
+        a_ratio_that_disagrees_with_its_figures_is_explained,
         a_default_run_fits_a_small_terminal,
     ]
 }
