@@ -95,6 +95,8 @@ pub(crate) fn floods_keep_each_senders_order_and_every_message_is_answered<B: Ba
         *next += 1;
         instance.send_active(message.source, 1, message.header, b"").unwrap();
     });
+    // A flood is more than can be kept for a handler that has yet to be set.
+    t.side.barrier()?;
     // One rank is away at first, so that the others run out of everything.
     t.pause(Duration::from_millis(if t.rank() == 0 { 30 } else { 0 }));
     for serial in 0..count {
@@ -159,10 +161,11 @@ pub(crate) fn every_thread_sends_and_waits_for_its_own_handler<B: Backend>(
     t: &mut Trial<B, Shared>,
 ) -> Result<()> {
     let (t, (_, right), count) = (&*t, t.neighbouring_peers(), t.rounds(400, 10_000));
+    let logs = [0, 1, 2].map(|id| (id, record(t, id)));
+    t.side.barrier()?;
     thread::scope(|scope| {
-        let play = |id: u8| {
+        let play = |(id, log): (u8, Log)| {
             scope.spawn(move || {
-                let log = record(t, id);
                 (0..count).try_for_each(|serial| {
                     t.pml().send_active(right, id, &serial.to_ne_bytes(), &[id; 500])
                 })?;
@@ -176,6 +179,6 @@ pub(crate) fn every_thread_sends_and_waits_for_its_own_handler<B: Backend>(
                 Ok(())
             })
         };
-        [0, 1, 2].map(play).into_iter().try_for_each(|thread| thread.join().unwrap())
+        logs.map(play).into_iter().try_for_each(|thread| thread.join().unwrap())
     })
 }
