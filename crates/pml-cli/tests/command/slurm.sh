@@ -5,7 +5,8 @@ set -eu
 
 folder=$(mktemp -d)
 daemons=
-trap 'kill $daemons; wait; rm -rf "$folder"' EXIT
+# slurmd sleeps through a signal that comes just before it waits for a connection, so it gets more.
+trap 'for pid in $daemons; do while kill $pid 2>/dev/null; do sleep 0.1; done; done; rm -rf "$folder"' EXIT
 hostname localhost
 # Slurm resolves no name on a host that has only 127.0.0.1.
 ip address add 192.0.2.1/32 dev lo
