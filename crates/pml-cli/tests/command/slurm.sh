@@ -5,8 +5,15 @@ set -eu
 
 folder=$(mktemp -d)
 daemons=
-# slurmd sleeps through a signal that comes just before it waits for a connection, so it gets more.
-trap 'for pid in $daemons; do while kill $pid 2>/dev/null; do sleep 0.1; done; done; rm -rf "$folder"' EXIT
+# A step's daemon stays until it has reported to slurmctld, and slurmd's orderly shutdown waits for it.
+end() {
+  set +e
+  timeout 10 sh -c 'while squeue -h | grep -q .; do sleep 0.1; done' 2>/dev/null
+  kill -KILL $daemons
+  wait 2>/dev/null
+  rm -rf "$folder"
+}
+trap end EXIT
 hostname localhost
 # Slurm resolves no name on a host that has only 127.0.0.1.
 ip address add 192.0.2.1/32 dev lo
