@@ -163,10 +163,10 @@ impl<'a> Verdict<'a> {
         }
         let sentences = groups.into_iter().map(|((_, leaders), (rows, most))| {
             let up_to = if rows.len() > 1 { "up to " } else { "" };
-            let rows = if rows.len() == self.rows.len() && rows.len() > 1 {
-                "every row".into()
-            } else {
-                listed(&rows)
+            let rows = match rows.len() {
+                count if count == 1 || count < self.rows.len() => listed(&rows),
+                count if count < self.summary.rows.len() => format!("all {count} main rows"),
+                _ => "every row".into(),
             };
             let Some((count, leaders)) = leaders else { return format!("Within the noise: {rows}.") };
             let names = in_words(&Vec::from_iter(leaders.iter().map(|&leader| self.name(among[leader]))));

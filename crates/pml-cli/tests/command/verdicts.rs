@@ -90,6 +90,15 @@ fn a_ratio_that_disagrees_with_its_figures_is_explained() {
     assert!(!printed([&[1.0; 5], &[3.0; 5]]).contains("disagree"));
 }
 
+fn a_sweep_claims_only_the_rows_that_were_judged() {
+    let (won, lost): (&[&[f64]], &[&[f64]]) = (&[&[1.0; 3], &[2.0; 3]], &[&[2.0; 3], &[1.0; 3]]);
+    let mut rows = vec![("latency", "µs", won), ("allreduce", "µs", won)];
+    assert_has(&report(&["ucx", "shm"], &rows, &["--all"]), &["ucx wins every row, by"]);
+    let others = Vec::from_iter((0..11).map(|nth| format!("other {nth}")));
+    rows.extend(others.iter().map(|measure| (measure.as_str(), "µs", lost)));
+    assert_has(&report(&["ucx", "shm"], &rows, &["--all"]), &["ucx wins all 2 main rows, by"]);
+}
+
 fn a_default_run_fits_a_small_terminal() {
     let text = expect(
         &mut pml(&["report", "tests/released/bench-1-verdict.json"]),
@@ -106,6 +115,7 @@ pub(crate) fn trials() -> Vec<Trial> {
         a_machine_with_two_speeds_has_its_regimes_reported_apart,
         one_unsteady_fabric_or_one_round_proves_nothing,
         a_ratio_that_disagrees_with_its_figures_is_explained,
+        a_sweep_claims_only_the_rows_that_were_judged,
         a_default_run_fits_a_small_terminal,
     ]
 }
