@@ -1,7 +1,10 @@
 //! The rows of the safe tiers. They reuse their buffers, so that no allocation of the program's own is counted.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Barrier};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use pml::{Activity, Comm, Fabric, Pml, RequestSet, Sharing};
 
@@ -59,6 +62,38 @@ fn wait_any(world: &Comm) -> Result {
     Ok(())
 }
 
+/// A waker that holds the waker thread until it is released.
+struct Hold {
+    is_held: AtomicBool,
+    release: Barrier,
+}
+
+impl Wake for Hold {
+    fn wake(self: Arc<Self>) {
+        // A future that cannot park wakes itself.
+        if std::thread::current().name() != Some("main") {
+            self.is_held.store(true, Ordering::Relaxed);
+            self.release.wait();
+        }
+    }
+}
+
+/// Keeps the waker thread out of `rows`. Whenever it runs it unparks a future, and one that then finds no other
+/// parked spins for its message. So their counts would depend on the scheduler.
+fn without_waker_thread(pml: &Pml, rows: impl FnOnce() -> Result) -> Result {
+    let hold = Arc::new(Hold { is_held: false.into(), release: Barrier::new(2) });
+    let (mut idle, waker) = (pml.world().irecv(vec![0_u8; 8], 0, TAG)?, hold.clone().into());
+    while !hold.is_held.load(Ordering::Relaxed) {
+        assert!(Pin::new(&mut idle).poll(&mut Context::from_waker(&waker)).is_pending());
+        // Longer than the waker thread sleeps.
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    drop(idle);
+    let played = rows();
+    hold.release.wait();
+    played
+}
+
 /// The oldest of `pending` futures is woken and completed, and another takes its place.
 fn futures(row: &str, pml: &Pml, pending: u32) -> Result {
     let (world, mut context) = (pml.world(), Context::from_waker(Waker::noop()));
@@ -86,8 +121,10 @@ pub(crate) fn play() -> Result {
     nonblocking(&pml.world());
     persistent(&pml.world())?;
     wait_any(&pml.world())?;
-    futures("safe: one future of 2", &pml, 2)?;
-    futures("safe: one future of 2,000", &pml, 2000)?;
+    without_waker_thread(&pml, || {
+        futures("safe: one future of 2", &pml, 2)?;
+        futures("safe: one future of 2,000", &pml, 2000)
+    })?;
     pml.finalize()?;
 
     let hooked = pml::init()?;
